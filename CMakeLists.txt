@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.26)
+project(fastgd LANGUAGES C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(native_isas baseline avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  set(native_isas baseline neon)
+else()
+  set(native_isas baseline)
+endif()
+set(FASTGD_ISAS "${native_isas}" CACHE STRING "Instruction sets to build the kernels for")
+option(FASTGD_WERROR "Treat compiler warnings as errors" OFF)
+
+set(avx2_flags -mavx2 -mfma)
+set(avx512_flags -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
+# Fused multiply-adds are written out, so that results do not depend on the compiler's choices.
+set(core_flags -O3 -ffp-contract=off -fno-math-errno -Wall -Wextra)
+if(FASTGD_WERROR)
+  list(APPEND core_flags -Werror)
+endif()
+if(MSVC) # clang-cl
+  list(TRANSFORM core_flags PREPEND /clang:)
+endif()
+
+# The C core: csrc/ once, and csrc/kernels/ once for each instruction set and precision.
+find_package(Threads REQUIRED)
+file(GLOB common_sources CONFIGURE_DEPENDS csrc/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.c)
+list(TRANSFORM FASTGD_ISAS PREPEND FG_HAS_ OUTPUT_VARIABLE built_isas)
+
+add_library(core STATIC ${common_sources})
+target_include_directories(core PUBLIC csrc)
+target_compile_definitions(core PUBLIC ${built_isas})
+target_compile_options(core PRIVATE ${core_flags})
+target_link_libraries(core PUBLIC Threads::Threads $<$<BOOL:${UNIX}>:m>)
+
+foreach(isa IN LISTS FASTGD_ISAS)
+  foreach(bits 32 64)
+    set(variant ${isa}_f${bits})
+    add_library(${variant} OBJECT ${kernel_sources})
+    target_include_directories(${variant} PRIVATE csrc)
+    target_compile_definitions(${variant} PRIVATE ${built_isas} FG_ISA_${isa} FG_BITS=${bits} FG_SUFFIX=_${variant})
+    target_compile_options(${variant} PRIVATE ${core_flags} ${${isa}_flags})
+    target_sources(core PRIVATE $<TARGET_OBJECTS:${variant}>)
+  endforeach()
+endforeach()
+
+# The extension.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+set(bindings ${CMAKE_CURRENT_SOURCE_DIR}/src/fastgd/_native)
+file(GLOB binding_sources CONFIGURE_DEPENDS ${bindings}/*.pyx ${bindings}/*.pxi)
+add_custom_command(
+  OUTPUT _fastgd.c
+  COMMAND Python::Interpreter -m cython ${bindings}/_fastgd.pyx --output-file _fastgd.c
+  DEPENDS ${binding_sources}
+  VERBATIM)
+python_add_library(_fastgd MODULE USE_SABI 3.11 WITH_SOABI _fastgd.c)
+target_link_libraries(_fastgd PRIVATE core)
+target_compile_options(_fastgd PRIVATE $<$<BOOL:${FASTGD_WERROR}>:-Werror>)
+install(TARGETS _fastgd DESTINATION fastgd/_native)

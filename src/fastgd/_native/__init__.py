@@ -1,0 +1,1 @@
+"""The bridge to the C core: buffers in, GIL released, C called."""

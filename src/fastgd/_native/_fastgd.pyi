@@ -1,0 +1,5 @@
+from .epochs import *
+from .machine import *
+from .passes import *
+from .steps import *
+from .vectors import *

@@ -1,0 +1,8 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The one extension module. Each included file binds one part of the C core."""
+
+include "machine.pxi"
+include "steps.pxi"
+include "vectors.pxi"
+include "passes.pxi"
+include "epochs.pxi"

@@ -1,0 +1,71 @@
+"""The instruction set and the number of threads, chosen once at import."""
+
+import contextlib
+import math
+import operator
+import os
+from typing import Any
+
+import threadpoolctl
+
+from . import _fastgd
+
+
+def build_info() -> dict[str, Any]:
+    """The instruction set in use (``isa``), those that this machine has, and the default thread count."""
+    return {
+        "isa": _fastgd.get_isa(),
+        "available_isas": _fastgd.available_isas(),
+        "threads": _fastgd.get_threads(),
+    }
+
+
+def native_threads(n_threads: int | None) -> int:
+    """A user's ``n_threads`` as the C core takes it, where 0 stands for the default."""
+    if n_threads is None or n_threads == -1:
+        return 0
+    if operator.index(n_threads) < 1:
+        raise ValueError(f"n_threads must be a positive integer, or None for every core; got {n_threads}")
+    return min(int(n_threads), 2**16)
+
+
+def _cores_under_quota() -> float:
+    """The cores' worth of time that a container allows, under cgroup version 2 or 1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such controller, or "max"
+            words = []
+            for name in files:
+                with open(f"/sys/fs/cgroup/{name}") as file:
+                    words += file.read().split()
+            quota, period = map(int, words)
+            if quota > 0:
+                return quota / period
+    return math.inf
+
+
+def _default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return native_threads(int(requested))
+    return max(1, int(min(cores, _cores_under_quota())))
+
+
+class _PoolController(threadpoolctl.LibController):
+    user_api = internal_api = "fastgd"
+    filename_prefixes = ("_fastgd",)
+    check_symbols = ("fastgd_get_num_threads",)
+
+    def get_num_threads(self) -> int:
+        return _fastgd.get_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _fastgd.set_threads(num_threads)
+
+    def get_version(self) -> None:
+        return None
+
+
+_fastgd.set_isa(os.environ.get("FASTGD_ISA", "").lower() or _fastgd.available_isas()[-1])
+_fastgd.set_threads(_default_threads())
+threadpoolctl.register(_PoolController)

@@ -1,0 +1,43 @@
+"""The Newton step from Hessian-vector products alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgd.solvers.objective import Vector
+from fastgd.solvers.vectors import dot, move
+
+
+def conjugate_gradient(
+    product: Callable[[Vector], Vector],
+    gradient: Vector,
+    precondition: Callable[[Vector], Vector] | None = None,
+    *,
+    rtol: float,
+    max_iter: int,
+) -> Vector:
+    """Return about -H⁻¹ gradient, where `product(v)` is H v and `precondition(v)` is P v, with P near H⁻¹.
+
+    Stops when the residual's norm sqrt(r . P r) has shrunk by `rtol`, or after `max_iter` products. It also
+    stops on meeting curvature that is not positive, so the result always leads downhill.
+    """
+    step = np.zeros_like(gradient)
+    residual = -gradient
+    conjugate = residual if precondition is None else precondition(residual)
+    size = dot(residual, conjugate)
+    goal, flat = rtol * rtol * size, 0.0
+    for iteration in range(max_iter):
+        if size <= goal and (iteration > 0 or size == 0):
+            break
+        image = product(conjugate)
+        curvature = dot(conjugate, image)
+        if not curvature > flat * size:
+            return step if iteration else conjugate
+        # Curvature that is lost in the rounding of the largest so far would send the step far along a null space.
+        flat = max(flat, float(np.finfo(gradient.dtype).eps) * curvature / size)
+        step = move(step, size / curvature, conjugate)
+        residual = move(residual, -size / curvature, image)
+        scaled = residual if precondition is None else precondition(residual)
+        size, previous = dot(residual, scaled), size
+        conjugate = move(scaled, size / previous, conjugate)
+    return step

@@ -1,0 +1,27 @@
+"""Newton's method, damped by a step search."""
+
+from collections.abc import Callable
+
+from fastgd.solvers.driver import Status
+from fastgd.solvers.objective import Objective, Point, Vector
+from fastgd.solvers.search import backtrack
+
+
+class Newton:
+    """Step along `solve(point)`, which is -H⁻¹ gradient for some positive definite H."""
+
+    def __init__(
+        self,
+        solve: Callable[[Point], Vector],
+        search: Callable[[Objective, Point, Vector], Point | Status] = backtrack,
+    ) -> None:
+        self._solve = solve
+        self._search = search
+
+    def direction(self, point: Point) -> Vector:
+        """Return the Newton step."""
+        return self._solve(point)
+
+    def advance(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
+        """Take the whole step if it lowers the value, and search along it otherwise."""
+        return self._search(objective, point, direction)

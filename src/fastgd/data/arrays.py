@@ -1,0 +1,67 @@
+"""Check dense arrays, and copy only those that the native passes cannot read.
+
+Several messages contain the phrases that scikit-learn's estimator checks look for.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.data.block import Array, Place
+
+READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
+
+
+def as_array(values: Any, name: str, place: Place) -> Array:
+    """`np.asarray`, except that it does not uncover masked values."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        row, *column = np.argwhere(np.ma.getmaskarray(np.atleast_1d(values)))[0]
+        where = f" in column 'x{column[0]}'" if column else ""
+        raise ValueError(f"Input {name} has masked (missing) values{where}, first at {place.row(row)}.")
+    return np.asarray(values)
+
+
+def as_numbers(values: Array, name: str) -> Array:
+    """The array itself if the native passes can read it, and otherwise a copy that they can."""
+    dtype = values.dtype
+    if dtype in READABLE and values.flags.aligned:
+        return values
+    if dtype.kind in "biu":
+        return values.astype(dtype.newbyteorder("="))
+    if dtype.kind == "f":
+        return values.astype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
+    remedy = " Pass a data frame to fit text as categories." if name == "X" else ""
+    if dtype.kind != "O":
+        raise ValueError(f"{name} must hold numbers, but has dtype {dtype}.{remedy}")
+    try:
+        return values.astype(np.float64)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold numbers: {error}.") from None
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.{remedy}") from None
+
+
+def check_two_dimensional(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array for X, got a {len(shape)}D array of shape {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it has a single feature, or X.reshape(1, -1) if it is a single sample."
+        )
+
+
+def check_not_empty(n_rows: int, n_features: int) -> None:
+    if not (n_rows and n_features):
+        raise ValueError(
+            f"Found X with 0 {'feature' if n_rows else 'sample'}(s) (shape={(n_rows, n_features)}) while a "
+            f"minimum of 1 is required. It has no {'columns to fit on' if n_rows else 'rows'}."
+        )
+
+
+def read_dense(X: Any, place: Place) -> Array:
+    matrix = X if type(X) is np.ndarray else as_array(X, "X", place)
+    check_two_dimensional(matrix.shape)
+    return as_numbers(matrix, "X")

@@ -1,0 +1,100 @@
+"""A block of rows in the form that the native passes read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, csr_matrix
+
+Array: TypeAlias = NDArray[Any]
+Csr: TypeAlias = "csr_array[Any] | csr_matrix[Any]"
+
+# The fields of a block, beside the design's numbers, that hold one entry for each row.
+ROW_FIELDS = ("codes", "y", "weight", "offset", "clusters")
+
+
+class Place(NamedTuple):
+    """Where some rows came from, for error messages."""
+
+    origin: str | None = None
+    first_row: int = 0
+
+    def row(self, index: int | np.integer[Any]) -> str:
+        return f"row {self.first_row + int(index)}" + (f" of {self.origin}" if self.origin else "")
+
+    @property
+    def suffix(self) -> str:
+        return f" in {self.origin}" if self.origin else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of the design, with their responses.
+
+    The design's columns are in *storage order*: the dense columns and then the level columns, or the
+    columns of `sparse`. Numeric arrays are aligned, native-endian bool, (u)int8-64, float32 or float64,
+    with any strides. They are often the user's own, so nothing may write to them.
+
+    Attributes:
+        n_rows: The length of every array.
+        dense: A 2-D array, or a tuple of columns, each with its own dtype. None without numeric columns.
+        sparse: A CSR matrix of valid structure, whose indices may be unsorted or repeated. Never beside
+            `dense` or `codes`.
+        codes: C-order int32, a column for each categorical: the index among all the level columns of the
+            schema, or -1 for a reference or unseen level.
+        y: The response, or class indices.
+        weight: Non-negative weights.
+        offset: A known term of the linear predictor.
+        clusters: Labels of any type.
+        rows: Sorted int64 indices. If given, only these rows count.
+        origin: The file or partition that the rows came from.
+        first_row: The position of row 0 in `origin`.
+    """
+
+    n_rows: int
+    dense: Array | tuple[Array, ...] | None = None
+    sparse: Csr | None = None
+    codes: Array | None = None
+    y: Array | None = None
+    weight: Array | None = None
+    offset: Array | None = None
+    clusters: Array | None = None
+    rows: Array | None = None
+    origin: str | None = None
+    first_row: int = 0
+
+    @property
+    def place(self) -> Place:
+        return Place(self.origin, self.first_row)
+
+
+def take(block: Block, rows: Array) -> Block:
+    """Copy the given rows into a new block, whose dense part is one 2-D array."""
+    fields = {name: values[rows] for name in ROW_FIELDS if (values := getattr(block, name)) is not None}
+    if isinstance(block.dense, tuple):
+        fields["dense"] = np.stack([column[rows] for column in block.dense]).T
+    elif block.dense is not None:
+        fields["dense"] = block.dense[rows]
+    if block.sparse is not None:
+        fields["sparse"] = block.sparse[rows]
+    return Block(len(rows), **fields)
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """Join blocks that `take` made."""
+    from scipy import sparse
+
+    fields: dict[str, Any] = {}
+    if any(block.sparse is not None for block in blocks):  # a Dask array may mix dense and sparse chunks
+        chunks: list[Any] = [block.dense if block.sparse is None else block.sparse for block in blocks]
+        fields["sparse"] = sparse.vstack([sparse.csr_array(chunk) for chunk in chunks], format="csr")
+    for name in ROW_FIELDS if fields else ("dense", *ROW_FIELDS):
+        if getattr(blocks[0], name) is not None:
+            fields[name] = np.concatenate([getattr(block, name) for block in blocks])
+    return Block(sum(block.n_rows for block in blocks), **fields)

@@ -1,0 +1,100 @@
+"""Columns of categories or labels, held as small integers that index their distinct values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.data.schema import Level
+
+HEAD = 4096  # rows in which all of a few values usually occur, which saves reading the rest
+MAX_COUNTED_RANGE = 1 << 16  # whole numbers this close together are coded by subtraction, with no sort
+
+_PLAIN_TYPES = frozenset({str, bytes, int, float, bool})
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """The column `values[codes]`. Some values may not occur.
+
+    Attributes:
+        codes: An index for each row.
+        values: The distinct values.
+        typed: Whether the column had a categorical type, which says that categories are meant.
+        declared: Whether that type lists `values`, in an order that the user chose.
+    """
+
+    codes: Array
+    values: Array
+    typed: bool = False
+    declared: bool = False
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @cached_property
+    def present(self) -> Array:
+        """The indices of the values that occur."""
+        seen = np.zeros(len(self.values), dtype=bool)
+        start = 0
+        while start < len(self.codes) and not seen.all():
+            stop = 4 * start + HEAD if start < 1 << 20 else start + (1 << 22)
+            seen[self.codes[start:stop].astype(np.intp, copy=False)] = True
+            start = stop
+        return np.flatnonzero(seen)
+
+    def first_row_among(self, indices: Array) -> int:
+        """The first row that holds one of `values[indices]`."""
+        return int(np.isin(self.codes, indices).argmax())
+
+    def decode(self) -> Array:
+        return self.values[self.codes]
+
+
+def as_levels(values: Array) -> list[Level]:
+    """Plain Python values, fit to be stored. Intervals, dates and the like go by their text."""
+    if values.dtype.kind in "mM":
+        values = values.astype(str)
+    levels: list[Any] = values.tolist()
+    if _PLAIN_TYPES.issuperset(map(type, levels)):
+        return levels
+    levels = [level.item() if isinstance(level, np.generic) else level for level in levels]
+    return [level if type(level) in _PLAIN_TYPES else str(level) for level in levels]
+
+
+def factorize(column: Array) -> Factor:
+    """Code a 1-D array, without sorting it where it holds booleans, small whole numbers or objects."""
+    if column.dtype.kind == "b":
+        return Factor(column.astype(np.uint8), np.array([False, True]))
+    if column.dtype.kind in "iuf" and len(column) and (factor := _count_from_lowest(column)):
+        return factor
+    if column.dtype.kind in "OT":
+        items = column.tolist()
+        index = {value: code for code, value in enumerate(dict.fromkeys(items))}
+        codes = np.fromiter(map(index.__getitem__, items), np.int32, len(items))
+        return Factor(codes, np.fromiter(index, object, len(index)))
+    values = np.unique(column)
+    return Factor(np.searchsorted(values, column), values)
+
+
+def _count_from_lowest(column: Array) -> Factor | None:
+    low, high = column.min().item(), column.max().item()
+    if not (low > -(2**24) and high < 2**24 and high - low < MAX_COUNTED_RANGE):  # also false for NaN
+        return None
+    if column.dtype.kind == "f":
+        whole = column.astype(np.int8 if low >= -128 and high <= 127 else np.int32)
+        if not np.array_equal(whole, column):
+            return None
+    else:
+        whole = column
+    low, high = int(low), int(high)
+    if low != 0 or not (whole.dtype.isnative and whole.flags.aligned):
+        # Unsigned subtraction wraps round to the right answer, whatever the signs and widths.
+        code_type = np.min_scalar_type(high - low)
+        whole = whole.astype(code_type)
+        whole -= np.array(low).astype(code_type)
+    return Factor(whole, np.arange(low, high + 1).astype(column.dtype))

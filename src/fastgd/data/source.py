@@ -1,0 +1,111 @@
+"""The interface through which models see data, and its simplest case: one block in memory."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastgd.data.block import Array, Block
+from fastgd.data.finite import raise_if_not_finite
+from fastgd.data.schema import Schema
+
+T = TypeVar("T")
+
+SAMPLE_RUN = 8  # neighbouring rows that are sampled together, because they share cache lines and pages
+SAMPLE_BYTES = 64 << 20  # the most that a copied sample's dense columns may take
+
+
+class Source(ABC):
+    """Rows that can be passed over any number of times.
+
+    Attributes:
+        schema: The columns, levels and classes.
+        block: All the rows, if they are in memory.
+        distributed: Whether the blocks are out of this process's reach, so that only sums over them work.
+    """
+
+    schema: Schema
+    block: Block | None = None
+    distributed = False
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int: ...
+
+    @abstractmethod
+    def reduce(self, function: Callable[[Block], T]) -> T:
+        """Add up a picklable `function(block)` over the non-empty blocks, by `+` and in a fixed order."""
+
+    @abstractmethod
+    def sample(self, n_rows: int, seed: int | None) -> Block:
+        """At most about `n_rows` rows, spread evenly over the whole set."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Block], Array]) -> Any:
+        """Join the row-wise results of `function(block)` into one array, which is lazy for Dask."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]:
+        """Every row once, in order."""
+
+    @abstractmethod
+    def shuffled(self, seed: int | None) -> Iterator[Block]:
+        """Every row once, in blocks that each draw on the whole set. The solver shuffles within a block."""
+
+    def raise_if_not_finite(self) -> None:
+        """Raise a ValueError that names the first NaN or infinity in X, if there is one."""
+        for block in self.blocks():
+            raise_if_not_finite(block, self.schema)
+
+
+class MemorySource(Source):
+    block: Block
+
+    def __init__(self, schema: Schema, block: Block) -> None:
+        self.schema = schema
+        self.block = block
+
+    @property
+    def n_rows(self) -> int:
+        return self.block.n_rows
+
+    def reduce(self, function: Callable[[Block], T]) -> T:
+        return function(self.block)
+
+    def sample(self, n_rows: int, seed: int | None) -> Block:
+        if n_rows >= self.n_rows:
+            return self.block
+        rows = spread_rows(self.n_rows, n_rows, np.random.default_rng(seed), SAMPLE_RUN)
+        return replace(self.block, rows=rows)
+
+    def map(self, function: Callable[[Block], Array]) -> Array:
+        return function(self.block)
+
+    def blocks(self) -> Iterator[Block]:
+        yield self.block
+
+    def shuffled(self, seed: int | None) -> Iterator[Block]:
+        return self.blocks()
+
+
+def spread_rows(total: int, wanted: int, rng: np.random.Generator, run: int = 1) -> Array:
+    """Sorted indices of up to `wanted <= total` rows: a random run from each of equal stretches."""
+    run = max(1, min(run, wanted))
+    n_runs = wanted // run
+    bounds = np.arange(n_runs + 1, dtype=np.int64) * total // max(n_runs, 1)
+    starts = rng.integers(bounds[:-1], bounds[1:] - run, endpoint=True)
+    return (starts[:, None] + np.arange(run)).ravel()
+
+
+def sample_size(schema: Schema, total: int, wanted: int) -> int:
+    """How many rows a copied sample gets."""
+    return max(1, min(wanted, total, SAMPLE_BYTES // (8 * schema.n_features_in)))
+
+
+def sample_share(start: int, stop: int, total: int, wanted: int) -> int:
+    """How many of `wanted` rows come from those from `start` to `stop`. The shares add up exactly."""
+    return stop * wanted // total - start * wanted // total

@@ -1,0 +1,153 @@
+# The vector work of the solvers.
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE
+from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
+from libc.stdlib cimport calloc, free
+
+import numpy
+
+
+cdef extern from "lbfgs.h" nogil:
+    enum:
+        FG_HISTORY_TASKS
+        FG_HISTORY_EXTRA_SUMS
+        FG_SUBTRACT
+        FG_SCALE
+        FG_PROJECT
+    ctypedef struct fg_history:
+        Py_ssize_t size
+        int memory, n_threads, count
+        void **steps
+        void **changes
+        void *step_squares
+        void *change_squares
+        double typical, curvature, scale
+        c_bool uneven
+        double *products
+        double *alpha
+        double *weights
+        double *sums
+    ctypedef void fg_observe_kernel(fg_history *, void *, void *, void *, void *) noexcept nogil
+    ctypedef void fg_reduce_kernel(fg_history *, void *, void *, int) noexcept nogil
+    ctypedef void fg_combine_kernel(fg_history *, void *, double) noexcept nogil
+    ctypedef double fg_dot_kernel(void *, void *, Py_ssize_t) noexcept nogil
+    ctypedef void fg_move_kernel(void *, void *, double, void *, Py_ssize_t) noexcept nogil
+    fg_observe_kernel *fg_observe(fg_precision)
+    fg_reduce_kernel *fg_reduce(fg_precision)
+    fg_combine_kernel *fg_combine(fg_precision)
+    fg_dot_kernel *fg_dot(fg_precision)
+    fg_move_kernel *fg_move(fg_precision)
+
+
+cdef class _Vector:
+    """Holds the buffer of a contiguous float32 or float64 array for as long as it lives."""
+
+    cdef Py_buffer view
+    cdef Py_ssize_t size
+    cdef fg_precision precision
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+
+cdef _Vector hold_vector(array, _Vector like=None, int flags=0):
+    cdef _Vector held = _Vector.__new__(_Vector)
+    PyObject_GetBuffer(array, &held.view, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    if held.view.format[0] not in b"fd" or held.view.format[1]:
+        raise TypeError("a solver's vectors must be float32 or float64")
+    held.precision = FG_FLOAT64 if held.view.itemsize == 8 else FG_FLOAT32
+    held.size = held.view.len // held.view.itemsize
+    if like is not None and (held.precision != like.precision or held.size != like.size):
+        raise ValueError("a solver's vectors must all have the same length and type")
+    return held
+
+
+def vector_dot(a, b):
+    cdef _Vector first = hold_vector(a), second = hold_vector(b, first)
+    cdef double result
+    with nogil:
+        result = fg_dot(first.precision)(first.view.buf, second.view.buf, first.size)
+    return result
+
+
+def vector_move(x, double step, direction):
+    cdef _Vector start = hold_vector(x), along = hold_vector(direction, start)
+    result = numpy.empty(start.size, x.dtype)
+    cdef _Vector out = hold_vector(result, start, PyBUF_WRITABLE)
+    with nogil:
+        fg_move(out.precision)(out.view.buf, start.view.buf, step, along.view.buf, out.size)
+    return result
+
+
+cdef class History:
+    cdef fg_history state
+    cdef _Vector like, scalars
+    cdef object vectors
+
+    def __cinit__(self, x, int memory, int n_threads):
+        if memory < 1 or x.size < 1:
+            raise ValueError("a history needs room for a pair, and at least one variable")
+        cdef Py_ssize_t slot, slots = <Py_ssize_t>memory + 1
+        # Rows lie an odd number of cache lines apart, so that they do not compete for the same cache sets.
+        lines = (x.nbytes // 64 + 1) | 1
+        self.vectors = numpy.empty((2 * slots + 2, lines * 64 // x.itemsize), x.dtype)[:, :x.size]
+        self.like = hold_vector(self.vectors[0])
+        sums = FG_HISTORY_TASKS * (2 * slots + FG_HISTORY_EXTRA_SUMS)
+        self.scalars = hold_vector(numpy.zeros(slots * (slots + 2) + sums))
+        self.state.size, self.state.memory, self.state.n_threads = self.like.size, memory, n_threads
+        self.state.alpha = <double *>self.scalars.view.buf
+        self.state.weights = self.state.alpha + slots
+        self.state.products = self.state.weights + slots
+        self.state.sums = self.state.products + slots * slots
+        self.state.steps = <void **>calloc(2 * slots + 2, sizeof(void *))
+        if self.state.steps == NULL:
+            raise MemoryError()
+        for slot in range(2 * slots + 2):
+            self.state.steps[slot] = <char *>self.like.view.buf + slot * <Py_ssize_t>lines * 64
+        self.state.changes = self.state.steps + slots
+        self.state.step_squares = self.state.steps[2 * slots]
+        self.state.change_squares = self.state.steps[2 * slots + 1]
+
+    def __dealloc__(self):
+        free(self.state.steps)
+
+    def clear(self):
+        self.state.count, self.state.typical, self.state.uneven = 0, 0, False
+
+    def observe(self, x, gradient, last_x, last_gradient):
+        cdef _Vector a = hold_vector(x, self.like), b = hold_vector(gradient, self.like)
+        cdef _Vector c = hold_vector(last_x, self.like), d = hold_vector(last_gradient, self.like)
+        with nogil:
+            fg_observe(a.precision)(&self.state, a.view.buf, b.view.buf, c.view.buf, d.view.buf)
+        return self.state.count
+
+    def newest(self):
+        self.require_pair()
+        offset = <char *>self.state.changes[self.state.count - 1] - <char *>self.like.view.buf
+        return self.vectors[offset // self.vectors.strides[0]], self.state.curvature
+
+    def direction(self, gradient, out):
+        self.reduce(gradient, out, FG_SUBTRACT | FG_SCALE | FG_PROJECT)
+        self.combine(out, self.state.scale)
+
+    def first_loop(self, gradient, out):
+        self.reduce(gradient, out, FG_SUBTRACT)
+
+    def second_loop(self, q, double scale):
+        self.reduce(q, q, FG_PROJECT)
+        self.combine(q, scale)
+
+    cdef require_pair(self):
+        if self.state.count == 0:
+            raise ValueError("the history is empty")
+
+    cdef reduce(self, gradient, q, int stages):
+        self.require_pair()
+        cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(q, self.like, PyBUF_WRITABLE)
+        with nogil:
+            fg_reduce(out.precision)(&self.state, g.view.buf, out.view.buf, stages)
+
+    cdef combine(self, q, double scale):
+        cdef _Vector out = hold_vector(q, self.like, PyBUF_WRITABLE)
+        with nogil:
+            fg_combine(out.precision)(&self.state, out.view.buf, scale)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastgd.solvers.objective import Vector
-from fastgd.solvers.vectors import dot, move
+from .objective import Vector
+from .vectors import conform, dot, move
 
 
 def conjugate_gradient(
@@ -23,13 +23,13 @@ def conjugate_gradient(
     """
     step = np.zeros_like(gradient)
     residual = -gradient
-    conjugate = residual if precondition is None else precondition(residual)
+    conjugate = residual if precondition is None else conform(precondition(residual), gradient)
     size = dot(residual, conjugate)
     goal, flat = rtol * rtol * size, 0.0
     for iteration in range(max_iter):
         if size <= goal and (iteration > 0 or size == 0):
             break
-        image = product(conjugate)
+        image = conform(product(conjugate), gradient)
         curvature = dot(conjugate, image)
         if not curvature > flat * size:
             return step if iteration else conjugate
@@ -37,7 +37,7 @@ def conjugate_gradient(
         flat = max(flat, float(np.finfo(gradient.dtype).eps) * curvature / size)
         step = move(step, size / curvature, conjugate)
         residual = move(residual, -size / curvature, image)
-        scaled = residual if precondition is None else precondition(residual)
+        scaled = residual if precondition is None else conform(precondition(residual), gradient)
         size, previous = dot(residual, scaled), size
         conjugate = move(scaled, size / previous, conjugate)
     return step

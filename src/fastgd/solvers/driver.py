@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastgd.solvers.objective import Objective, Point, Vector
+from .objective import Objective, Point, Vector
 
 
 class Status(Enum):

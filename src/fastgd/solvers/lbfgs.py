@@ -1,16 +1,26 @@
 """Limited-memory BFGS."""
 
-from collections import deque
+import operator
 from collections.abc import Callable
 
-from fastgd.solvers.driver import Status
-from fastgd.solvers.objective import Objective, Point, Vector
-from fastgd.solvers.search import wolfe
-from fastgd.solvers.vectors import dot
+import numpy as np
+
+from .._native._fastgd import History
+from .._native.runtime import native_threads
+from .driver import Status
+from .objective import Objective, Point, Vector
+from .search import wolfe
+from .vectors import conform, dot, unit
 
 
 class LBFGS:
-    """Step along -H gradient, where H is an initial matrix updated by the last `memory` steps."""
+    """Step along -H gradient, where H is an initial matrix updated by the last `memory` steps.
+
+    `precondition(v)` is P v for an approximate inverse Hessian P, which may change between iterations. The
+    initial matrix is P, times s.y / y.P y of the newest step s and gradient change y if `rescale`. Without
+    `precondition`, P is the identity, or (if `rescale`) a diagonal matrix learnt from the steps once they
+    show that the variables differ in scale.
+    """
 
     def __init__(
         self,
@@ -18,37 +28,57 @@ class LBFGS:
         precondition: Callable[[Vector], Vector] | None = None,
         *,
         rescale: bool = True,
+        n_threads: int | None = None,
     ) -> None:
+        if not 1 <= operator.index(memory) <= 10_000:
+            raise ValueError(f"memory must be between 1 and 10,000; got {memory}")
         self.precondition = precondition
-        self._rescale = rescale
-        self._pairs: deque[tuple[Vector, Vector, float]] = deque(maxlen=memory)
+        self._memory, self._rescale, self._n_threads = memory, rescale, native_threads(n_threads)
+        self._history: History | None = None
+        self._n_pairs = 0
+        self._last_step: tuple[Point, Point] | None = None
 
     def reset(self) -> None:
         """Forget the steps taken so far."""
-        self._pairs.clear()
+        self._last_step, self._n_pairs = None, 0
+        if self._history is not None:
+            self._history.clear()
 
     def direction(self, point: Point) -> Vector:
         """Return the quasi-Newton step."""
-        precondition = self.precondition or (lambda v: v)
-        q, alphas = -point.gradient, []
-        if not self._pairs and self.precondition is None:
-            return q / (dot(q, q) ** 0.5 or 1.0)
-        for s, y, sy in reversed(self._pairs):
-            alphas.append(dot(s, q) / sy)
-            q = q - alphas[-1] * y
-        q = precondition(q)
-        if self._pairs and self._rescale:
-            _, y, sy = self._pairs[-1]
-            q = q * (sy / dot(y, precondition(y)))
-        for s, y, sy in self._pairs:
-            q = q + (alphas.pop() - dot(y, q) / sy) * s
-        return q
+        gradient = point.gradient
+        if self._history is None:
+            self._history = History(point.x, self._memory, self._n_threads)
+        history = self._history
+        # A point that `advance` did not produce may belong to another objective, so it forms no pair.
+        last = self._last_step[0] if self._last_step and self._last_step[1] is point else point
+        self._n_pairs = history.observe(point.x, gradient, last.x, last.gradient)
+        self._last_step = None
+        learnt = self.precondition is None and self._rescale
+        if self._n_pairs == 0:
+            return -(unit(gradient) if learnt else self._apply(gradient))
+        direction = np.empty_like(gradient)
+        if learnt:
+            history.direction(gradient, direction)
+            return direction
+        history.first_loop(gradient, direction)
+        direction[:] = self._apply(direction)
+        scale = 1.0
+        if self._rescale:
+            change, curvature = history.newest()
+            scale = curvature / (dot(change, self._apply(change)) or curvature)
+        history.second_loop(direction, scale)
+        return direction
 
     def advance(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
-        """Search along `direction` for a point that meets the strong Wolfe conditions."""
+        """Search along `direction`, and if that fails, along the one that an empty history gives."""
         result = wolfe(objective, point, direction)
+        if isinstance(result, Status) and result is not Status.UNBOUNDED and self._n_pairs:
+            self.reset()
+            result = wolfe(objective, point, self.direction(point))
         if isinstance(result, Point):
-            s, y = result.x - point.x, result.gradient - point.gradient
-            if (sy := dot(s, y)) > 0:
-                self._pairs.append((s, y, sy))
+            self._last_step = point, result
         return result
+
+    def _apply(self, vector: Vector) -> Vector:
+        return vector if self.precondition is None else conform(self.precondition(vector), vector)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from fastgd.solvers.driver import Status
-from fastgd.solvers.objective import Objective, Point, Vector
-from fastgd.solvers.search import backtrack
+from .driver import Status
+from .objective import Objective, Point, Vector
+from .search import backtrack
 
 
 class Newton:

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from fastgd.solvers.driver import Status
-from fastgd.solvers.objective import Objective, Point, Vector
-from fastgd.solvers.vectors import dot, move, same
+from .driver import Status
+from .objective import Objective, Point, Vector
+from .vectors import conform, dot, move, same
 
 DECREASE = 1e-4  # a step must gain this share of what the slope promises
 CURVATURE = 0.9  # and, for Wolfe's conditions, leave at most this share of the slope
@@ -29,6 +29,7 @@ def backtrack(
     `slope` replaces `gradient . direction` where the value has a convex term that the gradient leaves
     out, as in a proximal step.
     """
+    direction = conform(direction, point.x)
     smooth_slope = dot(point.gradient, direction)
     origin = _Trial(0.0, point.value, smooth_slope if slope is None else slope, point)
     if not -math.inf < origin.slope < 0:
@@ -57,6 +58,7 @@ def wolfe(
     With f(t) the value at `x + t * direction`, they are f(t) <= f(0) + DECREASE * t * f'(0) and
     |f'(t)| <= curvature * |f'(0)|.
     """
+    direction = conform(direction, point.x)
     origin = _Trial(0.0, point.value, dot(point.gradient, direction), point)
     if not -math.inf < origin.slope < 0:
         return _refusal(origin)

@@ -1,0 +1,27 @@
+"""The Newton step from a dense Hessian that may be indefinite or singular."""
+
+import numpy as np
+from scipy import linalg
+
+from .objective import Vector
+from .vectors import conform, unit
+
+FLATTEST = 1e-12  # curvature below this share of the largest is taken for rounding error
+
+
+def modified_cholesky_step(hessian: Vector, gradient: Vector) -> Vector:
+    """Return -H⁻¹ gradient if H is positive definite, and otherwise -|H|⁻¹ gradient, which leads downhill.
+
+    |H| has the eigenvectors of H and the magnitudes of its eigenvalues, so it turns the step away from a
+    saddle point. A Hessian that is zero or not finite gives steepest descent.
+    """
+    if not (np.isfinite(hessian).all() and hessian.any()):
+        return -unit(gradient)
+    try:
+        step = linalg.cho_solve(linalg.cho_factor(hessian, check_finite=False), gradient, check_finite=False)
+    except linalg.LinAlgError:
+        values, vectors = linalg.eigh(hessian, check_finite=False)
+        values = np.abs(values)
+        step = vectors @ (gradient @ vectors / np.maximum(values, FLATTEST * values.max()))
+    step = conform(-step, gradient)
+    return step if np.isfinite(step).all() else -unit(gradient)

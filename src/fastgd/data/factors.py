@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,9 @@ class Factor:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def __getitem__(self, rows: slice) -> Factor:
+        return replace(self, codes=self.codes[rows])
 
     @cached_property
     def present(self) -> Array:
@@ -95,6 +98,5 @@ def _count_from_lowest(column: Array) -> Factor | None:
     if low != 0 or not (whole.dtype.isnative and whole.flags.aligned):
         # Unsigned subtraction wraps round to the right answer, whatever the signs and widths.
         code_type = np.min_scalar_type(high - low)
-        whole = whole.astype(code_type)
-        whole -= np.array(low).astype(code_type)
+        whole = whole.astype(code_type) - np.array(low).astype(code_type)
     return Factor(whole, np.arange(low, high + 1).astype(column.dtype))

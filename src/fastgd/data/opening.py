@@ -10,9 +10,11 @@ from fastgd.data.arrays import check_not_empty, read_dense
 from fastgd.data.block import Block, Place
 from fastgd.data.encoding import encode
 from fastgd.data.pieces import Vectors, check_matches, read_piece
+from fastgd.data.scan import ParquetScan
 from fastgd.data.schema import Reference, Schema
 from fastgd.data.source import MemorySource, Source
 from fastgd.data.survey import Options, Survey, sorted_classes
+from fastgd.data.vectors import library_of
 
 IN_MEMORY = Place()
 
@@ -73,6 +75,15 @@ def open_source(
 
     given = Vectors(y, weight, offset, clusters)
     options = Options(labels, classes, reference, keep_declared)
+    if isinstance(X, ParquetScan):
+        from fastgd.data.parquet import ParquetSource
+
+        return ParquetSource(X, given, schema, options, n_threads)
+    if library_of(X) == "dask":
+        from fastgd.data.dask_source import DaskSource
+
+        return DaskSource(X, given, schema, options)
+
     piece = read_piece(X, given, IN_MEMORY, labels=labels, schema=schema)
     check_not_empty(piece.n_rows, piece.n_features)
     if schema is None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastgd.data import vectors
-from fastgd.data.arrays import read_dense
+from fastgd.data.arrays import check_not_empty, read_dense
 from fastgd.data.block import Array, Csr, Place
 from fastgd.data.factors import Factor
 from fastgd.data.schema import Schema
@@ -56,6 +56,8 @@ def read_piece(X: Any, given: Vectors, place: Place, *, labels: bool, schema: Sc
 
         table = Table(X, place)
         names = select_features(table.names, table.named, given, schema, place)
+        if not table.n_rows:  # said first, since empty columns may be of any type
+            check_not_empty(0, len(names))
         columns = {name: table.feature(name) for name in names}
         piece = Piece(table.n_rows, len(names), place, columns=columns, named=table.named)
     else:

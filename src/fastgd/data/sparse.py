@@ -22,8 +22,8 @@ def read_sparse(X: Any) -> Csr:
     if data.dtype.kind != "f":
         data = data.astype(np.promote_types(data.dtype, np.float32))
     index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    data = np.require(data, requirements="CA")
-    indices, indptr = (np.require(array, index_type, "CA") for array in (X.indices, X.indptr))
+    data = np.require(data, requirements=["C", "A"])
+    indices, indptr = (np.require(array, index_type, ["C", "A"]) for array in (X.indices, X.indptr))
     matrix: Csr = X
     if data is not X.data or indices is not X.indices or indptr is not X.indptr:
         matrix = sparse.csr_array((data, indices, indptr), shape=X.shape)

@@ -1,0 +1,106 @@
+"""Read ahead of the computation, and shuffle more rows than memory holds."""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastgd.data.block import Array, Block
+
+T = TypeVar("T")
+
+MIXED_BLOCK_BYTES = 32 << 20
+
+
+def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Iterator[T]:
+    """The same items, made on another thread while the caller works on earlier ones."""
+    with closing(items), ThreadPoolExecutor(1, "fastgd-reader") as reader:
+        pending = deque(reader.submit(next, items, None) for _ in range(depth))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(reader.submit(next, items, None))
+            yield item
+
+
+class Spill:
+    """A temporary copy of some blocks, from which blocks that draw on all of them can be read.
+
+    Parquet cannot be entered in the middle of a row group, and each open file costs megabytes a column,
+    so files sorted by time or label cannot be mixed as they are read. Here each block is shuffled and
+    written once, row by row; a mixed block is then one slice of each. A small copy stays in memory, and
+    a large one is a file that goes when this object or the process does.
+    """
+
+    def __init__(self, blocks: Iterable[Block], dense_type: Any, rng: np.random.Generator) -> None:
+        self._file = tempfile.SpooledTemporaryFile(MIXED_BLOCK_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        lengths = []
+        for block in blocks:
+            self._record = _record_type(block, dense_type)
+            self._write(_permuted(_to_records(block, self._record), rng))
+            lengths.append(block.n_rows)
+        self._lengths = np.array(lengths)
+
+    def mixed_blocks(self, rng: np.random.Generator) -> Generator[Block, None, None]:
+        lengths, size = self._lengths, self._record.itemsize
+        starts = np.cumsum(lengths) - lengths
+        n_blocks = -(-int(lengths.sum()) * size // MIXED_BLOCK_BYTES)
+        turns = rng.integers(n_blocks, size=len(lengths))  # so that slices meet other slices each epoch
+        for index in range(n_blocks):
+            share = (index + turns) % n_blocks
+            firsts = lengths * share // n_blocks
+            counts = lengths * (share + 1) // n_blocks - firsts
+            rows = np.empty((counts.sum(), size), np.uint8)
+            for first, target in zip(starts + firsts, np.split(rows, np.cumsum(counts)[:-1]), strict=True):
+                self._file.seek(int(first) * size)
+                self._file.readinto(target.reshape(-1).data)
+            if len(rows):
+                yield _from_records(_permuted(rows, rng).view(self._record)[:, 0])
+
+    def _write(self, rows: Array) -> None:
+        try:
+            self._file.write(rows.reshape(-1).data)
+        except OSError as error:
+            error.add_note(
+                f"Mini-batch solvers shuffle Parquet rows through a copy in {tempfile.gettempdir()}. "
+                "Set TMPDIR to a folder with more room, or use solver='auto', which needs no copy."
+            )
+            raise
+
+
+def _record_type(block: Block, dense_type: Any) -> np.dtype[Any]:
+    fields: list[Any] = [
+        (name, float) for name in ("y", "weight", "offset") if getattr(block, name) is not None
+    ]
+    if block.dense is not None:
+        fields.append(("dense", dense_type, (len(block.dense),)))
+    if block.codes is not None:
+        fields.append(("codes", np.int32, block.codes.shape[1:]))
+    return np.dtype(fields, align=True)
+
+
+def _to_records(block: Block, record: np.dtype[Any]) -> Array:
+    """A table's block as a matrix of bytes with a record in each row."""
+    records = np.zeros(block.n_rows, record)
+    for name in record.names or ():
+        values = getattr(block, name)
+        records[name] = np.stack(values).T if name == "dense" else values
+    return records.view(np.uint8).reshape(block.n_rows, -1)
+
+
+def _from_records(records: Array) -> Block:
+    fields: dict[str, Any] = {
+        name: records[name] if name == "dense" else np.ascontiguousarray(records[name])
+        for name in records.dtype.names or ()
+    }
+    return Block(len(records), **fields)
+
+
+def _permuted(rows: Array, rng: np.random.Generator) -> Array:
+    return rows.take(rng.permutation(len(rows)), axis=0)

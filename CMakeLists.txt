@@ -18,7 +18,7 @@ option(FASTGD_WERROR "Treat compiler warnings as errors" OFF)
 set(avx2_flags -mavx2 -mfma)
 set(avx512_flags -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
 # Fused multiply-adds are written out, so that results do not depend on the compiler's choices.
-set(core_flags -O3 -ffp-contract=off -fno-math-errno -Wall -Wextra)
+set(core_flags -O3 -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
 if(FASTGD_WERROR)
   list(APPEND core_flags -Werror)
 endif()

@@ -65,7 +65,7 @@ INLINE ptrdiff_t padded(ptrdiff_t n) { return (n + LANES - 1) & -(ptrdiff_t)LANE
 
 INLINE vec vsplat(real x) { return x - (vec){0}; }
 
-INLINE vec vload(const real *from) {
+INLINE vec vload(const void *from) {
     vec v;
     memcpy(&v, from, sizeof v);
     return v;
@@ -73,7 +73,7 @@ INLINE vec vload(const real *from) {
 
 INLINE void vstore(real *to, vec v) { memcpy(to, &v, sizeof v); }
 
-/* True in the first n lanes. */
+/* True in the first n lanes, for any n that fits a lane. */
 INLINE vmask vfirst(ptrdiff_t n) {
     vmask lane;
     UNROLL for (int i = 0; i < LANES; i++) lane[i] = i;

@@ -1,1 +1,207 @@
-#include "simd.h"
+/* The loss, gradient, Hessian and Hessian-vector product of a block, each in one read. */
+#include "pass.h"
+
+#include "algebra.h"
+#include "sweep.h"
+
+enum { GRAM_ROWS = 96, MANY_OUTPUT_ROWS = 32 };
+
+/* A partial starts with the totals, alone in their vector; then come the gradient, diagonal and Hessian. */
+typedef struct {
+    const fg_derivatives *request;
+    table coef, importance;
+    ptrdiff_t diagonal_at, hessian_at, pair_size;
+} derivative_pass;
+
+static void add_table(double *to, const real *from, ptrdiff_t n_rows, const fg_problem *problem) {
+    const ptrdiff_t n = problem->layout.n_slots, stride = slot_stride(problem);
+    for (ptrdiff_t k = 0; to && k < n_rows; k++)
+        for (ptrdiff_t j = 0; j < n; j++) to[k * n + j] += from[k * stride + j];
+}
+
+/* Each row's weight in the Hessian's block for outputs k and l. */
+static const real *pair_weights(const tile *t, table curvature, int k, int l, real *scratch) {
+    if (curvature.n_outputs == 1) return curvature.data;
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        vec p = vload(table_row(curvature, k) + i), q = vload(table_row(curvature, l) + i);
+        vstore(scratch + i, vload(t->weight + i) * p * ((real)(k == l) - q));
+    }
+    return scratch;
+}
+
+static table diagonal_weights(const tile *t, table curvature, table scratch) {
+    if (curvature.n_outputs == 1) return curvature;
+    for (int k = 0; k < curvature.n_outputs; k++) pair_weights(t, curvature, k, k, table_row(scratch, k));
+    return scratch;
+}
+
+static void add_hessian(const sweep *s, workspace *w, const tile *t, table curvature) {
+    const derivative_pass *pass = s->context;
+    const int32_t *pair = pass->request->pairs;
+    for (ptrdiff_t i = 0; i < pass->request->n_pairs; i++, pair += 2)
+        tile_gram(t, pair_weights(t, curvature, pair[0], pair[1], w->slope.data),
+                  w->partial + pass->hessian_at + i * pass->pair_size, slot_stride(s->problem), w->panel);
+}
+
+/* A row's fixed draw from (0, 1]. */
+static real lottery(uint64_t row) {
+    row = (row + 1) * 0x9e3779b97f4a7c15u;
+    row = (row ^ row >> 32) * 0xd6e8feb86659fd93u;
+    return (real)((int32_t)(row >> 40) + 1) * 0x1p-24f;
+}
+
+/* The rows were read moments ago, so packing them again costs no memory traffic. */
+static bool add_held_rows(const sweep *s, workspace *w) {
+    tile *held = &w->held;
+    if (held->count == 0) return true;
+    real boost[GRAM_ROWS];
+    memcpy(boost, held->weight, held->count * sizeof(real));
+    if (!tile_pack(held, s->problem)) return false;
+    memcpy(held->weight, boost, held->count * sizeof(real));
+    add_hessian(s, w, held, w->held_values);
+    held->count = 0;
+    return true;
+}
+
+static bool add_sampled_hessian(const sweep *s, workspace *w) {
+    const derivative_pass *pass = s->context;
+    const tile *t = &w->tile;
+    const int n_outputs = w->eta.n_outputs;
+    const table weights = diagonal_weights(t, w->curvature, w->spare);
+    tile_forward_squares(t, pass->importance, w->eta);
+    for (ptrdiff_t i = 0; i < t->count; i++) {
+        real chance = 0;
+        for (int k = 0; k < n_outputs; k++) chance += table_row(weights, k)[i] * table_row(w->eta, k)[i];
+        if (!(chance >= lottery(t->rows[i]))) continue;
+        const real boost = chance < 1 ? 1 / chance : 1;
+        const ptrdiff_t at = w->held.count++;
+        w->held.rows[at] = t->rows[i];
+        w->held.weight[at] = t->weight[i] * boost;
+        for (int k = 0; k < n_outputs; k++)
+            table_row(w->held_values, k)[at] = table_row(w->curvature, k)[i] * (n_outputs == 1 ? boost : 1);
+        if (w->held.count == GRAM_ROWS && !add_held_rows(s, w)) return false;
+    }
+    return !w->chunk_ends || add_held_rows(s, w);
+}
+
+static bool differentiate_tile(const sweep *s, workspace *w) {
+    const derivative_pass *pass = s->context;
+    const fg_derivatives *request = pass->request;
+    const fg_problem *problem = s->problem;
+    const tile *t = &w->tile;
+    tile_forward(t, pass->coef, w->eta);
+    w->partial[0] += tile_losses(t, &problem->loss, w->eta, w->slope, w->curvature);
+    w->partial[1] += tile_weight(t);
+    if (request->gradient) tile_backward(t, w->slope, slot_table(problem, w->partial + LANES));
+    if (request->diagonal)
+        tile_backward_squares(t, diagonal_weights(t, w->curvature, w->spare),
+                              slot_table(problem, w->partial + pass->diagonal_at));
+    for (int k = 0; request->curvature && k < w->curvature.n_outputs; k++)
+        for (ptrdiff_t i = 0; i < t->count; i++)
+            request->curvature[k * problem->block.n_rows + w->position + i] = table_row(w->curvature, k)[i];
+    if (request->importance) return add_sampled_hessian(s, w);
+    add_hessian(s, w, t, w->curvature);
+    return true;
+}
+
+static void merge_derivatives(const sweep *s, const real *partial) {
+    const derivative_pass *pass = s->context;
+    const fg_derivatives *request = pass->request;
+    const fg_problem *problem = s->problem;
+    request->totals[0] += partial[0], request->totals[1] += partial[1];
+    add_table(request->gradient, partial + LANES, problem->loss.n_outputs, problem);
+    add_table(request->diagonal, partial + pass->diagonal_at, problem->loss.n_outputs, problem);
+    add_table(request->hessian, partial + pass->hessian_at, request->n_pairs * problem->layout.n_slots, problem);
+}
+
+/* In squares that fit the cache, since it reads across rows. */
+static void mirror_lower_triangle(double *matrix, ptrdiff_t n) {
+    enum { SIDE = 32 };
+    for (ptrdiff_t left = 0; left < n; left += SIDE)
+        for (ptrdiff_t i = left; i < n; i++)
+            for (ptrdiff_t j = left; j < left + SIDE && j < i; j++) matrix[j * n + i] = matrix[i * n + j];
+}
+
+/* Room for two tables over the slots. */
+static real *allocate_tables(arena *a, const fg_problem *problem) {
+    TAKE(a, real, 2 * slot_table_size(problem));
+    return arena_allocate(a) ? TAKE(a, real, 2 * slot_table_size(problem)) : NULL;
+}
+
+fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *request) {
+    const ptrdiff_t size = slot_table_size(problem), n_slots = problem->layout.n_slots;
+    arena a = {0};
+    real *tables = allocate_tables(&a, problem);
+    if (!tables) return FG_NO_MEMORY;
+    derivative_pass pass = {request, load_slots(problem, tables, request->coef),
+                            load_slots(problem, tables + size, request->importance),
+                            .diagonal_at = LANES + (request->gradient ? size : 0),
+                            .pair_size = n_slots * slot_stride(problem)};
+    pass.hessian_at = pass.diagonal_at + (request->diagonal ? size : 0);
+
+    const double read = work_to_read_row(problem);
+    const bool whole_hessian = request->n_pairs > 0 && !request->importance;
+    sweep s = {problem, differentiate_tile, &pass, .merge = merge_derivatives,
+               .least_tile_rows = whole_hessian ? GRAM_ROWS : problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
+               .held_rows = request->importance ? GRAM_ROWS : 0,
+               .work_per_row = read * (problem->loss.n_outputs + request->n_pairs * read / (whole_hessian ? 4 : 32)),
+               .n_sums = pass.hessian_at + request->n_pairs * pass.pair_size};
+    fg_status status = run_sweep(&s);
+    for (ptrdiff_t i = 0; status == FG_DONE && i < request->n_pairs; i++)
+        mirror_lower_triangle(request->hessian + i * n_slots * n_slots, n_slots);
+    free(a.memory);
+    return status;
+}
+
+typedef struct {
+    table coef, direction;
+    const double *curvature;
+    double *product;
+} product_pass;
+
+static bool multiply_tile(const sweep *s, workspace *w) {
+    const product_pass *pass = s->context;
+    const tile *t = &w->tile;
+    const table curvature = w->curvature, change = w->eta;
+    if (pass->curvature) {
+        for (int k = 0; k < curvature.n_outputs; k++) {
+            const double *known = pass->curvature + k * s->problem->block.n_rows + w->position;
+            for (ptrdiff_t i = 0; i < t->count; i++) table_row(curvature, k)[i] = (real)known[i];
+        }
+    } else {
+        tile_forward(t, pass->coef, w->eta);
+        tile_losses(t, &s->problem->loss, w->eta, w->slope, curvature);
+    }
+    tile_forward(t, pass->direction, change);
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        /* Softmax's curvature is weight * (diag(p) - p p'). */
+        vec mean = {0}, weight = curvature.n_outputs > 1 ? vload(t->weight + i) : vsplat(1);
+        for (int k = 0; curvature.n_outputs > 1 && k < curvature.n_outputs; k++)
+            mean = vfma(vload(table_row(curvature, k) + i), vload(table_row(change, k) + i), mean);
+        for (int k = 0; k < curvature.n_outputs; k++)
+            vstore(table_row(change, k) + i,
+                   weight * vload(table_row(curvature, k) + i) * (vload(table_row(change, k) + i) - mean));
+    }
+    tile_backward(t, change, slot_table(s->problem, w->partial));
+    return true;
+}
+
+static void merge_product(const sweep *s, const real *partial) {
+    add_table(((const product_pass *)s->context)->product, partial, s->problem->loss.n_outputs, s->problem);
+}
+
+fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const double *curvature,
+                              const double *direction, double *product) {
+    const ptrdiff_t size = slot_table_size(problem);
+    arena a = {0};
+    real *tables = allocate_tables(&a, problem);
+    if (!tables) return FG_NO_MEMORY;
+    product_pass pass = {load_slots(problem, tables + size, curvature ? NULL : coef),
+                         load_slots(problem, tables, direction), curvature, product};
+    sweep s = {problem, multiply_tile, &pass, .merge = merge_product, .n_sums = size,
+               .least_tile_rows = problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
+               .work_per_row = work_to_read_row(problem) * problem->loss.n_outputs};
+    fg_status status = run_sweep(&s);
+    free(a.memory);
+    return status;
+}

@@ -1,0 +1,37 @@
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Doubles: TypeAlias = NDArray[np.float64]
+_RowResult: TypeAlias = Literal["predictor", "mean", "probabilities", "terms", "slots"]
+
+class Problem:
+    def __init__(
+        self, block: Any, layout: Any, loss: str, parameter: float, n_outputs: int, expected: bool, n_threads: int
+    ) -> None: ...
+    @property
+    def n_rows(self) -> int: ...
+    def differentiate(
+        self,
+        coef: _Doubles,
+        gradient: _Doubles | None,
+        diagonal: _Doubles | None,
+        curvature: _Doubles | None,
+        hessian: _Doubles | None,
+        pairs: NDArray[np.int32] | None,
+        importance: _Doubles | None,
+        single: bool,
+    ) -> tuple[float, float]: ...
+    def multiply(
+        self, coef: _Doubles, curvature: _Doubles | None, direction: _Doubles, product: _Doubles, single: bool
+    ) -> None: ...
+    def measure(self, by_slot: _Doubles) -> float: ...
+    def row_width(self, result: _RowResult) -> int: ...
+    def map_rows(
+        self, coef: _Doubles | None, intercepts: _Doubles | None, result: _RowResult, out: _Doubles
+    ) -> bool: ...
+
+def coordinate_descent(
+    hessian: _Doubles, l1: _Doubles, x: _Doubles, slope: _Doubles, tolerance: float, max_sweeps: int
+) -> bool: ...

@@ -1,0 +1,75 @@
+/* Results for each row of a block: predictions, and what inference needs. */
+#include "algebra.h"
+#include "losses.h"
+#include "pass.h"
+#include "sweep.h"
+
+typedef struct {
+    fg_row_map *map;
+    table coef;
+} row_pass;
+
+static void write_slots(const tile *t, double *out, ptrdiff_t width) {
+    for (ptrdiff_t i = 0; i < t->count; i++, out += width) {
+        for (ptrdiff_t j = 0; j < width; j++) out[j] = j < t->n_dense ? t->dense[i * t->width + j] : 0;
+        for (ptrdiff_t e = t->start[i]; t->has_sparse && e < t->start[i + 1]; e++) out[t->n_dense + t->index[e]] += t->value[e];
+    }
+}
+
+/* Whether every predictor is finite. */
+static bool add_offsets(const tile *t, table eta, const double *intercepts) {
+    vmask bad = {0};
+    for (int k = 0; k < eta.n_outputs; k++)
+        for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+            vec predictor = vload(table_row(eta, k) + i) + vload(t->offset + i) + (real)(intercepts ? intercepts[k] : 0);
+            bad |= vfirst(t->count - i) & ~(vmask)(vabs(predictor) < INFINITY);
+            vstore(table_row(eta, k) + i, predictor);
+        }
+    return !vany(bad);
+}
+
+static bool map_tile(const sweep *s, workspace *w) {
+    const row_pass *pass = s->context;
+    fg_row_map *map = pass->map;
+    const fg_loss *loss = &s->problem->loss;
+    const tile *t = &w->tile;
+    const ptrdiff_t count = t->count, width = map->width;
+    double *restrict out = map->out + w->position * width;
+    if (map->result == FG_SLOTS) return write_slots(t, out, width), true;
+
+    tile_forward(t, pass->coef, w->eta);
+    if (!add_offsets(t, w->eta, map->intercepts)) map->finite = false;
+    real *eta = w->eta.data, *second = w->slope.data, *third = w->curvature.data;
+    for (ptrdiff_t i = 0; map->result != FG_PREDICTOR && i < count; i += LANES) {
+        if (loss->family == FG_SOFTMAX) {
+            softmax(eta + i, eta + i, w->eta.stride, loss->n_outputs, vsplat(0));
+        } else if (map->result == FG_MEAN) {
+            vstore(eta + i, family_mean(loss->family, vload(eta + i)));
+        } else if (map->result == FG_PROBABILITIES) {
+            chances p = logistic(vload(eta + i));
+            vstore(eta + i, p.failure), vstore(second + i, p.success);
+        } else {
+            terms row = family_terms(loss->family, loss, vload(eta + i), vload(t->y + i));
+            vstore(eta + i, row.loss), vstore(second + i, row.slope), vstore(third + i, row.curvature);
+        }
+    }
+    for (int k = 0; k < width; k++) {
+        const real *from = k < loss->n_outputs ? table_row(w->eta, k) : k == 1 ? second : third;
+        for (ptrdiff_t i = 0; i < count; i++) out[i * width + k] = from[i];
+    }
+    return true;
+}
+
+fg_status VARIANT(fg_map_rows)(fg_problem *problem, fg_row_map *map) {
+    /* Only dense slots need padding, so one sparse row need not pay for copying a million coefficients. */
+    row_pass pass = {map, {(real *)map->coef, problem->layout.n_slots, problem->loss.n_outputs}};
+    real *copy = NULL;
+    if (FG_BITS != 64 || problem->layout.n_dense > 0) {
+        if (!(copy = calloc(slot_table_size(problem) + LANES, sizeof(real)))) return FG_NO_MEMORY;
+        pass.coef = load_slots(problem, copy, map->coef);
+    }
+    sweep s = {problem, map_tile, &pass, .work_per_row = work_to_read_row(problem) * (problem->loss.n_outputs - 1)};
+    fg_status status = run_sweep(&s);
+    free(copy);
+    return status;
+}

@@ -1,0 +1,235 @@
+/* From the user's arrays, of any type and layout, into a tile. */
+#include "arena.h"
+#include "tile.h"
+
+#define NATIVE_TYPE BY_PRECISION(FG_F32, FG_F64)
+#define UNALIGNED(type, name) typedef type name __attribute__((aligned(1), may_alias))
+
+static void lay_out(tile *t, arena *a) {
+    t->rows = TAKE(a, int64_t, t->capacity);
+    t->start = TAKE(a, ptrdiff_t, t->capacity + 1);
+    t->y = TAKE(a, real, t->capacity);
+    t->weight = TAKE(a, real, t->capacity);
+    t->offset = TAKE(a, real, t->capacity);
+    t->shift = TAKE(a, real, t->width);
+    t->scale = TAKE(a, real, t->width);
+    t->wide_row = TAKE(a, double, t->width);
+    t->dense = TAKE(a, real, t->capacity * t->width);
+}
+
+bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity) {
+    const fg_layout *layout = &problem->layout;
+    *t = (tile){.capacity = padded(capacity), .n_dense = layout->n_dense, .width = padded(layout->n_dense)};
+    arena a = {0};
+    lay_out(t, &a);
+    if (!arena_allocate(&a)) return false;
+    lay_out(t, &a);
+    t->memory = a.memory;
+    t->has_sparse = problem->block.indices.data && layout->n_slots > layout->n_dense;
+
+    for (ptrdiff_t j = 0; j < t->n_dense; j++) t->shift[j] = (real)layout->shift[j], t->scale[j] = (real)layout->scale[j];
+    /* What the block does not supply is the same in every row, so it is written once. */
+    for (ptrdiff_t i = 0; i < t->capacity; i++) {
+        t->y[i] = t->weight[i] = 1;
+        for (ptrdiff_t j = problem->block.n_columns; j < t->n_dense; j++)
+            t->dense[i * t->width + j] = -t->shift[j] * t->scale[j];
+    }
+    return true;
+}
+
+void tile_free(tile *t) {
+    free(t->memory);
+    free(t->own_index);
+    free(t->own_value);
+}
+
+/* Other types are shifted in double, since float cannot hold a timestamp to the second. */
+#define STANDARD(x, shift, scale) ((real)(((double)(x) - (shift)) * (scale)))
+
+static void pack_vector(const tile *t, const fg_column *column, bool consecutive, real *restrict to) {
+    if (!column->data) return;
+    const char *data = column->data;
+    const ptrdiff_t stride = column->stride, count = t->count;
+    switch (column->type) {
+#define CASE(tag, type)                                                                              \
+    case tag: {                                                                                      \
+        UNALIGNED(type, item);                                                                       \
+        const item *from = (const item *)(data + t->rows[0] * stride);                               \
+        if (consecutive && stride == sizeof(item))                                                   \
+            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)from[i];                             \
+        else                                                                                         \
+            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)*(const item *)(data + t->rows[i] * stride); \
+        break;                                                                                       \
+    }
+        FG_EACH_TYPE(CASE)
+#undef CASE
+    }
+}
+
+static void pack_column(tile *t, const fg_problem *problem, ptrdiff_t j) {
+    const fg_column column = problem->block.columns[j];
+    const double shift = problem->layout.shift[j], scale = problem->layout.scale[j];
+    const ptrdiff_t count = t->count, width = t->width;
+    const int64_t *rows = t->rows;
+    real *restrict to = t->dense + j;
+    switch (column.type) {
+#define CASE(tag, type)                                                                              \
+    case tag: {                                                                                      \
+        UNALIGNED(type, item);                                                                       \
+        for (ptrdiff_t i = 0; i < count; i++)                                                        \
+            to[i * width] = STANDARD(*(const item *)(column.data + rows[i] * column.stride), shift, scale); \
+        break;                                                                                       \
+    }
+        FG_EACH_TYPE(CASE)
+#undef CASE
+    }
+}
+
+static void convert_row(real *restrict to, const char *row, fg_type type, ptrdiff_t n, const fg_layout *layout) {
+    const double *shift = layout->shift, *scale = layout->scale;
+    switch (type) {
+#define CASE(tag, type)                                                                              \
+    case tag: {                                                                                      \
+        UNALIGNED(type, item);                                                                       \
+        for (ptrdiff_t j = 0; j < n; j++) to[j] = STANDARD(((const item *)row)[j], shift[j], scale[j]); \
+        break;                                                                                       \
+    }
+        FG_EACH_TYPE(CASE)
+#undef CASE
+    }
+}
+
+static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_columns) {
+    const ptrdiff_t whole = n_columns / LANES * LANES, rest = n_columns - whole, count = t->count, width = t->width;
+    const real *shift = t->shift, *scale = t->scale;
+    const char *data = first->data;
+    const ptrdiff_t stride = first->stride;
+    const int64_t *rows = t->rows;
+    real *restrict to = t->dense;
+    for (ptrdiff_t i = 0; i < count; i++, to += width) {
+        const char *row = data + rows[i] * stride;
+        for (ptrdiff_t j = 0; j < whole; j += LANES)
+            vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j));
+        if (rest) {
+            vec x = vload_first((const real *)(row + whole * sizeof(real)), rest);
+            vstore(to + whole, (x - vload(shift + whole)) * vload(scale + whole));
+        }
+    }
+}
+
+static void pack_dense(tile *t, const fg_problem *problem) {
+    const fg_block *block = &problem->block;
+    const fg_column *first = block->columns;
+    if (!block->row_major) {
+        for (ptrdiff_t j = 0; j < block->n_columns; j++) pack_column(t, problem, j);
+    } else if (first->type == NATIVE_TYPE) {
+        pack_native_rows(t, first, block->n_columns);
+    } else {
+        for (ptrdiff_t i = 0; i < t->count; i++)
+            convert_row(t->dense + i * t->width, first->data + t->rows[i] * first->stride, first->type,
+                        block->n_columns, &problem->layout);
+    }
+}
+
+INLINE ptrdiff_t integer_at(const fg_column *array, ptrdiff_t i) {
+    return array->type == FG_I32 ? ((const int32_t *)array->data)[i] : (ptrdiff_t)((const int64_t *)array->data)[i];
+}
+
+INLINE double value_at(const fg_column *values, ptrdiff_t i) {
+    if (!values->data) return 1;
+    return values->type == FG_F32 ? ((const float *)values->data)[i] : ((const double *)values->data)[i];
+}
+
+INLINE ptrdiff_t first_entry(const fg_block *block, int64_t row) {
+    return block->row_starts.data ? integer_at(&block->row_starts, row) : row * block->codes_per_row;
+}
+
+static bool reserve_entries(tile *t, ptrdiff_t n) {
+    if (n < t->own_capacity) return true;
+    free(t->own_index);
+    free(t->own_value);
+    t->own_capacity = n + n / 2 + LANES;
+    t->own_index = malloc(t->own_capacity * sizeof(int32_t));
+    t->own_value = malloc(t->own_capacity * sizeof(real));
+    return t->own_index && t->own_value;
+}
+
+/* Entries from .. from + n - 1 of the block, to position `at` of the tile. */
+static void copy_entries(tile *t, const fg_block *block, ptrdiff_t from, ptrdiff_t n, ptrdiff_t at) {
+    const fg_column indices = block->indices, values = block->values;
+    int32_t *restrict index = t->own_index + at;
+    real *restrict value = t->own_value + at;
+    if (values.data) {
+        for (ptrdiff_t e = 0; e < n; e++) index[e] = (int32_t)integer_at(&indices, from + e);
+        for (ptrdiff_t e = 0; e < n; e++) value[e] = (real)value_at(&values, from + e);
+    } else {
+        const int32_t *codes = (const int32_t *)indices.data + from;
+        for (ptrdiff_t e = 0; e < n; e++) index[e] = codes[e] < 0 ? 0 : codes[e], value[e] = codes[e] >= 0;
+    }
+}
+
+/* Sends each entry where slot_of says: to a sparse slot, to a dense one, or nowhere. */
+static void route_entries(tile *t, const fg_problem *problem) {
+    const fg_block block = problem->block;
+    const fg_layout *layout = &problem->layout;
+    const ptrdiff_t n_own = block.n_columns, n_dense = t->n_dense;
+    double *wide_row = t->wide_row;
+    ptrdiff_t at = 0;
+    for (ptrdiff_t i = 0; i < t->count; i++) {
+        t->start[i] = at;
+        for (ptrdiff_t e = first_entry(&block, t->rows[i]), end = first_entry(&block, t->rows[i] + 1); e < end; e++) {
+            ptrdiff_t column = integer_at(&block.indices, e), slot = column < 0 ? -1 : layout->slot_of[column];
+            if (slot >= n_dense)
+                t->own_index[at] = (int32_t)(slot - n_dense), t->own_value[at++] = (real)value_at(&block.values, e);
+            else if (slot >= 0)
+                wide_row[slot] += value_at(&block.values, e);
+        }
+        real *restrict to = t->dense + i * t->width;
+        for (ptrdiff_t j = n_own; j < n_dense; j++) {
+            to[j] = STANDARD(wide_row[j], layout->shift[j], layout->scale[j]);
+            wide_row[j] = 0;
+        }
+    }
+    t->start[t->count] = at;
+}
+
+static bool pack_sparse(tile *t, const fg_problem *problem, bool consecutive) {
+    const fg_block block = problem->block;
+    const ptrdiff_t count = t->count, first = first_entry(&block, t->rows[0]);
+    const int64_t *rows = t->rows;
+    ptrdiff_t *restrict start = t->start;
+    if (consecutive)
+        for (ptrdiff_t i = 0; i <= count; i++) start[i] = first_entry(&block, rows[0] + i) - first;
+    else
+        for (ptrdiff_t i = 0; i < count; i++)
+            start[i + 1] = start[i] + first_entry(&block, rows[i] + 1) - first_entry(&block, rows[i]);
+
+    bool same_form = block.indices.type == FG_I32 && block.values.data && block.values.type == NATIVE_TYPE;
+    if (consecutive && same_form && !problem->layout.slot_of) {
+        t->index = (const int32_t *)block.indices.data + first;
+        t->value = (const real *)block.values.data + first;
+        return true;
+    }
+    if (!reserve_entries(t, start[count])) return false;
+    t->index = t->own_index, t->value = t->own_value;
+    if (problem->layout.slot_of) {
+        route_entries(t, problem);
+        return true;
+    }
+    for (ptrdiff_t i = 0, end; i < count; i = end) {
+        for (end = consecutive ? count : i + 1; end < count && rows[end] == rows[end - 1] + 1;) end++;
+        copy_entries(t, &block, first_entry(&block, rows[i]), start[end] - start[i], start[i]);
+    }
+    return true;
+}
+
+bool tile_pack(tile *t, const fg_problem *problem) {
+    const fg_block *block = &problem->block;
+    int64_t gaps = 0;
+    for (ptrdiff_t i = 1; i < t->count; i++) gaps |= t->rows[i] - t->rows[i - 1] - 1;
+    pack_dense(t, problem);
+    pack_vector(t, &block->y, !gaps, t->y);
+    pack_vector(t, &block->weight, !gaps, t->weight);
+    pack_vector(t, &block->offset, !gaps, t->offset);
+    return !block->indices.data || pack_sparse(t, problem, !gaps);
+}

@@ -1,0 +1,127 @@
+#include "sweep.h"
+
+#include "algebra.h"
+
+enum {
+    TILE_BYTES = 16 << 10, /* half of a first-level cache */
+    MOST_TILE_ROWS = 256,
+    COLUMN_RUN = 128,            /* rows to read from each column at a time, when rows are not contiguous */
+    LARGEST_TILE_BYTES = 2 << 20,
+    WORK_PER_LOSS = 40,
+    LEAST_CHUNK_WORK = 200000,   /* about 20 microseconds */
+    MOST_CHUNKS = 256,
+    FREE_PARTIAL_BYTES = 1 << 18,
+    TILES_PER_POLL = 8,
+};
+
+typedef struct {
+    const sweep *sweep;
+    ptrdiff_t tile_rows, chunk_rows, partial_size;
+    real *partials;
+    workspace **workspaces;
+    _Atomic bool out_of_memory;
+} plan;
+
+static ptrdiff_t choose_tile_rows(const sweep *s) {
+    const fg_block *block = &s->problem->block;
+    const double row_bytes = sizeof(real) * (padded(s->problem->layout.n_dense) + 2 * block->entries_per_row + 1);
+    double rows = fmax(fmin(TILE_BYTES / row_bytes, MOST_TILE_ROWS), s->least_tile_rows);
+    if (block->n_columns > 0 && !block->row_major) rows = fmax(rows, COLUMN_RUN);
+    rows = fmin(fmin(rows, LARGEST_TILE_BYTES / row_bytes), block->n_rows + 7);
+    return padded(rows < 8 ? 8 : (ptrdiff_t)rows / 8 * 8);
+}
+
+/* As many as are worth their overhead, while their partials stay under a fortieth of the data's size. */
+static int choose_chunks(const sweep *s, ptrdiff_t partial_size) {
+    const fg_problem *problem = s->problem;
+    const double n = problem->block.n_rows, read = work_to_read_row(problem);
+    const double work = n * (2 * read + s->work_per_row + WORK_PER_LOSS * problem->loss.n_outputs);
+    const double data_bytes = n * 4 * (problem->block.n_columns + 2 * problem->block.entries_per_row);
+    const double by_memory = (data_bytes / 40 + FREE_PARTIAL_BYTES) / (sizeof(real) * (partial_size + 1.0));
+    const double limit = fmin(work / (LEAST_CHUNK_WORK + 16.0 * partial_size), fmin(fmax(by_memory, 2), MOST_CHUNKS));
+    int n_chunks = 1;
+    while (2 * n_chunks <= limit) n_chunks *= 2;
+    return n_chunks;
+}
+
+static void lay_out(workspace *w, arena *a, int n_outputs) {
+    const ptrdiff_t rows = w->tile.capacity > w->held.capacity ? w->tile.capacity : w->held.capacity;
+    table *tables[] = {&w->eta, &w->slope, &w->curvature, &w->spare, &w->held_values};
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+        *tables[i] = (table){TAKE(a, real, n_outputs * rows), rows, n_outputs};
+    w->panel = TAKE(a, real, rows * PANEL_VECTORS * LANES);
+}
+
+static bool prepare(workspace *w, const plan *p) {
+    const fg_problem *problem = p->sweep->problem;
+    if (!tile_init(&w->tile, problem, p->tile_rows)) return false;
+    if (p->sweep->held_rows && !tile_init(&w->held, problem, p->sweep->held_rows)) return false;
+    arena a = {0};
+    lay_out(w, &a, problem->loss.n_outputs);
+    if (!arena_allocate(&a)) return false;
+    lay_out(w, &a, problem->loss.n_outputs);
+    w->memory = a.memory;
+    return true;
+}
+
+static bool sweep_chunk(plan *p, int chunk, int thread) {
+    const sweep *s = p->sweep;
+    const fg_block *block = &s->problem->block;
+    workspace *w = p->workspaces[thread];
+    if (!w->memory && !prepare(w, p)) return false;
+    w->partial = p->partials + chunk * p->partial_size;
+    for (ptrdiff_t j = 0; j < s->n_maxima; j++) w->partial[s->n_sums + j] = -INFINITY;
+
+    tile *t = &w->tile;
+    const ptrdiff_t first = chunk * p->chunk_rows;
+    const ptrdiff_t end = first + p->chunk_rows < block->n_rows ? first + p->chunk_rows : block->n_rows;
+    for (ptrdiff_t at = first, n_tiles = 0; at < end; at += t->count) {
+        if (n_tiles++ % TILES_PER_POLL == 0 && fg_interrupted(&s->problem->interrupt, thread)) break;
+        const ptrdiff_t count = end - at < p->tile_rows ? end - at : p->tile_rows;
+        if (block->rows) memcpy(t->rows, block->rows + at, count * sizeof(int64_t));
+        else for (ptrdiff_t i = 0; i < count; i++) t->rows[i] = at + i;
+        t->count = count;
+        w->position = at;
+        w->chunk_ends = at + count == end;
+        if (!tile_pack(t, s->problem) || !s->visit(s, w)) return false;
+    }
+    return true;
+}
+
+static void run_chunk(void *context, int chunk, int thread) {
+    plan *p = context;
+    if (!p->out_of_memory && !sweep_chunk(p, chunk, thread)) p->out_of_memory = true;
+}
+
+static void lay_out_plan(plan *p, arena *a, int n_chunks, int n_threads) {
+    for (int thread = 0; thread < n_threads; thread++) p->workspaces[thread] = TAKE(a, workspace, 1);
+    p->partials = TAKE(a, real, n_chunks * p->partial_size);
+}
+
+fg_status run_sweep(const sweep *s) {
+    workspace *workspaces[FG_MAX_THREADS];
+    const ptrdiff_t per_line = CACHE_LINE / sizeof(real);
+    plan p = {s, choose_tile_rows(s), .workspaces = workspaces,
+              .partial_size = (s->n_sums + s->n_maxima + per_line) / per_line * per_line};
+    const int n_chunks = choose_chunks(s, p.partial_size), most_threads = fg_threads(s->problem->n_threads);
+    const int n_threads = n_chunks < most_threads ? n_chunks : most_threads;
+    p.chunk_rows = (s->problem->block.n_rows / n_chunks + 8) / 8 * 8;
+
+    arena a = {0};
+    lay_out_plan(&p, &a, n_chunks, n_threads);
+    if (!arena_allocate(&a)) return FG_NO_MEMORY;
+    lay_out_plan(&p, &a, n_chunks, n_threads);
+
+    fg_parallel(run_chunk, &p, n_chunks, n_threads);
+
+    fg_status status = s->problem->interrupt.stopped ? FG_INTERRUPTED : p.out_of_memory ? FG_NO_MEMORY : FG_DONE;
+    for (int chunk = 0; status == FG_DONE && s->merge && chunk < n_chunks; chunk++)
+        s->merge(s, p.partials + chunk * p.partial_size);
+    for (int thread = 0; thread < n_threads; thread++) {
+        tile_free(&workspaces[thread]->tile);
+        tile_free(&workspaces[thread]->held);
+        free(workspaces[thread]->memory);
+    }
+    free(a.memory);
+    return status;
+}

@@ -1,0 +1,65 @@
+/* One threaded read of a block, tile by tile.
+ *
+ * The rows are cut into chunks whose bounds do not depend on the number of threads. Each chunk has its
+ * own partial results, and these are merged in order and in double, so the bits never depend on who did
+ * which chunk. */
+#ifndef FG_SWEEP_H
+#define FG_SWEEP_H
+
+#include "arena.h"
+#include "tile.h"
+
+/* One thread's scratch. */
+typedef struct {
+    tile tile;
+    ptrdiff_t position; /* of the tile's first row, among the rows that count */
+    real *partial;      /* of the chunk in hand */
+    table eta, slope, curvature, spare;
+    real *panel;
+    /* Rows set aside until there are enough to work on, and a number for each. */
+    tile held;
+    table held_values;
+    bool chunk_ends;
+    void *memory;
+} workspace;
+
+typedef struct sweep {
+    fg_problem *problem;
+    /* Does one packed tile; false when out of memory. */
+    bool (*visit)(const struct sweep *sweep, workspace *w);
+    const void *context;
+    ptrdiff_t least_tile_rows, held_rows;
+    double work_per_row; /* beyond reading it, in multiply-adds */
+    /* A partial is n_sums sums followed by n_maxima maxima. */
+    ptrdiff_t n_sums, n_maxima;
+    /* Is given each chunk's partial, in order. */
+    void (*merge)(const struct sweep *sweep, const real *partial);
+} sweep;
+
+#define run_sweep VARIANT(fg_run_sweep)
+fg_status run_sweep(const sweep *s);
+
+/* The stride of a table over the slots. */
+INLINE ptrdiff_t slot_stride(const fg_problem *problem) { return padded(problem->layout.n_slots); }
+INLINE ptrdiff_t slot_table_size(const fg_problem *problem) { return problem->loss.n_outputs * slot_stride(problem); }
+INLINE table slot_table(const fg_problem *problem, real *data) {
+    return (table){data, slot_stride(problem), problem->loss.n_outputs};
+}
+
+/* Fills a table over the slots from the caller's doubles. */
+INLINE table load_slots(const fg_problem *problem, real *data, const double *from) {
+    const table to = slot_table(problem, data);
+    const ptrdiff_t n = problem->layout.n_slots;
+    for (int k = 0; from && k < to.n_outputs; k++)
+        for (ptrdiff_t j = 0; j < n; j++) table_row(to, k)[j] = (real)from[k * n + j];
+    return to;
+}
+
+/* A sparse entry costs about as much as this many dense ones. */
+enum { SPARSE_COST = 8 };
+
+INLINE double work_to_read_row(const fg_problem *problem) {
+    return problem->layout.n_dense + SPARSE_COST * problem->block.entries_per_row;
+}
+
+#endif

@@ -1,0 +1,73 @@
+/* A tile: a few rows, brought from whatever form the user holds into the one form that the arithmetic
+ * knows. The user's memory is read once, here; all later work on those rows is in cache. */
+#ifndef FG_TILE_H
+#define FG_TILE_H
+
+#include "model.h"
+#include "simd.h"
+
+typedef struct {
+    ptrdiff_t capacity, count; /* rows; the capacity is whole vectors */
+    int64_t *rows;             /* their numbers in the block */
+    real *y, *weight, *offset;
+
+    ptrdiff_t n_dense, width; /* the dense slots, and that rounded up to whole vectors */
+    real *dense;              /* count x width, shifted, scaled and padded with zeros */
+
+    /* Row i has entries start[i] .. start[i + 1] - 1, and `index` counts from the first sparse slot.
+     * The two arrays are the user's own where they have the right form. */
+    bool has_sparse;
+    ptrdiff_t *start;
+    const int32_t *index;
+    const real *value;
+
+    /* Private to pack.c. */
+    real *shift, *scale;
+    double *wide_row;
+    int32_t *own_index;
+    real *own_value;
+    ptrdiff_t own_capacity;
+    void *memory;
+} tile;
+
+/* Those that return bool return false when out of memory. A zeroed tile may be freed. */
+#define tile_init VARIANT(fg_tile_init)
+#define tile_free VARIANT(fg_tile_free)
+#define tile_pack VARIANT(fg_tile_pack)
+bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity);
+void tile_free(tile *t);
+/* Loads the block's rows t->rows[0 .. t->count - 1]. */
+bool tile_pack(tile *t, const fg_problem *problem);
+
+/* Some consecutive rows of a tile, as a tile that owns nothing. */
+INLINE tile tile_slice(const tile *whole, ptrdiff_t first, ptrdiff_t count) {
+    tile t = *whole;
+    t.count = count;
+    t.rows += first, t.y += first, t.weight += first, t.offset += first, t.start += first;
+    t.dense += first * t.width;
+    return t;
+}
+
+/* Zero past the last row. Terms are masked with it, not just multiplied, since they may be infinite. */
+INLINE vec weights_at(const tile *t, ptrdiff_t i) {
+    vec weight = vload(t->weight + i);
+    return i + LANES <= t->count ? weight : vkeep(vfirst(t->count - i), weight);
+}
+
+INLINE real tile_weight(const tile *t) {
+    vec total = {0};
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) total += weights_at(t, i);
+    return vsum(total);
+}
+
+/* A row of numbers for each output of the model: coefficients or sums over the slots, or values for
+ * the rows of a tile. Each row may be read and written up to a whole vector past its end. */
+typedef struct {
+    real *data;
+    ptrdiff_t stride;
+    int n_outputs;
+} table;
+
+INLINE real *table_row(table t, int output) { return t.data + output * t.stride; }
+
+#endif

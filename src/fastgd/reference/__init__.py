@@ -1,0 +1,7 @@
+"""The same algorithms in plain NumPy: the oracle for tests and the baseline for benchmarks, never a fallback."""
+
+from .optimizers import SGD as SGD
+from .optimizers import Adagrad as Adagrad
+from .optimizers import Adam as Adam
+from .optimizers import AdamW as AdamW
+from .optimizers import RMSprop as RMSprop

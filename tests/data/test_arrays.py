@@ -48,6 +48,7 @@ def spoilt(vector, value):
     ("arguments", "message"),
     [
         ((X[:, 0], Y), "Reshape your data"),
+        (("claims.parquet", "y"), "scan_parquet"),
         ((X[None], Y), "3D array"),
         ((X + 1j, Y), "Complex data not supported"),
         ((X.astype(str), Y), "Pass a data frame"),
@@ -171,6 +172,8 @@ def test_indices_are_not_copied_and_a_late_class_is_found():
         ([0, 1, 0.5], None, "Unknown label type: continuous.* 0.5 at row 2"),
         ([0, 1, np.nan], None, "NaN.* row 2"),
         ([0, np.inf, 1], None, "infinity.* row 1"),
+        (["a", np.nan, "b"], None, "NaN.* row 1"),
+        (np.fromiter([[0], [1], [0]], object), None, "one label a row"),
         (["a", None, "b"], None, "null.* row 1"),
         (np.array(["a", 1, "b"], object), None, "mix types"),
         ([1, 1, 1], None, "one class"),

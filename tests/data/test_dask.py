@@ -116,6 +116,8 @@ def test_errors_name_the_cause(claims):
         ((da.from_array(X), da.from_array(Y[1:])), "y has length 99"),
         ((da.from_array(Y), Y), "Reshape your data"),
         ((frame["age"], Y), "Reshape your data"),
+        ((da.from_array(X), "price"), "not a table"),
+        ((da.from_array(X), Y, da.ones(2).sum()), "lazy scalar"),
         ((frame, "price"), "y names the column 'price'"),
         ((frame[frame["age"] < 0], "count"), r"0 sample\(s\)"),
     ]:

@@ -181,6 +181,15 @@ def test_numeric_columns_are_not_copied(library):
         assert np.shares_memory(column, table[name].to_numpy())
 
 
+@pytest.mark.parametrize("one_matrix", [True, False])
+def test_a_large_uniform_pandas_frame_is_not_copied(one_matrix):
+    matrix = np.arange(30_000.0).reshape(-1, 3)
+    table = pd.DataFrame(matrix) if one_matrix else pd.DataFrame(dict(enumerate(matrix.T)), copy=False)
+    dense = open_source(table, matrix[:, 0]).block.dense
+    assert all(np.shares_memory(column, table[j]) for j, column in enumerate(dense))
+    np.testing.assert_array_equal(np.column_stack(dense), matrix)
+
+
 def test_rarer_types(whole):
     half = np.ones(2, np.float16)
     text = pa.array(["b", "a"], pa.string_view())

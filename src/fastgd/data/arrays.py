@@ -15,12 +15,15 @@ READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
 
 
 def as_array(values: Any, name: str, place: Place) -> Array:
-    """`np.asarray`, except that it does not uncover masked values."""
+    """`np.asarray`, except that it does not uncover masked values or turn a NaN among text into "nan"."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         row, *column = np.argwhere(np.ma.getmaskarray(np.atleast_1d(values)))[0]
         where = f" in column 'x{column[0]}'" if column else ""
         raise ValueError(f"Input {name} has masked (missing) values{where}, first at {place.row(row)}.")
-    return np.asarray(values)
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and array.ndim == 1 and isinstance(values, list | tuple):
+        return array if all(isinstance(value, str) for value in values) else np.array(values, dtype=object)
+    return array
 
 
 def as_numbers(values: Array, name: str) -> Array:
@@ -63,5 +66,10 @@ def check_not_empty(n_rows: int, n_features: int) -> None:
 
 def read_dense(X: Any, place: Place) -> Array:
     matrix = X if type(X) is np.ndarray else as_array(X, "X", place)
+    if matrix.ndim == 0 and matrix.dtype.kind in "OU":
+        raise ValueError(
+            f"X must be an array, a sparse matrix, a data frame or a Dask collection, not {type(X).__name__}. "
+            "For Parquet files, pass fastgd.scan_parquet(path)."
+        )
     check_two_dimensional(matrix.shape)
     return as_numbers(matrix, "X")

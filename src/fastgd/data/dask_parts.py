@@ -101,6 +101,8 @@ def _whole_rows(collection: Any) -> Any:
     """A Dask array that is cut only between rows."""
     if _is_series(collection):
         collection = collection.map_partitions(np.asarray, meta=np.asarray(collection._meta))
+    if collection.ndim == 0:
+        raise ValueError("A lazy scalar cannot stand for a value in each row. Compute it first.")
     return collection.rechunk({1: -1}) if collection.ndim > 1 else collection
 
 

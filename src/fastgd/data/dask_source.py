@@ -119,9 +119,9 @@ class DaskSource(Source):
         ]
 
     def _survey(self, is_table: bool) -> Survey:
-        if is_table:
+        if is_table or "y" not in self._parts.vectors:
             tasks = self._tasks(_survey, [None] * len(self._parts.X))
-        elif self._reader.labels and "y" in self._parts.vectors:  # an array has no levels, so y is enough
+        elif self._reader.labels:  # an array has no levels, so y is enough
             survey = dask.delayed(_survey_labels, pure=False)
             tasks = [survey(index, y) for index, y in enumerate(self._parts.vectors["y"])]
         else:

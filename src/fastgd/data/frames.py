@@ -12,6 +12,8 @@ from fastgd.data.arrays import as_numbers
 from fastgd.data.block import Array, Place
 from fastgd.data.factors import Factor
 
+SMALL_FRAME = 1 << 14  # values that are sooner copied together than fetched column by column
+
 # What pandas infers for object columns that hold numbers.
 _NUMERIC_OBJECTS = {
     "boolean": np.bool_,
@@ -49,8 +51,11 @@ class Table:
         self.n_rows = len(frame)
         self.names = list(self._keys)
         self.named = any(isinstance(key, str) for key in self._keys.values())
+        self._plain = _plain_columns(frame.to_native()) if frame.implementation.is_pandas() else {}
 
     def feature(self, name: str) -> Array | Factor:
+        if name in self._plain:
+            return as_numbers(self._plain[name], name)
         label = f"column {name!r}"
         series = self._frame.get_column(self._keys[name])
         column = _read(series, label, self._place)
@@ -62,6 +67,17 @@ class Table:
 
     def series(self, name: str) -> Any:
         return self._frame.get_column(self._keys[name])
+
+
+def _plain_columns(native: Any) -> dict[str, Array]:
+    """A pandas frame's columns of NumPy numbers, which narwhals would fetch at several times the cost."""
+    dtypes = dict(zip(native.columns.tolist(), native.dtypes.tolist(), strict=True))
+    plain = [key for key, dtype in dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "biuf"]
+    uniform = len(plain) == len(dtypes) and len(set(dtypes.values())) == 1
+    # `to_numpy` copies unless the frame is one matrix inside, which its first row shows cheaply.
+    if uniform and (native.size <= SMALL_FRAME or np.may_share_memory(native.iloc[:1], native[plain[0]])):
+        return dict(zip(map(str, plain), native.to_numpy().T, strict=True))
+    return {str(key): native[key].to_numpy() for key in plain}
 
 
 def read_series(native: Any, name: str, place: Place) -> Array | Factor | None:

@@ -81,7 +81,10 @@ def as_labels(column: Array | Factor, name: str, place: Place) -> Factor:
     if not isinstance(column, Factor):
         if column.dtype.kind in "fc":
             column = as_numbers(column, name)
-        column = factorize(column)
+        try:
+            column = factorize(column)
+        except TypeError as error:
+            raise ValueError(f"Unknown label type: {name} must hold one label a row ({error}).") from None
     _refuse_missing(column, name, place)
     values = column.values
     if values.dtype.kind == "O" and all(isinstance(value, Real) for value in values):

@@ -102,7 +102,7 @@ class Optimizer(Stepper):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies in a `state_dict`, with its settings and learning rate.
 
-        One that is damaged, or comes from another rule or other arrays, raises ValueError and changes nothing.
+        One that is damaged, or is for another rule or other arrays, raises ValueError and changes nothing.
         """
         with self._lock:
             with checkpoints.refusing_damage():

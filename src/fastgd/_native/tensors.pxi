@@ -1,0 +1,149 @@
+# Optimizer steps on torch's tensors. Their memory can be replaced at any time, so nothing is bound:
+# each step looks at every tensor afresh, through DLPack's C functions, which is as quick as a buffer.
+
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_GetPointer
+
+
+cdef extern from "dlpack_exchange.h":
+    enum:
+        DL_MAJOR_VERSION
+        DL_CPU
+        DL_FLOAT
+    ctypedef struct dl_tensor:
+        char *data
+        int device_type, ndim, type_code, bits
+        const int64_t *shape
+        const int64_t *strides
+        size_t byte_offset
+    ctypedef struct dl_exchange:
+        unsigned major_version
+        int (*describe)(void *python_tensor, dl_tensor *out) except -1
+
+
+cdef Py_ssize_t dense_size(const dl_tensor *tensor) noexcept:
+    """The number of elements if they fill one block of memory, with the axes in any order; else -1."""
+    cdef Py_ssize_t axis, size = 1, span = 1
+    for axis in range(tensor.ndim):
+        size *= tensor.shape[axis]
+        span += (tensor.shape[axis] - 1) * tensor.strides[axis]
+    return size if size == 0 or (size == span and tensor.data != NULL) else -1
+
+
+@cython.final
+cdef class TensorStep:
+    """One step: tensors are added one group at a time, and then all are updated in one call."""
+
+    cdef object tensor_type
+    cdef const dl_exchange *exchange
+    cdef Py_ssize_t capacity, n_arrays, n_rules
+    cdef fg_step_array *arrays
+    cdef fg_rule *rules
+    cdef double **counts
+    cdef list held
+
+    def __cinit__(self, tensor_type, Py_ssize_t capacity):
+        capsule = tensor_type.__dlpack_c_exchange_api__
+        self.exchange = <const dl_exchange *>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+        if self.exchange.major_version != DL_MAJOR_VERSION or self.exchange.describe == NULL:
+            raise RuntimeError("this version of torch shares its tensors in a way that fastgd does not know")
+        self.tensor_type, self.capacity, self.held = tensor_type, capacity, []
+        self.arrays = <fg_step_array *>zeroed_items(capacity, sizeof(fg_step_array))
+        self.rules = <fg_rule *>zeroed_items(capacity, sizeof(fg_rule))
+        self.counts = <double **>zeroed_items(capacity, sizeof(double *))
+
+    def __dealloc__(self):
+        PyMem_Free(self.arrays)
+        PyMem_Free(self.rules)
+        PyMem_Free(self.counts)
+
+    def add(self, rule, double lr, list params not None, list grads not None, list states not None):
+        """Adds the tensors that have a gradient. Returns the indices of the unfit ones, left out.
+
+        A fit parameter is dense, with a gradient and state laid out like it, and a float64 "step".
+        """
+        cdef Py_ssize_t i, before = self.n_arrays
+        cdef tuple names = rule.state_names
+        cdef fg_rule native = as_fg_rule(rule)
+        unfit = []
+        for i in range(len(params)):
+            with cython.boundscheck(True):
+                param, grad, state = params[i], grads[i], states[i]
+            if grad is None:
+                continue
+            if self.n_arrays == self.capacity:
+                raise RuntimeError("parameters were added during a step")
+            if not (isinstance(state, dict) and self.fill_next(names, param, grad, state)):
+                unfit.append(i)
+                continue
+            self.arrays[self.n_arrays].rule, self.arrays[self.n_arrays].lr = &self.rules[self.n_rules], lr
+            self.n_arrays += 1
+        if self.n_arrays > before:
+            self.rules[self.n_rules] = native
+            self.n_rules += 1
+        return unfit
+
+    def run(self, double clip_norm, int n_threads):
+        """Returns the number of elements refused by each tensor's id, and whether anything was applied."""
+        cdef Py_ssize_t i
+        cdef fg_step_outcome outcome = run_step(self.arrays, self.n_arrays, clip_norm, n_threads)
+        for i in range(self.n_arrays):
+            self.counts[i][0] = self.arrays[i].count
+        refused = refusals(self.arrays, self.n_arrays)
+        return {id(self.held[i][0]): n for i, n in refused.items()}, outcome != FG_STEP_NOT_APPLIED
+
+    cdef bint fill_next(self, tuple names, param, grad, state) except -1:
+        cdef fg_step_array *array = &self.arrays[self.n_arrays]
+        cdef dl_tensor view, count
+        cdef int role
+        step = state.get("step")
+        if not (self.describe(param, &view) and self.describe(step, &count)):
+            return False
+        array.param, array.size = view.data, dense_size(&view)
+        array.precision = FG_FLOAT32 if view.bits == 32 else FG_FLOAT64
+        if array.size < 0 or count.bits != 64 or dense_size(&count) != 1:
+            return False
+        self.counts[self.n_arrays] = <double *>count.data
+        if not 0 <= self.counts[self.n_arrays][0] <= 2.0**53:
+            return False
+        array.count = <int64_t>self.counts[self.n_arrays][0]
+
+        held = [param, grad, step]
+        if not self.matches(grad, &view, array.size, <void **>&array.grad):
+            return False
+        for role in range(FG_STATE_COUNT):
+            array.state[role] = NULL
+            if names[role] is not None:
+                held.append(state.get(names[role]))
+                if not self.matches(held[len(held) - 1], &view, array.size, &array.state[role]):
+                    return False
+        # The imaginary part of a conjugate is negated lazily, and looks dense if it is one element.
+        if array.size == 1 and grad.is_neg():
+            return False
+        self.held.append(held)
+        return True
+
+    cdef bint describe(self, tensor, dl_tensor *view) except -1:
+        """Whether it is a strided float32 or float64 tensor in main memory."""
+        if not PyObject_TypeCheck(tensor, <PyTypeObject *>self.tensor_type):
+            return False
+        try:
+            self.exchange.describe(<void *>tensor, view)
+        except Exception:  # sparse, say: the caller names the cause
+            return False
+        if view.data != NULL:
+            view.data += view.byte_offset
+        return view.device_type == DL_CPU and view.type_code == DL_FLOAT and view.bits in (32, 64)
+
+    cdef bint matches(self, tensor, const dl_tensor *param, Py_ssize_t size, void **data) except -1:
+        cdef dl_tensor view
+        cdef int axis
+        if not self.describe(tensor, &view) or view.bits != param.bits or view.ndim != param.ndim:
+            return False
+        for axis in range(view.ndim):
+            if view.shape[axis] != param.shape[axis]:
+                return False
+            if size > 0 and view.shape[axis] > 1 and view.strides[axis] != param.strides[axis]:
+                return False
+        data[0] = view.data
+        return size == 0 or view.data != NULL

@@ -35,7 +35,7 @@ _MESSAGES = {
     Status.MAX_ITER: "Reached max_iter with the objective still falling.",
     Status.STALLED: "Stalled: no step lowers the objective any further.",
     Status.NON_FINITE: "Met a non-finite value (NaN or infinity) in the objective or its derivatives.",
-    Status.UNBOUNDED: "The objective keeps falling and appears to be unbounded below.",
+    Status.UNBOUNDED: "The objective keeps falling without a minimum; it may be unbounded below.",
     Status.DIVERGED: "The run diverged.",
     Status.OSCILLATING: "The run is oscillating instead of settling.",
     Status.BAD_GRADIENT: "The gradient disagrees with the function.",

@@ -1,0 +1,108 @@
+"""Newton steps, and directions in which the objective does not curve upwards, from a matrix or products."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from ..solvers.cholesky import modified_cholesky_step
+from ..solvers.conjugate_gradient import conjugate_gradient
+from ..solvers.objective import Point, Vector
+from ..solvers.vectors import conform, dot, norm, unit
+from .objective import UserObjective
+
+
+def arbitrary_vector(like: Vector) -> Vector:
+    """Return entries between -1 and 1 that share no symmetry with any problem, the same every time."""
+    return conform(np.random.default_rng(0).uniform(-1, 1, like.size), like)
+
+
+class DenseCurvature:
+    """The whole Hessian."""
+
+    def __init__(self, objective: UserObjective) -> None:
+        self._objective = objective
+        self._latest: tuple[Point, Vector] | None = None
+
+    def newton_step(self, point: Point) -> Vector:
+        """Return the step by Cholesky factorisation."""
+        return modified_cholesky_step(self._hessian(point), point.gradient)
+
+    def suspect_direction(self, point: Point) -> Vector | None:
+        """Return the direction of least curvature, unless that is clearly positive."""
+        hessian = self._hessian(point)
+        if not np.isfinite(hessian).all():
+            return ProductCurvature(self._objective).suspect_direction(point)
+        scale = np.sqrt(np.abs(hessian.diagonal()))
+        scale[scale == 0] = 1
+        values, vectors = linalg.eigh(hessian / scale / scale[:, None], subset_by_index=(0, 0))
+        return conform(vectors[:, 0] / scale, point.x) if values[0] < 1e-6 else None
+
+    def _hessian(self, point: Point) -> Vector:
+        if self._latest is None or self._latest[0] is not point:
+            self._latest = point, self._objective.hessian(point)
+        return self._latest[1]
+
+
+class ProductCurvature:
+    """Hessian-vector products alone.
+
+    Without a preconditioner, it learns a diagonal one from its own products in the way that L-BFGS learns
+    its initial matrix from its steps.
+    """
+
+    def __init__(
+        self, objective: UserObjective, precondition: Callable[[Vector], Vector] | None = None
+    ) -> None:
+        self._objective = objective
+        self._precondition = precondition
+        self._first_norm = 0.0
+        self._diagonal: Vector | None = None
+
+    def newton_step(self, point: Point) -> Vector:
+        """Return the step by conjugate gradients, solved more exactly as the gradient shrinks."""
+        size = norm(point.gradient)
+        self._first_norm = self._first_norm or size or 1.0
+        vector_squares, image_squares = np.zeros((2, point.x.size))
+
+        def product(vector: Vector) -> Vector:
+            image = self._objective.product(point, vector)
+            if self._precondition is None and (curvature := dot(vector, image)) > 0:
+                vector_squares[:] += vector * vector / curvature
+                image_squares[:] += image * image / curvature
+            return image
+
+        step = conjugate_gradient(
+            product,
+            point.gradient,
+            self._precondition or self._scaled,
+            rtol=min(0.1, math.sqrt(size / self._first_norm)),
+            max_iter=min(4 * point.x.size + 10, 1000),
+        )
+        self._learn(vector_squares, image_squares)
+        return step if np.isfinite(step).all() else -unit(point.gradient)
+
+    def suspect_direction(self, point: Point) -> Vector | None:
+        """Return a direction whose curvature is not positive, if conjugate gradients meet one."""
+        found: list[Vector] = []
+
+        def product(vector: Vector) -> Vector:
+            image = self._objective.product(point, vector)
+            if dot(vector, image) <= 0:
+                found.append(vector)
+            return image
+
+        budget = 200 if self._objective.has_product else min(point.x.size, 10)
+        start = arbitrary_vector(point.x)
+        conjugate_gradient(product, start, rtol=1e-3 / math.sqrt(start.size), max_iter=budget)
+        return found[0] if found else None
+
+    def _scaled(self, vector: Vector) -> Vector:
+        return vector if self._diagonal is None else self._diagonal * vector
+
+    def _learn(self, vector_squares: Vector, image_squares: Vector) -> None:
+        vectors, images = np.sqrt(vector_squares), np.sqrt(image_squares)
+        self._diagonal = None
+        if norm(vectors) * norm(images) > 2 * dot(vectors, images):
+            self._diagonal = np.where(vectors * images > 0, vectors / images, norm(vectors) / norm(images))

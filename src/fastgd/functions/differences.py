@@ -1,0 +1,76 @@
+"""Derivatives by SciPy's finite differences, with steps that suit each variable's scale."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import approx_fprime
+
+from ..solvers.objective import Vector
+
+Function = Callable[[Vector], Any]
+MAX_ROUNDS = 6
+
+
+def one_sided(function: Function, x: Vector, steps: Vector, known: Any = None) -> tuple[Vector, Vector]:
+    """Return the forward and backward difference quotients; `known` is the function's result at `x`."""
+    known = function(x) if known is None else known
+
+    def recalled(z: Vector) -> Any:
+        return known if np.array_equal(z, x) else function(z)
+
+    start, shape = x.astype(np.float64), (*np.shape(known), x.size)
+    steps = (x + steps).astype(x.dtype) - start  # steps that the type of x can represent
+    forward, backward = (approx_fprime(start, recalled, h).reshape(shape) for h in (steps, -steps))
+    return forward, backward
+
+
+def central(forward: Vector, backward: Vector) -> Vector:
+    """Average the two quotients, or take the only one that stayed in the domain."""
+    mean = (forward + backward) / 2
+    return np.where(np.isfinite(mean), mean, np.where(np.isfinite(forward), forward, backward))
+
+
+def derivative(function: Function, x: Vector, steps: Vector, known: Any = None) -> Vector:
+    """Return the gradient of a scalar function, or the Jacobian of a vector one."""
+    return central(*one_sided(function, x, steps, known))
+
+
+class Differences:
+    """Central differences of one function, remembering from point to point how long each step should be.
+
+    The usual step, eps^(1/3) max(1, |x|), is kept unless the function's values show it to be far off, as it
+    is for a coefficient of size 1e-8 or a location near 1e9.
+    """
+
+    def __init__(self, function: Function, size: int) -> None:
+        self._function = function
+        self._stretch = np.ones(size)
+
+    def steps(self, x: Vector, eps: float) -> Vector:
+        """Return the steps for a first derivative, for a function with relative rounding error `eps`."""
+        return np.maximum(self._stretch * _usual_steps(x, eps), 16 * np.spacing(np.abs(x)))
+
+    def gradient(self, x: Vector, value: float, eps: float) -> Vector:
+        """Return the gradient at `x`, where the function is `value`."""
+        usual, size = _usual_steps(x, eps), max(1.0, abs(value))
+        for _ in range(MAX_ROUNDS):
+            steps = self.steps(x, eps)
+            forward, backward = one_sided(self._function, x, steps, value)
+            gradient = central(forward, backward)
+            # The distances over which the slope alone, and the curvature alone, change the value by its size.
+            linear = size / np.abs(gradient)
+            curved = np.sqrt(size * steps / np.abs(forward - backward))
+            reach = np.where(np.isfinite(forward - backward), curved, np.where(linear > 0, linear, steps))
+            shortest = np.minimum(eps ** (5 / 12) * np.fmin(reach, linear), 1e3 * steps)
+            wanted = np.clip(usual, shortest, eps**0.25 * reach)
+            wanted = np.clip(wanted, np.maximum(1e-3 * steps, 16 * np.spacing(np.abs(x))), 1e9 * usual)
+            off = (wanted > 10 * steps) | (wanted < steps / 10)
+            if not off.any():
+                break
+            self._stretch[off] = (wanted / usual)[off]
+        return gradient
+
+
+def _usual_steps(x: Vector, eps: float) -> Vector:
+    return eps ** (1 / 3) * np.maximum(1.0, np.abs(x), dtype=np.float64)

@@ -28,7 +28,10 @@ def test_lbfgs_solves_as_many_with_no_more_evaluations(nist_problems, classic_pr
 
     saved = 0
     for problems in (nist_problems, classic_problems):
-        (solved, cost), (their_solved, their_cost) = tally("lbfgs", problems, ours), tally("SciPy", problems, theirs)
+        (solved, cost), (their_solved, their_cost) = (
+            tally("lbfgs", problems, ours),
+            tally("SciPy", problems, theirs),
+        )
         assert solved >= their_solved
         saved += their_cost - cost
     assert saved >= 0
@@ -47,7 +50,9 @@ def test_newton_solves_as_many_as_trust_exact(request, collection):
 
     def theirs(p):
         options = {"gtol": 1e-9, "maxiter": 1000}
-        return optimize.minimize(p.both, p.x0, jac=True, hess=p.hessian, method="trust-exact", options=options)
+        return optimize.minimize(
+            p.both, p.x0, jac=True, hess=p.hessian, method="trust-exact", options=options
+        )
 
     problems = request.getfixturevalue(collection)
     assert tally("newton", problems, ours)[0] >= tally("SciPy", problems, theirs)[0]

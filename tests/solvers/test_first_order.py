@@ -13,7 +13,12 @@ def bowl(weights, x0, method="gd", **settings):
     """Minimise sum(weights * x**2)."""
     weights = np.array(weights)
     return fastgd.minimize(
-        lambda x: (np.sum(weights * x**2), 2 * weights * x), x0, jac=True, method=method, keep_path=True, **settings
+        lambda x: (np.sum(weights * x**2), 2 * weights * x),
+        x0,
+        jac=True,
+        method=method,
+        keep_path=True,
+        **settings,
     )
 
 

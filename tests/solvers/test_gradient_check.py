@@ -12,7 +12,9 @@ def test_a_right_gradient_passes(x, dtype):
 
 
 def test_right_gradients_pass_on_badly_scaled_problems(classic_problems, nist_problems):
-    assert [p.name for p in classic_problems + nist_problems if not fastgd.check_gradient(p.both, True, p.x0)] == []
+    assert [
+        p.name for p in classic_problems + nist_problems if not fastgd.check_gradient(p.both, True, p.x0)
+    ] == []
 
 
 @pytest.mark.parametrize("factor", [-1, 0, 1.001, np.nan])

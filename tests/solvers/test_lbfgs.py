@@ -79,7 +79,8 @@ def test_the_diagonal_is_learnt_once_scales_differ(isa, dtype, size):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_threads_change_no_bit(dtype):
     runs = [
-        [d for _, d, _ in walk(LBFGS(n_threads=n), Bowl(100_003, 1e3), start(100_003, dtype))] for n in (1, 2, 7)
+        [d for _, d, _ in walk(LBFGS(n_threads=n), Bowl(100_003, 1e3), start(100_003, dtype))]
+        for n in (1, 2, 7)
     ]
     assert_array_equal(runs[0], runs[1])
     assert_array_equal(runs[0], runs[2])
@@ -121,7 +122,9 @@ def test_vector_kernels_at_every_length_and_offset(isa, dtype):
         assert_array_equal(move(x, 0.3, y), x + 0.3 * y)
 
 
-@pytest.mark.parametrize("other", [np.ones(3), np.ones(4, np.float32), np.ones(4, int), np.ones(8)[::2], None])
+@pytest.mark.parametrize(
+    "other", [np.ones(3), np.ones(4, np.float32), np.ones(4, int), np.ones(8)[::2], None]
+)
 def test_vector_kernels_refuse_a_mismatch(other):
     with pytest.raises((TypeError, ValueError)):
         dot(np.ones(4), other)

@@ -79,7 +79,9 @@ def test_a_function_unbounded_below_fails(settings, fun, jac):
     assert "unbounded" in result.message or ("lr" in settings and "still falling" in result.message)
 
 
-@pytest.mark.parametrize("settings", [*SEARCHING, {"method": "gd", "lr": lambda t: 0.01 if t else 9}], ids=label)
+@pytest.mark.parametrize(
+    "settings", [*SEARCHING, {"method": "gd", "lr": lambda t: 0.01 if t else 9}], ids=label
+)
 @pytest.mark.parametrize("jac", [lambda x: 10 - 1 / x, None])
 def test_a_step_out_of_the_domain_is_taken_back(settings, jac):
     values = []
@@ -144,14 +146,18 @@ def test_a_small_function_at_a_small_rate_is_not_a_success():
 @every_method
 @pytest.mark.parametrize("tol", [1e-2, 1e-9])
 def test_tol_bounds_the_gradient_norm(settings, tol):
-    result = fastgd.minimize(lambda x: np.cosh(x).sum(), [1.0, -2.0], jac=np.sinh, tol=tol, keep_path=True, **settings)
+    result = fastgd.minimize(
+        lambda x: np.cosh(x).sum(), [1.0, -2.0], jac=np.sinh, tol=tol, keep_path=True, **settings
+    )
     assert result.success
     assert np.linalg.norm(result.jac) <= tol < np.linalg.norm(np.sinh(result.path[:-1]), axis=1).min()
 
 
 @searching
 def test_a_tol_below_rounding_stalls_honestly(settings):
-    result = fastgd.minimize(lambda x: (x * x - 2) ** 2, 3.0, jac=lambda x: 4 * x * (x * x - 2), tol=1e-30, **settings)
+    result = fastgd.minimize(
+        lambda x: (x * x - 2) ** 2, 3.0, jac=lambda x: 4 * x * (x * x - 2), tol=1e-30, **settings
+    )
     assert result.status == Status.STALLED.value
     assert_allclose(result.x, np.sqrt(2), rtol=1e-14)
 

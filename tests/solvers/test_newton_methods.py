@@ -22,7 +22,12 @@ def newton(fun, x0, jac, hessian, route="hess", **settings):
 
 def double_well(x0, route="hess", **settings):
     return newton(
-        lambda x: x**4 - 4 * x**2 + 4, x0, lambda x: 4 * x**3 - 8 * x, lambda x: 12 * x**2 - 8, route, **settings
+        lambda x: x**4 - 4 * x**2 + 4,
+        x0,
+        lambda x: 4 * x**3 - 8 * x,
+        lambda x: 12 * x**2 - 8,
+        route,
+        **settings,
     )
 
 
@@ -74,7 +79,11 @@ def test_an_inflection_is_no_minimum(x0, route):
 @every_route
 def test_singular_hessians(route):
     trough = newton(
-        lambda x: (x.sum() - 1) ** 2, [3, 2], lambda x: 2 * (x.sum() - 1) + 0 * x, lambda x: np.full((2, 2), 2), route
+        lambda x: (x.sum() - 1) ** 2,
+        [3, 2],
+        lambda x: 2 * (x.sum() - 1) + 0 * x,
+        lambda x: np.full((2, 2), 2),
+        route,
     )
     assert trough.success
     assert_allclose(trough.x.sum(), 1)

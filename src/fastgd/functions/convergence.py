@@ -44,7 +44,10 @@ class Convergence:
             if np.abs(point.x).max() > RUNAWAY * float(scale_of(self._start.x).max()):
                 return Status.UNBOUNDED
         if point.value < self._least_value or size < self._least_norm:
-            self._least_value, self._least_norm = min(point.value, self._least_value), min(size, self._least_norm)
+            self._least_value, self._least_norm = (
+                min(point.value, self._least_value),
+                min(size, self._least_norm),
+            )
             self.fruitless = 0
             return None
         self.fruitless += 1

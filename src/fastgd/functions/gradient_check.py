@@ -50,7 +50,12 @@ class GradientCheck:
 
 
 def check_gradient(
-    fun: Callable[..., Any], jac: Callable[..., Any] | bool, x: ArrayLike, args: Any = (), *, rtol: float = 1e-5
+    fun: Callable[..., Any],
+    jac: Callable[..., Any] | bool,
+    x: ArrayLike,
+    args: Any = (),
+    *,
+    rtol: float = 1e-5,
 ) -> GradientCheck:
     """Compare ``jac(x, *args)`` with central differences of ``fun``, entry by entry.
 

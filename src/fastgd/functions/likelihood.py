@@ -123,7 +123,9 @@ def _information_along(objective: UserObjective, point: Point, axes: Vector) -> 
         matrix = derivative(lambda z: objective.gradient(moved(z)) @ axes, origin, noise ** (1 / 3))
     else:
         steps = noise**0.25
-        matrix = derivative(lambda z: derivative(lambda w: objective.value(moved(w)), z, steps), origin, steps)
+        matrix = derivative(
+            lambda z: derivative(lambda w: objective.value(moved(w)), z, steps), origin, steps
+        )
     return (matrix + matrix.T) / 2
 
 

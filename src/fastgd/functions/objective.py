@@ -53,7 +53,9 @@ class UserObjective:
         self.differences = Differences(self.value, start.size)
         self.nfev = self.njev = self.nhev = 0
         self.eps = float(np.finfo(start.dtype).eps)  # float32's too if the function returns that type
-        self.typical = math.nan  # the size of the first value, at most 1: what "near zero" is measured against
+        self.typical = (
+            math.nan
+        )  # the size of the first value, at most 1: what "near zero" is measured against
 
     def value(self, x: Vector) -> float:
         """Return the value alone."""
@@ -121,7 +123,9 @@ class UserObjective:
         array = _real(result, what, self._dtype)
         if array.shape != self.shape:
             shape = array.squeeze().shape
-            if array.size != self.x0.size or (len(shape) > 1 and shape != tuple(n for n in self.shape if n > 1)):
+            if array.size != self.x0.size or (
+                len(shape) > 1 and shape != tuple(n for n in self.shape if n > 1)
+            ):
                 raise ValueError(f"{what} has shape {array.shape}, but x0 has shape {self.shape}")
         return array.ravel()
 

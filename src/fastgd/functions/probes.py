@@ -35,7 +35,9 @@ def gradient_disagrees(objective: UserObjective, point: Point) -> bool:
     return max(errors) - min(errors) < 0.1 * abs(errors[0])
 
 
-def lower_position(objective: UserObjective, point: Point, line: Vector, lengths: list[float]) -> Vector | None:
+def lower_position(
+    objective: UserObjective, point: Point, line: Vector, lengths: list[float]
+) -> Vector | None:
     """Return a position on a line through `point` that lies far lower than the gradient can explain.
 
     Near a minimum there is none. Lengths are relative to the size of the variables that the line changes.

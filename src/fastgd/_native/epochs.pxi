@@ -1,0 +1,53 @@
+# Mini-batch training.
+
+from libc.stdint cimport uint64_t
+
+
+cdef extern from "epoch.h" nogil:
+    ctypedef struct fg_epoch_plan:
+        fg_rule rule
+        double *param
+        double *state[3]
+        const double *mixing
+        const double *scale
+        const double *l2
+        const double *l1
+        Py_ssize_t batch_size
+        const double *rates
+        int64_t steps_before
+        double mean_weight
+        bint even_steps, shuffle
+        uint64_t seed
+        double loss
+        bint refused
+    ctypedef fg_status fg_epoch_kernel(fg_problem *, fg_epoch_plan *) noexcept
+    fg_epoch_kernel *fg_epoch(fg_precision)
+
+
+def run_epoch(Problem bound, trainer, rates, seed):
+    """Steps the trainer's arrays through every row. Returns the summed loss, or NaN if a step was refused."""
+    cdef fg_problem problem = bound.c
+    cdef fg_epoch_plan plan
+    cdef Py_ssize_t n_slots = problem.layout.n_slots
+    cdef bint single = trainer.single
+    if trainer.batch_size < 1 or problem.block.n_rows < 1 or problem.block.rows != NULL:
+        raise ValueError("an epoch needs a positive batch size and all the rows of a block")
+    plan.rule = as_fg_rule(trainer.rule)
+    plan.param = doubles(trainer.param, bound.size)
+    for role in range(3):
+        plan.state[role] = doubles(trainer.state[role], bound.size)
+    plan.mixing = doubles(trainer.conditioner.mixing, problem.layout.n_dense * problem.layout.n_dense)
+    plan.scale = doubles(trainer.conditioner.scale, n_slots)
+    plan.l2 = doubles(trainer.penalty.l2 if trainer.penalty.has_l2 else None, n_slots)
+    plan.l1 = doubles(trainer.penalty.l1, n_slots)
+    plan.batch_size = trainer.batch_size
+    plan.rates = doubles(rates, (problem.block.n_rows - 1) // plan.batch_size + 1)
+    plan.steps_before = trainer.n_steps
+    plan.mean_weight = trainer.mean_weight
+    plan.even_steps = trainer.even_steps
+    plan.shuffle = seed is not None
+    plan.seed = seed or 0
+    with nogil:
+        status = fg_epoch(FG_FLOAT32 if single else FG_FLOAT64)(&problem, &plan)
+    raise_for_status(status)
+    return float("nan") if plan.refused else plan.loss

@@ -240,7 +240,7 @@ cdef class Problem:
         cdef Py_ssize_t n_pairs = 0 if pairs is None else len(pairs)
         cdef fg_derivatives request = fg_derivatives(
             doubles(coef, self.size),
-            totals,
+            &totals[0],
             doubles(gradient, self.size),
             doubles(diagonal, self.size),
             doubles(curvature, problem.loss.n_outputs * problem.block.n_rows),

@@ -1,0 +1,58 @@
+/* The parameters that the batch in hand works on, as contiguous arrays for the vector rules.
+ *
+ * When the sparse slots far outnumber a batch's entries, they rest in one record each and become active only
+ * for the batches that touch them. On waking, a slot is given at once the steps of zero gradient that it
+ * missed. A batch then costs its entries, whatever the number of columns. */
+#ifndef FG_ACTIVE_H
+#define FG_ACTIVE_H
+
+#include "epoch.h"
+#include "rules.h"
+#include "tile.h"
+
+typedef struct {
+    const fg_epoch_plan *plan;
+    ptrdiff_t n_dense, n_slots;
+    ptrdiff_t count; /* of active slots: the dense ones, then sparse ones */
+    table param, state[FG_STATE_COUNT];
+    table coef, gradient; /* of the slots; `coef` is `param` where they are the same */
+    real *scale, *l2, *l1, *scratch;
+
+    /* Private to active.c. */
+    bool is_lazy;
+    real *records;
+    ptrdiff_t record_size;
+    int32_t *slot, *local_index;
+    ptrdiff_t local_capacity;
+    double *decay_before, *drift_after; /* for each step */
+    double drift_ratio;
+    real *missed, *decay, *drift;
+    void *memory;
+} active_set;
+
+#define active_init VARIANT(fg_active_init)
+#define active_wake VARIANT(fg_active_wake)
+#define active_rest VARIANT(fg_active_rest)
+#define active_finish VARIANT(fg_active_finish)
+#define active_free VARIANT(fg_active_free)
+
+/* Loads the plan's parameters. Those that return bool return false when out of memory. */
+bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *plan, ptrdiff_t n_steps);
+/* Makes the slots of these rows active as of `step` steps, and points the rows' indices at them. */
+bool active_wake(active_set *a, tile *rows, ptrdiff_t step);
+/* Puts the sparse slots back to rest, after `step` steps. */
+void active_rest(active_set *a, ptrdiff_t step);
+/* Brings every slot up to `step` steps, and stores them in the plan. */
+void active_finish(active_set *a, ptrdiff_t step);
+void active_free(active_set *a);
+
+INLINE fg_rule_state active_state(const active_set *a, int output) {
+    fg_rule_state state;
+    for (int role = 0; role < FG_STATE_COUNT; role++) state.array[role] = table_row(a->state[role], output);
+    return state;
+}
+
+/* The proximal map of amount * |x|. */
+INLINE vec vshrink(vec x, vec amount) { return x - vmin(amount, vmax(-amount, x)); }
+
+#endif

@@ -1,0 +1,32 @@
+/* One epoch of mini-batch descent over a block. */
+#ifndef FG_EPOCH_H
+#define FG_EPOCH_H
+
+#include "dispatch.h"
+#include "model.h"
+#include "rule_settings.h"
+
+/* The rule steps `param`, of which the slots' coefficients are a linear function: `mixing` times the dense
+ * part, if there is a mixing matrix, and `scale` times the rest. */
+typedef struct {
+    fg_rule rule;
+    double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_slots; NULL for state that the rule lacks */
+    const double *mixing;                  /* n_dense x n_dense, or NULL */
+    const double *scale;                   /* for each slot; 1 for the dense ones */
+    const double *l2, *l1;                 /* for each slot's coefficient, the same for all sparse ones; or NULL */
+
+    ptrdiff_t batch_size;
+    const double *rates; /* one for each batch */
+    int64_t steps_before;
+    double mean_weight;
+    bool even_steps; /* a short last batch takes a step in proportion, not a whole one */
+    bool shuffle;
+    uint64_t seed;
+
+    double loss;  /* out: the weighted sum, each row's from before its step */
+    bool refused; /* out: some gradient was not finite, and the epoch was cut short */
+} fg_epoch_plan;
+
+FG_KERNEL(fg_status, fg_epoch, (fg_problem *problem, fg_epoch_plan *plan))
+
+#endif

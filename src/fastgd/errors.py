@@ -1,8 +1,18 @@
 """The errors and warnings that are fastgd's own."""
 
+from collections.abc import Sequence
+
 
 class DivergenceError(ArithmeticError):
-    """Training blew up, which almost always means that the learning rate is too large."""
+    """Training blew up, which almost always means that the learning rate is too large.
+
+    Attributes:
+        loss_curve: The objective after each epoch or iteration up to then.
+    """
+
+    def __init__(self, message: str, loss_curve: Sequence[float] = ()) -> None:
+        super().__init__(message)
+        self.loss_curve = list(loss_curve)
 
 
 class SeparationWarning(UserWarning):

@@ -1,0 +1,255 @@
+"""The one implementation behind the three estimators."""
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from fastgd._native.runtime import native_threads
+from fastgd.data import Block, Schema, Source, open_source
+from fastgd.data.block import Array
+from fastgd.data.schema import Reference
+from fastgd.errors import CollinearityWarning, SeparationWarning
+from fastgd.models import persistence
+from fastgd.models.design import Design, Kernel
+from fastgd.models.families import Family
+from fastgd.models.fitting import fit_design
+from fastgd.models.layout import Layout
+from fastgd.models.prediction import Predictor
+from fastgd.models.settings import Settings, Solution
+from fastgd.models.streaming import Stream, fit_batch
+
+if TYPE_CHECKING:
+    from fastgd._native.passes import _RowResult
+    from fastgd.models.summary import Summary
+
+
+class LinearModel(BaseEstimator):
+    """Minimises the weighted mean loss plus alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²)."""
+
+    _has_labels: ClassVar[bool] = False
+
+    coef_: Array
+    intercept_: Any
+    n_iter_: int
+    converged_: bool
+    loss_curve_: list[float]
+    _schema: Schema
+    _family: Family
+    _stream: Stream | None
+    _n_rows: int
+    _collinear: Array
+    _separated: Array
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the model. If this fails or is interrupted, any earlier fit stays as it was.
+
+        Args:
+            X: An array, sparse matrix, data frame, `scan_parquet` result or Dask collection.
+            y: The response. Where X is a table, this and the next two may each be a column's name.
+            sample_weight: Non-negative weights; whole numbers act as repeats of the row.
+            offset: A known term of the linear predictor, such as the log of an exposure.
+        """
+        settings = Settings.of(self)
+        source = self._open_first(X, y, sample_weight, offset, settings)
+        design = self._design(source, settings)
+        solution = fit_design(design, settings, self._warm_coefficients(design), self.verbose)
+        self._warn(solution, source.schema)
+        self._keep(design, solution, None)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None) -> Self:
+        settings = Settings.of(self)
+        is_first = not self.__sklearn_is_fitted__()
+        if is_first:
+            source = self._open_first(
+                X, y, sample_weight, offset, settings, classes=classes, keep_declared=True
+            )
+        else:
+            source = self._open(X, y, sample_weight, offset, classes=classes)
+        design = self._design(source, settings)
+        if not is_first and design.family != self._family:
+            raise ValueError("The family has changed since the last call; use a new model, or call fit.")
+        earlier = (None, None, 0) if is_first else (self._raw(), self._stream, self._n_rows)
+        result = fit_batch(design, settings, *earlier)
+        if result is not None:
+            solution, stream = result
+            solution.loss_curve = ([] if is_first else self.loss_curve_) + solution.loss_curve
+            self._keep(design, solution, stream)
+        return self
+
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        cov: str = "classical",
+        clusters: Any = None,
+        level: float = 0.95,
+    ) -> "Summary":
+        """Standard errors, tests and intervals for the coefficients, and the measures of fit.
+
+        Args:
+            X, y, sample_weight, offset: The data that the model was fitted to. Weights count as repeats.
+            cov: "classical", the sandwich estimators "HC0" and "HC1", or "cluster".
+            clusters: For cov="cluster", each row's group, or the name of a column that holds it.
+            level: Of the confidence intervals.
+        """
+        from fastgd.models.inference import summarise
+
+        self._require_fit()
+        source = self._open(X, y, sample_weight, offset, clusters)
+        return summarise(self, self._design(source, Settings.of(self)), cov, level)
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """A name for each of `coef_`'s columns, such as `distance` or `carrier[AA]`."""
+        self._require_fit()
+        names, order = self._schema.names(), self._schema.order
+        return names if order is None else [names[column] for column in order]
+
+    def _family_for(self, schema: Schema) -> Family:
+        raise NotImplementedError
+
+    def _class_weight_for(self, source: Source) -> Array | None:
+        return None
+
+    def _open_first(
+        self, X: Any, y: Any, weight: Any, offset: Any, settings: Settings, **options: Any
+    ) -> Source:
+        reference: Reference = (
+            "none" if settings.alpha else "all" if settings.fit_intercept else "all_but_first"
+        )
+        return open_source(
+            X,
+            y,
+            weight,
+            offset,
+            labels=self._has_labels,
+            reference=reference,
+            n_threads=self.n_threads,
+            **options,
+        )
+
+    def _open(self, X: Any, y: Any, *vectors: Any, **options: Any) -> Source:
+        """Data with a response, matched to the fitted model's columns."""
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        return open_source(X, y, *vectors, schema=self._schema, n_threads=self.n_threads, **options)
+
+    def _design(self, source: Source, settings: Settings) -> Design:
+        family = self._family_for(source.schema)
+        block: Block = source.block or source.sample(1, 0)
+        if family.n_outputs > 1 and block.offset is not None:
+            raise ValueError(
+                "One offset for every class would cancel out of softmax; use it with two classes only."
+            )
+        layout = Layout.plain(source.schema, block, settings.fit_intercept)
+        return Design(source, Kernel(family, layout, settings.n_threads, self._class_weight_for(source)))
+
+    def _warm_coefficients(self, design: Design) -> Array | None:
+        """The last fit's coefficients, matched to this design's columns."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        raw, schema = self._raw(), design.source.schema
+        if len(raw) != design.shape[0] or schema.n_features_in != self._schema.n_features_in:
+            raise ValueError(
+                "warm_start needs the columns and classes of the last fit; set it to False for others."
+            )
+        if schema.feature_names is None or self._schema.feature_names is None:
+            return raw if raw.shape[1] == schema.n_columns + 1 else None
+        known = {name: column for column, name in enumerate(self._schema.names())}
+        columns = np.array([known.get(name, -2) for name in schema.names()] + [-1])
+        return raw.take(columns, axis=1) * (columns != -2)
+
+    def _warn(self, solution: Solution, schema: Schema) -> None:
+        def listed(columns: Array) -> str:
+            names = [*schema.names(), "the intercept"]
+            columns = np.sort(columns[columns < schema.n_columns] if len(columns) > 1 else columns)
+            more = f" and {len(columns) - 20} more" if len(columns) > 20 else ""
+            return ", ".join(names[column] for column in columns[:20]) + more
+
+        if len(solution.collinear):
+            warnings.warn(
+                f"These columns are constant or combinations of others: {listed(solution.collinear)}. The data do "
+                "not determine their coefficients, so the smallest that fit were chosen; predictions are not "
+                "affected. Drop the redundant columns, or set alpha > 0.",
+                CollinearityWarning,
+                stacklevel=3,
+            )
+        if len(solution.separated):
+            warnings.warn(
+                f"The outcomes of some rows are predicted perfectly by {listed(solution.separated)}. The best "
+                "coefficients for these are infinite, so the fit stopped once the predictions had settled. For "
+                "finite ones, set alpha > 0.",
+                SeparationWarning,
+                stacklevel=3,
+            )
+        if solution.trouble:
+            warnings.warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning, stacklevel=3)
+
+    def _keep(self, design: Design, solution: Solution, stream: Stream | None) -> None:
+        schema, raw = design.source.schema, solution.raw
+        coef = raw[:, :-1].copy() if schema.order is None else raw.take(schema.order, axis=1)
+        fitted = {
+            "coef_": coef if self._has_labels else coef[0],
+            "intercept_": raw[:, -1].copy() if self._has_labels else float(raw[0, -1]),
+            "n_iter_": len(solution.loss_curve),
+            "converged_": solution.converged,
+            "loss_curve_": solution.loss_curve,
+            "n_features_in_": schema.n_features_in,
+            "_schema": schema,
+            "_family": design.family,
+            "_stream": stream,
+            "_n_rows": design.n_rows,
+            "_collinear": solution.collinear,
+            "_separated": solution.separated,
+        }
+        if schema.classes is not None:
+            fitted["classes_"] = schema.classes
+        if schema.feature_names is not None:
+            fitted["feature_names_in_"] = np.array(schema.feature_names, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+        vars(self).update(fitted)
+
+    def _predictor(self, result: "_RowResult") -> Predictor:
+        self._require_fit()
+        shape = (self._family.n_outputs, self._schema.n_columns)
+        coef = np.ascontiguousarray(self.coef_, np.float64).reshape(shape)
+        if self._schema.order is not None:
+            in_table_order, coef = coef, np.empty(shape)
+            coef[:, self._schema.order] = in_table_order
+        intercepts = np.array(self.intercept_, np.float64, ndmin=1)
+        return Predictor(self._schema, self._family, coef, intercepts, result, native_threads(self.n_threads))
+
+    def _raw(self) -> Array:
+        """The coefficients in storage order, with the intercept last."""
+        predictor = self._predictor("predictor")
+        return np.column_stack([predictor.coef, predictor.intercepts])
+
+    def _map(self, function: Callable[[Block], Array], X: Any, offset: Any) -> Any:
+        return open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads).map(function)
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_schema" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return persistence.to_state(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(persistence.from_state(state))

@@ -1,0 +1,142 @@
+"""The coordinates in which first-order solvers step: columns centred, scaled and, where cheap, decorrelated."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import eigh
+
+from fastgd.data.block import Array
+from fastgd.models.design import Design
+from fastgd.models.families import GAUSSIAN
+from fastgd.models.layout import Layout
+from fastgd.models.passes import Moments, Request
+
+MOST_PROMOTED = 128  # up to this many columns, sparse ones are treated as dense within tiles
+MOST_MIXED = 512
+WORTH_MIXING = 10  # the condition number of the columns' correlations
+SINGULAR = 1e-11  # their smallest eigenvalue
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioner:
+    """A linear map from the parameters that are stepped to the coefficients of `layout`'s slots.
+
+    Attributes:
+        scale: For each slot; the dense ones are scaled by the layout instead.
+        mixing, unmixing: A symmetric matrix for the dense slots, and its inverse.
+        weakest: The smallest eigenvalue of the dense columns' correlations; 1 if they were not measured.
+        row_norm: The mean squared length of a row, in the parameters' coordinates.
+    """
+
+    layout: Layout
+    scale: Array
+    row_norm: float
+    mixing: Array | None = None
+    unmixing: Array | None = None
+    weakest: float = 1.0
+
+    def apply(self, param: Array) -> Array:
+        """From parameters to coefficients. Being symmetric, it also takes gradients the other way."""
+        return self._mixed(param.reshape(-1, len(self.scale)) * self.scale, self.mixing)
+
+    def invert(self, coef: Array) -> Array:
+        return self._mixed(coef.reshape(-1, len(self.scale)) / self.scale, self.unmixing)
+
+    def precondition(self, gradient: Array) -> Array:
+        return self.apply(self.apply(gradient)).ravel()
+
+    @staticmethod
+    def _mixed(rows: Array, matrix: Array | None) -> Array:
+        if matrix is not None:
+            rows[:, : len(matrix)] = rows[:, : len(matrix)] @ matrix
+        return rows
+
+
+def with_centrable_columns(layout: Layout, mean: Array, mean_square: Array) -> Layout:
+    """Promote the sparse columns that first-order steps would suffer from leaving uncentred."""
+    slots = np.arange(layout.n_dense, layout.n_slots)
+    if layout.n_slots > MOST_PROMOTED:
+        slots = slots[layout.has_intercept & (2 * mean[slots] ** 2 > mean_square[slots])]
+    return layout.promoted(slots) if len(slots) else layout
+
+
+def identity(layout: Layout, moments: Moments) -> Conditioner:
+    return Conditioner(layout, np.ones(layout.n_slots), float(moments.mean_square.sum()))
+
+
+def condition(
+    layout: Layout, moments: Moments, gram: Array | None, ridge: Array, batch_size: float
+) -> Conditioner:
+    """Bring the penalised Gram matrix near the identity.
+
+    Args:
+        moments: Of all the rows, in `layout`.
+        gram: Of the dense slots, from a sample, if they may be decorrelated.
+        ridge: The L2 weights over the loss's curvature.
+    """
+    n_dense = layout.n_dense
+    mean, variance, reach = moments.mean[:n_dense], moments.mean_square, moments.reach
+    centre = np.zeros(n_dense)
+    if layout.has_intercept:
+        centre[:-1] = np.clip(mean, moments.lowest[:n_dense], moments.highest[:n_dense])[:-1]
+    reach[:n_dense] = np.maximum(moments.highest[:n_dense] - centre, centre - moments.lowest[:n_dense])
+    variance[:n_dense] = np.maximum(variance[:n_dense] - centre * centre, 0) * (reach[:n_dense] > 0)
+    # A rare column scaled to unit variance would overshoot in the few batches that hold it.
+    spread = np.maximum(variance, reach * reach / max(batch_size, 64)) + ridge
+    scale = np.where(spread > 0, spread, 1) ** -0.5
+    variance *= scale * scale
+    standard = layout.standardised(centre, scale[:n_dense])
+    scale[:n_dense] = 1
+    plain = Conditioner(standard, scale, float(variance.sum()))
+    return plain if gram is None else _decorrelated(plain, gram, variance[:n_dense], batch_size)
+
+
+def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: float) -> Conditioner:
+    if plain.layout.has_intercept:
+        gram = gram - np.outer(gram[-1], gram[-1] / gram[-1, -1])
+    seen = gram.diagonal()
+    # The sample's correlations, with the variances of all the rows.
+    unit = np.sqrt(variance / np.where(seen > 0, seen, np.inf))
+    unit[plain.layout.intercept] = 0
+    matrix = gram * np.outer(unit, unit)
+    np.fill_diagonal(matrix, 1)
+    values, vectors = eigh(matrix, driver="evd", check_finite=False)
+    # Mixing costs each step as much as a batch with a row for each column.
+    if values[-1] <= values[0] * WORTH_MIXING * max(1, len(values) / batch_size):
+        return replace(plain, weakest=float(values[0]))
+    root = np.sqrt(np.where(values > SINGULAR, values, 1))
+    row_norm = plain.row_norm - variance.sum() + np.count_nonzero(variance)
+    return Conditioner(
+        plain.layout,
+        plain.scale,
+        row_norm,
+        vectors / root @ vectors.T,
+        vectors * root @ vectors.T,
+        float(values[0]),
+    )
+
+
+def dense_gram(design: Design) -> Array | None:
+    """The summed Gram matrix of the dense slots, if there are few enough to decorrelate."""
+    layout = design.layout
+    if not 1 + layout.has_intercept <= layout.n_dense <= MOST_MIXED:
+        return None
+    if layout.n_dense < layout.n_slots:
+        design = design.with_layout(layout.restricted(np.arange(layout.n_dense)))
+    return design.gram()
+
+
+def top_eigenvalue(sample: Design, conditioner: Conditioner) -> float:
+    """A rough estimate for the rows' mean Gram matrix in the parameters' coordinates, by power iteration."""
+    layout = conditioner.layout
+    if conditioner.mixing is not None and layout.n_dense == layout.n_slots:
+        return 1.0
+    sample = sample.with_layout(layout).with_family(GAUSSIAN)
+    zero = np.zeros(sample.shape)
+    weight = sample.differentiate(zero, Request()).weight
+    vector, length = 1 + np.cos(np.arange(layout.n_slots)), 0.0
+    for _ in range(4):
+        vector /= np.linalg.norm(vector) or 1
+        vector = conditioner.apply(sample.multiply(zero, conditioner.apply(vector)))[0] / weight
+        length = float(np.linalg.norm(vector))
+    return length

@@ -1,0 +1,157 @@
+"""A source of rows seen through a layout and a family: the solvers' one way to the data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastgd._native._fastgd import Problem
+from fastgd.data import Block, Source, raise_if_not_finite
+from fastgd.data.block import Array
+from fastgd.data.source import MemorySource
+from fastgd.models import passes
+from fastgd.models.families import GAUSSIAN, Family
+from fastgd.models.layout import Layout
+
+if TYPE_CHECKING:
+    from fastgd._native.passes import _RowResult
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """How to compute on any block. It holds no data, so it can travel to where the blocks are.
+
+    Attributes:
+        n_threads: 0 for the default.
+        class_weight: A factor of each row's weight, by its class.
+        expected: Whether a loss that is not convex gives its expected curvature in place of the observed.
+    """
+
+    family: Family
+    layout: Layout
+    n_threads: int = 0
+    class_weight: Array | None = None
+    expected: bool = True
+
+    def prepare(self, block: Block) -> Block:
+        """Check y, and fold the class weights into the rows' weights."""
+        self.family.check_response(block)
+        if self.class_weight is None or block.y is None:
+            return block
+        weight = self.class_weight[block.y.astype(np.intp)]
+        return replace(block, weight=weight if block.weight is None else weight * block.weight)
+
+    def bind(self, block: Block) -> Problem:
+        family, layout = self.family, self.layout
+        # A Dask array may mix dense and sparse chunks.
+        if block.sparse is not None and layout.n_stored_dense:
+            block = replace(block, dense=block.sparse.toarray(), sparse=None)
+        elif block.dense is not None and not layout.n_stored_dense:
+            block = replace(block, dense=None, sparse=sparse.csr_array(block.dense, dtype=np.float64))
+        return Problem(
+            block, layout, family.loss, family.parameter, family.n_outputs, self.expected, self.n_threads
+        )
+
+    def map_rows(self, block: Block, result: "_RowResult", coef: Array | None = None) -> Array:
+        """A row of results for each row of the block. See `fg_row_result` in csrc/pass.h."""
+        problem = self.bind(block)
+        out = np.empty((problem.n_rows, problem.row_width(result)))
+        problem.map_rows(coef, None, result, out)
+        return out
+
+
+class Design:
+    """Sums over all the rows of a source, wherever they are."""
+
+    def __init__(self, source: Source, kernel: Kernel, *, prepared: bool = False) -> None:
+        if source.block is not None and not prepared:
+            source = MemorySource(source.schema, kernel.prepare(source.block))
+        self.source = source
+        self.kernel = kernel
+        self.family = kernel.family
+        self.layout = kernel.layout
+        self.shape = (self.family.n_outputs, self.layout.n_slots)
+        self.in_memory = source.block is not None
+        rows = None if source.block is None else source.block.rows
+        self.n_rows = source.n_rows if rows is None else len(rows)
+
+    def with_layout(self, layout: Layout) -> "Design":
+        return Design(self.source, replace(self.kernel, layout=layout), prepared=True)
+
+    def with_family(self, family: Family) -> "Design":
+        return Design(self.source, replace(self.kernel, family=family), prepared=True)
+
+    def on(self, block: Block) -> "Design":
+        """The design of a block that this one's source gave."""
+        return Design(MemorySource(self.source.schema, block), self.kernel, prepared=self.in_memory)
+
+    def sample(self, n_rows: int, seed: int) -> "Design":
+        if self.in_memory and n_rows >= self.n_rows:
+            return self
+        block = self.source.block
+        if block is not None and block.rows is not None:
+            return self.on(replace(block, rows=block.rows[:: -(-self.n_rows // n_rows)].copy()))
+        return self.on(self.source.sample(n_rows, seed))
+
+    @property
+    def block(self) -> Block:
+        assert self.source.block is not None
+        return self.source.block
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The rows bound for the kernels, for data in memory."""
+        return self.kernel.bind(self.block)
+
+    def reduce_blocks(self, function: Callable[[Block], T]) -> T:
+        """Add up a picklable function of each prepared block."""
+        if self.in_memory:
+            return function(self.block)
+        return self.source.reduce(partial(_on_prepared, self.kernel, function))
+
+    def _reduce(self, function: Callable[[Problem], T]) -> T:
+        if self.in_memory:
+            return function(self.problem)
+        return self.reduce_blocks(partial(_on_bound, self.kernel, function))
+
+    def differentiate(self, coef: Array, request: passes.Request) -> passes.Sums:
+        return self._reduce(partial(passes.differentiate, coef.reshape(self.shape), request))
+
+    def multiply(
+        self, coef: Array, directions: Array, curvature: Array | None = None, single: bool = False
+    ) -> Array:
+        """The Hessian of the summed loss at `coef`, times each row of `directions`."""
+        return self._reduce(
+            partial(passes.multiply, coef, curvature, np.ascontiguousarray(directions), single)
+        )
+
+    def gram(self) -> Array:
+        """The weighted sum of z z' over the rows."""
+        design = self.with_family(GAUSSIAN)
+        blocks = design.differentiate(
+            np.zeros(design.shape), passes.Request(pairs=np.zeros((1, 2), np.int32))
+        ).hessian
+        assert blocks is not None
+        return blocks[0]
+
+    def measure(self) -> passes.Moments:
+        return self._reduce(partial(passes.measure, self.layout.n_slots))
+
+    def raise_if_not_finite(self) -> None:
+        if self.in_memory:
+            raise_if_not_finite(replace(self.block, rows=None), self.source.schema)
+        else:
+            self.source.raise_if_not_finite()
+
+
+def _on_prepared(kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
+    return function(kernel.prepare(block))
+
+
+def _on_bound(kernel: Kernel, function: Callable[[Problem], T], block: Block) -> T:
+    return function(kernel.bind(block))

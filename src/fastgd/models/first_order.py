@@ -1,0 +1,161 @@
+"""What full-batch and mini-batch descent share: the set-up, the measure of progress, and the verdict."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.errors import DivergenceError
+from fastgd.models import conditioning
+from fastgd.models.collinearity import find_null_space
+from fastgd.models.conditioning import Conditioner
+from fastgd.models.design import Design
+from fastgd.models.objective import Evaluation, PenalisedLoss, Penalty
+from fastgd.models.passes import Moments, Request
+from fastgd.models.separation import runaway_slots
+from fastgd.models.settings import Settings, Solution
+from fastgd.models.survey import measure_sample, null_model, survey
+from fastgd.solvers.conjugate_gradient import conjugate_gradient
+from fastgd.solvers.proximal import lasso_by_products
+
+SAMPLE_ROWS = 4096
+WEAK = 1e-3  # an eigenvalue that a sample cannot be trusted to have measured
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A design ready for first-order steps.
+
+    Attributes:
+        sampled: The objective on a sample of the rows.
+        start, null: Coefficients: to begin from, and of the model that uses no column.
+        epsilon: The relative rounding error of the stored columns.
+    """
+
+    objective: PenalisedLoss
+    sampled: PenalisedLoss
+    conditioner: Conditioner
+    moments: Moments
+    start: Array
+    null: Array
+    epsilon: float
+
+
+def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: float) -> Setup:
+    seen = survey(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
+    layout = design.layout
+    if settings.precondition:
+        layout = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
+    design, sample = design.with_layout(layout), seen.sample.with_layout(layout)
+    _, moments = measure_sample(design, design)
+    if settings.precondition:
+        curvature = mean_curvature(seen.sample, seen.null, seen.mean_square)
+        gram = None if settings.has_l1 else conditioning.dense_gram(sample)
+        conditioner = condition_for(settings, design, moments, gram, curvature, batch_size)
+        if conditioner.weakest < WEAK and sample.n_rows < design.n_rows:
+            conditioner = condition_for(
+                settings, design, moments, conditioning.dense_gram(design), curvature, batch_size
+            )
+    else:
+        conditioner = conditioning.identity(layout, moments)
+
+    layout = conditioner.layout
+    design, sample = design.with_layout(layout), sample.with_layout(layout)
+    penalty = Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
+    null = null_model(sample)
+    start = first_coefficients(design, settings, warm, null)
+    return Setup(
+        PenalisedLoss(design, penalty),
+        PenalisedLoss(sample, penalty),
+        conditioner,
+        moments,
+        start,
+        null,
+        seen.epsilon,
+    )
+
+
+def condition_for(
+    settings: Settings,
+    design: Design,
+    moments: Moments,
+    gram: Array | None,
+    curvature: float,
+    batch_size: float,
+) -> Conditioner:
+    l2 = Penalty.on_raw_coefficients(design.layout, settings.alpha, settings.l1_ratio).l2
+    return conditioning.condition(design.layout, moments, gram, l2 / curvature, batch_size)
+
+
+def first_coefficients(design: Design, settings: Settings, warm: Array | None, null: Array) -> Array:
+    if warm is not None:
+        return design.layout.from_raw(warm)
+    return null if settings.precondition or design.family.has_restricted_predictor else np.zeros(design.shape)
+
+
+def mean_curvature(design: Design, coef: Array, mean_square: Array | None = None) -> float:
+    """The loss's second derivative in the predictor, averaged over the rows."""
+    if design.family.is_quadratic:
+        return 1.0
+    sums = design.differentiate(coef, Request(diagonal=True))
+    assert sums.diagonal is not None
+    if design.layout.has_intercept:
+        curvature = sums.diagonal[:, design.layout.intercept].max()
+    else:
+        mean_square = design.measure().mean_square if mean_square is None else mean_square
+        curvature = sums.diagonal.sum(axis=1).max() / (mean_square.sum() or 1)
+    curvature = float(curvature / sums.weight)
+    return curvature if 1e-100 < curvature < math.inf else 1.0
+
+
+def model_step(objective: PenalisedLoss, conditioner: Conditioner, point: Evaluation) -> Array:
+    """A rough Newton step, whose decrement says how far the optimum is. `point` must carry its diagonal."""
+    penalty = objective.penalty
+
+    def product(vector: Array) -> Array:
+        return objective.multiply(point, vector)
+
+    if penalty.l1 is None:
+        return conjugate_gradient(product, point.gradient, conditioner.precondition, rtol=0.05, max_iter=30)
+    assert point.sums.diagonal is not None
+    diagonal = (point.sums.diagonal / point.sums.weight + penalty.l2).ravel()
+    l1 = np.tile(penalty.l1, objective.design.shape[0])
+    return lasso_by_products(product, diagonal, point.gradient, l1, point.x, 0.05) - point.x
+
+
+def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:
+    """What `tol` is a share of. A perfect fit never comes within a share of its own zero loss."""
+    return max(
+        value,
+        null_value * (1e-3 if setup.objective.design.family.name in ("binomial", "multinomial") else 1e-9),
+    )
+
+
+def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution, mean_loss: float) -> Solution:
+    """Name the collinear and separating columns, where the fit has shown them at no great cost."""
+    design, layout = setup.objective.design, setup.conditioner.layout
+    if settings.precondition and setup.objective.penalty.is_absent:
+        moments = setup.moments
+        if setup.conditioner.weakest < conditioning.SINGULAR and layout.n_slots <= conditioning.MOST_MIXED:
+            null_space = find_null_space(design, moments.weight, setup.epsilon)
+            coef = null_space.smallest(coef, layout)
+            solution.collinear = layout.columns[null_space.slots]
+        elif layout.has_intercept:
+            solution.collinear = layout.columns[
+                np.flatnonzero((moments.highest == moments.lowest)[: layout.n_dense - 1])
+            ]
+        # No row can be misclassified once the losses add up to less than log 2.
+        if design.family.name in ("binomial", "multinomial") and mean_loss * design.n_rows < 0.1:
+            solution.separated = layout.columns[runaway_slots(coef, np.ones(layout.n_slots))]
+    return replace(solution, raw=layout.to_raw(coef))
+
+
+def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:
+    smaller = f"lr={lr / 10:.3g}" if isinstance(lr, float) else "rates a tenth the size"
+    raise DivergenceError(
+        f"Training diverged: the loss rose to {loss_curve[-1]:.3g}. The learning rate is too large; try a smaller "
+        f"one, such as {smaller}, or leave lr='auto'.",
+        loss_curve,
+    )

@@ -1,0 +1,151 @@
+"""Dense Hessians: how one is put together from a pass's blocks, and when a new one is worth computing."""
+
+from functools import cache
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.costs import NEGLIGIBLE, Costs
+from fastgd.models.objective import Evaluation, PenalisedLoss
+from fastgd.models.passes import Request
+
+SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
+SLOW = 0.05  # a decrement above this share of the last one is poor progress for a Newton method
+
+
+class Unknowns:
+    """The outputs whose coefficients a Hessian covers.
+
+    Softmax is unchanged by adding one vector to every class's coefficients, so its Hessian is singular. A
+    `reference` class is held still to remove that freedom, and steps are then centred over the classes,
+    which is where an L2 penalty wants them.
+    """
+
+    def __init__(self, shape: tuple[int, int], reference: int | None = None) -> None:
+        self.shape = shape
+        self.reference = reference
+        self.outputs = tuple(k for k in range(shape[0]) if k != reference)
+        self.pairs = _pairs(self.outputs)
+
+    def restrict(self, vectors: Array) -> Array:
+        """From the last axis over all coefficients to the last axis over the unknowns."""
+        if self.reference is None:
+            return vectors
+        lead = vectors.shape[:-1]
+        return vectors.reshape(*lead, *self.shape)[..., self.outputs, :].reshape(*lead, -1)
+
+    def extend(self, vectors: Array) -> Array:
+        if self.reference is None:
+            return vectors
+        lead = vectors.shape[:-1]
+        whole = np.zeros((*lead, *self.shape))
+        whole[..., self.outputs, :] = vectors.reshape(*lead, -1, self.shape[1])
+        return (whole - whole.mean(axis=-2, keepdims=True)).reshape(*lead, -1)
+
+    def assemble(self, blocks: Array, weight: float, l2: Array) -> Array:
+        """The penalised mean loss's Hessian, from the sums for `pairs`, which it may overwrite."""
+        n, n_slots = len(self.outputs), self.shape[1]
+        blocks /= weight
+        if self.shape[0] == 1:
+            blocks[0].flat[:: n_slots + 1] += l2
+            return blocks[0]
+        rows, columns = np.tril_indices(n)
+        share = (rows == columns) - (0 if self.reference is None else 1 / self.shape[0])
+        blocks.reshape(len(blocks), -1)[:, :: n_slots + 1] += share[:, None] * l2
+        matrix = np.empty((n, n_slots, n, n_slots))
+        matrix[rows, :, columns] = matrix[columns, :, rows] = blocks
+        return matrix.reshape(n * n_slots, -1)
+
+    def diagonal(self, matrix: Array) -> Array:
+        """Over all outputs and slots; infinite for the reference."""
+        whole = np.full(self.shape, np.inf)
+        whole[self.outputs, :] = matrix.diagonal().reshape(-1, self.shape[1])
+        return whole
+
+
+@cache
+def _pairs(outputs: tuple[int, ...]) -> Array:
+    return np.array([(k, other) for k in outputs for other in outputs if other <= k], np.int32)
+
+
+def importance(diagonal: Array, total_weight: float, n_rows: int) -> Array:
+    """Sampling weights under which about `n_rows` rows enter a Hessian with this mean `diagonal`.
+
+    A row's chance is its share of the diagonal, so rows with a rare level, an outlier or much curvature
+    always enter, as do those of a column never seen before.
+    """
+    per_element = n_rows / np.isfinite(diagonal).sum() / total_weight
+    return per_element / np.maximum(diagonal, 1e-30 * per_element)
+
+
+class HessianSupply:
+    """Keeps a Hessian that is good enough for the next step, at the least cost.
+
+    It starts with sampled estimates, keeps one while steps are small, and turns to the exact Hessian for good
+    once progress is poor even with a fresh estimate.
+
+    Attributes:
+        matrix: The latest Hessian, over the unknowns.
+        is_exact: Whether it came from every row.
+    """
+
+    def __init__(
+        self, objective: PenalisedLoss, unknowns: Unknowns, costs: Costs, reach: Array, *, always_exact: bool
+    ) -> None:
+        self.objective = objective
+        self.unknowns = unknowns
+        self.matrix = np.empty((0, 0))
+        self.is_exact = False
+        design, n_blocks = objective.design, len(unknowns.pairs)
+        self._quadratic = design.family.is_quadratic
+        self._always = always_exact or design.n_rows * costs.hessian_row(n_blocks) < NEGLIGIBLE / 10
+        self._n_rows = design.n_rows if self._always or self._quadratic else costs.hessian_rows(n_blocks)
+        self._reach = reach
+        self._decrement = np.inf
+        self._fresh = False
+        self._source: Evaluation | None = None
+        objective.request = Request(pairs=unknowns.pairs)
+
+    def expect(self, diagonal: Array, total_weight: float) -> None:
+        """Have the next evaluation compute a Hessian, whose diagonal will be about the one given."""
+        sampled = self._n_rows < self.objective.design.n_rows
+        weights = importance(diagonal, total_weight, self._n_rows) if sampled else None
+        self.objective.request = Request(pairs=self.unknowns.pairs, importance=weights)
+
+    def accept(self, point: Evaluation) -> bool:
+        """Take the Hessian that came with a point, and say whether there was one."""
+        blocks, point.sums.hessian = point.sums.hessian, None
+        self._fresh = blocks is not None
+        if blocks is not None:
+            self.matrix = self.unknowns.assemble(blocks, point.sums.weight, self.objective.penalty.l2)
+            self.is_exact = point.request.importance is None
+            self._source = point
+        return self._fresh
+
+    def is_exact_at(self, point: Evaluation) -> bool:
+        return self.is_exact and (self._quadratic or self._source is point)
+
+    def make_exact(self, point: Evaluation) -> None:
+        """Replace an estimate by the exact Hessian at `point`, and make no more estimates."""
+        self._n_rows = self.objective.design.n_rows
+        if not self.is_exact_at(point):
+            self.objective.request = Request(pairs=self.unknowns.pairs)
+            self.accept(self.objective.evaluate(point.x))
+            self._source = point
+
+    def plan(self, point: Evaluation, direction: Array) -> None:
+        """Decide whether the evaluation after this step should bring a new Hessian."""
+        if self._quadratic:
+            self.objective.request = Request()
+        elif not self._always:
+            decrement = self.objective.decrement(point, direction)
+            slow, self._decrement = decrement > SLOW * self._decrement, decrement
+            assert self._source is not None
+            drift = (point.x + direction - self._source.x).reshape(self.unknowns.shape)
+            small = (np.abs(drift) * self._reach).max() < SMALL_STEP
+            if small and slow and self._fresh:
+                self._n_rows = self.objective.design.n_rows
+            if small and not slow:
+                self.objective.request = Request()
+            else:
+                self.expect(self.unknowns.diagonal(self.matrix), point.sums.weight)

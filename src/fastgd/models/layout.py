@@ -1,0 +1,129 @@
+"""The coordinates that the solvers work in, and the way to and from the user's.
+
+The kernels see *slots*: first the dense ones, which are shifted and scaled and end with the intercept, then
+sparse ones as they are. *Raw* coefficients are those of the design's columns in storage order, with the
+intercept last. Both have one row for each output of the model.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastgd.data import Block, Schema
+from fastgd.data.block import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which design column each slot holds, and how. See `fg_layout` in csrc/model.h.
+
+    Attributes:
+        n_columns: The width of the design.
+        n_stored_dense: How many of those columns the blocks hold densely.
+        shift, scale: For each dense slot.
+        chosen: The column in each slot, where `n_columns` is the intercept. None for every column in order.
+    """
+
+    n_columns: int
+    n_stored_dense: int
+    has_intercept: bool
+    shift: Array
+    scale: Array
+    chosen: Array | None = None
+
+    @classmethod
+    def plain(cls, schema: Schema, block: Block, has_intercept: bool) -> "Layout":
+        """Every column as it is."""
+        n_stored = 0 if block.sparse is not None else schema.n_dense
+        shift = np.zeros(n_stored + has_intercept)
+        shift[n_stored:] = -1
+        return cls(schema.n_columns, n_stored, has_intercept, shift, np.ones(len(shift)))
+
+    @property
+    def n_dense(self) -> int:
+        return len(self.shift)
+
+    @property
+    def n_slots(self) -> int:
+        return self.n_columns + self.has_intercept if self.chosen is None else len(self.chosen)
+
+    @property
+    def intercept(self) -> slice:
+        """The intercept's slot, or no slot."""
+        return slice(self.n_dense - self.has_intercept, self.n_dense)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The column in each slot."""
+        if self.chosen is not None:
+            return self.chosen
+        columns = np.arange(self.n_slots)
+        columns[self.n_dense :] -= self.has_intercept
+        columns[self.intercept] = self.n_columns
+        return columns
+
+    @cached_property
+    def slot_scale(self) -> Array:
+        return np.concatenate([self.scale, np.ones(self.n_slots - self.n_dense)])
+
+    @cached_property
+    def slot_of(self) -> Array | None:
+        """The slot of each column that is stored sparsely, or None if they follow the dense slots in order."""
+        if self.chosen is None:
+            return None
+        slots = np.full(self.n_columns + 1, -1, np.int32)
+        slots[self.chosen] = np.arange(self.n_slots)
+        return slots[self.n_stored_dense :]
+
+    @cached_property
+    def dense_subset(self) -> list[int] | None:
+        """The densely stored columns that have slots, or None for all."""
+        if self.chosen is None:
+            return None
+        subset = self.chosen[self.chosen < self.n_stored_dense]
+        return None if len(subset) == self.n_stored_dense else subset.tolist()
+
+    def standardised(self, shift: Array, scale: Array) -> "Layout":
+        """The same slots, with each dense one's z replaced by (z - shift) * scale."""
+        return replace(self, shift=self.shift + shift / self.scale, scale=self.scale * scale)
+
+    def promoted(self, slots: Array) -> "Layout":
+        """With some sparse slots made dense, so that they can be centred. Only tiles are densified."""
+        at = self.intercept.start
+        chosen = np.insert(np.delete(self.columns, slots), at, self.columns[slots])
+        shift, scale = (
+            np.insert(self.shift, at, np.zeros(len(slots))),
+            np.insert(self.scale, at, np.ones(len(slots))),
+        )
+        return replace(self, shift=shift, scale=scale, chosen=chosen)
+
+    def restricted(self, slots: Array) -> "Layout":
+        """With only the given slots, which must be sorted and include any intercept."""
+        dense = slots[slots < self.n_dense]
+        return replace(self, shift=self.shift[dense], scale=self.scale[dense], chosen=self.columns[slots])
+
+    def to_raw(self, coef: Array) -> Array:
+        scaled = coef.reshape(-1, self.n_slots) * self.slot_scale
+        raw = np.zeros((len(scaled), self.n_columns + 1))
+        raw[:, self.columns] = scaled
+        raw[:, -1] = -(scaled[:, : self.n_dense] @ self.shift)
+        return raw
+
+    def from_raw(self, raw: Array) -> Array:
+        scaled = raw.take(self.columns, axis=1)
+        if self.has_intercept:
+            at = self.n_dense - 1
+            scaled[:, at] += scaled[:, :at] @ self.shift[:at]
+        return scaled / self.slot_scale
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Leaves out the cached arrays, which would travel with every Dask pass.
+        return Layout, (
+            self.n_columns,
+            self.n_stored_dense,
+            self.has_intercept,
+            self.shift,
+            self.scale,
+            self.chosen,
+        )

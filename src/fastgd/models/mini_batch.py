@@ -1,0 +1,165 @@
+"""Mini-batch training, at a rate that is given or with nothing to tune."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fastgd import schedules
+from fastgd.data.block import Array
+from fastgd.errors import DivergenceError
+from fastgd.models import first_order
+from fastgd.models.conditioning import top_eigenvalue
+from fastgd.models.design import Design
+from fastgd.models.objective import Evaluation
+from fastgd.models.passes import Request
+from fastgd.models.progress import Progress
+from fastgd.models.settings import Settings, Solution
+from fastgd.models.trainer import Rates, Trainer, auto_batch_size, noise_dispersion, rule_for, weight_spread
+
+TOLERANCE = 3e-4
+FIRST_ROUND_STEPS = 200
+MOST_EPOCHS, MOST_STEPS = 250, 250_000  # by default, whichever allows more
+MOST_RETRIES = 12
+
+
+def fit_mini_batch(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
+    design.source.blocks()  # refuses distributed data before any work is done
+    run = _Run(design, settings, warm, progress)
+    coef = run.in_rounds() if settings.lr is None else run.at_given_rate()
+    trouble = None
+    if not run.converged and run.tol > 0:
+        remedy = "raise max_iter" if settings.lr is None else "raise max_iter, let lr decay"
+        trouble = f"After {len(run.losses)} epochs it was not within tol; {remedy}, or use solver='auto'."
+    solution = Solution(np.empty(0), run.losses, run.converged, trouble)
+    return first_order.finish(run.setup, settings, coef, solution, run.mean_loss)
+
+
+class _Run:
+    def __init__(self, design: Design, settings: Settings, warm: Array | None, progress: Progress) -> None:
+        rule = rule_for(settings.solver, settings)
+        batch_size = min(settings.batch_size or auto_batch_size(design.n_rows), design.n_rows)
+        self.setup = setup = first_order.set_up(design, settings, warm, batch_size)
+        self.design, self.settings, self.progress = setup.objective.design, settings, progress
+        setup.objective.request = Request(diagonal=settings.has_l1, curvature=design.in_memory)
+        self.trainer = Trainer(
+            rule,
+            setup.conditioner,
+            setup.objective.penalty,
+            settings,
+            batch_size,
+            setup.moments.weight / design.n_rows,
+        )
+        self.sampled_start = setup.sampled.first_usable([setup.start, setup.null])
+        self.null_value = setup.sampled.evaluate(setup.null.ravel()).value
+        self.trainer.single = self._float32_will_do()
+        self.steps_per_epoch = -(-design.n_rows // batch_size)
+        self.max_epochs = settings.max_iter or max(MOST_EPOCHS, MOST_STEPS // max(self.steps_per_epoch, 25))
+        self.tol = TOLERANCE if settings.tol is None else settings.tol
+        self.rng = np.random.default_rng(settings.seed)
+        self.losses: list[float] = []
+        self.converged = False
+        self.mean_loss = math.inf
+
+    def _float32_will_do(self) -> bool:
+        """For float32 data, unless cancellation among the columns, or against y's mean, would use up its digits."""
+        setup = self.setup
+        level = float(np.abs(setup.null).max()) if self.design.family.is_quadratic else 0.0
+        is_tame = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value
+        return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and is_tame
+
+    def at_given_rate(self) -> Array:
+        lr, trainer = self.settings.lr, self.trainer
+        assert lr is not None
+        ceiling = max(self.sampled_start.value, self.null_value) + self.sampled_start.noise
+        trainer.restart(self.sampled_start.x)
+        next_check = 1
+        while len(self.losses) < self.max_epochs and not self.converged:
+            if not self._epoch(lambda counts, _: schedules.rates(lr, counts)) <= 1e6 * ceiling:
+                first_order.raise_divergence(lr, self.losses)
+            if self.tol > 0 and len(self.losses) in (next_check, self.max_epochs):
+                next_check += 1 + next_check // 4
+                self._judge(trainer.coef)
+        if not (final := self.setup.sampled.evaluate(trainer.coef.ravel()).value) <= 3 * ceiling:
+            first_order.raise_divergence(lr, [*self.losses[:-1], final])
+        return trainer.coef
+
+    def in_rounds(self) -> Array:
+        """Rounds of ever more epochs, in each of which the rate falls in a line to zero.
+
+        A round that blows up is run again at a quarter of the rate.
+        """
+        setup, trainer = self.setup, self.trainer
+        sample = setup.sampled.design
+        longest = trainer.stable_step(top_eigenvalue(sample, setup.conditioner), weight_spread(sample))
+        n_epochs = -(-FIRST_ROUND_STEPS // self.steps_per_epoch) if self.tol > 0 else self.max_epochs
+        best, best_value, caution = self.sampled_start, math.inf, 1.0
+        while len(self.losses) < self.max_epochs and not self.converged:
+            done = len(self.losses)
+            if self.max_epochs - done < 2 * n_epochs:
+                n_epochs = self.max_epochs - done
+            n_steps = n_epochs * self.steps_per_epoch
+            # Longer rounds travel further with shorter steps, and shorter steps leave less noise.
+            step = caution * min(longest, 6 / math.sqrt(n_steps))
+            curvature = first_order.mean_curvature(sample, best.x)
+            rate = trainer.rate_for(step, curvature, noise_dispersion(sample, best.mean_loss), n_steps)
+            point = self._round(best, rate, n_epochs)
+            if point is None:
+                del self.losses[done:]
+                if (caution := caution / 4) < 4.0**-MOST_RETRIES:
+                    raise DivergenceError("Training diverged at every rate tried; use solver='auto'.")
+                continue
+            if point.value <= best_value:
+                best, best_value = point, point.value
+            n_epochs *= 2
+        return best.x.reshape(self.design.shape)
+
+    def _round(self, start: Evaluation, rate: float, n_epochs: int) -> Evaluation | None:
+        """The point reached, or None if it is far worse than the start."""
+        trainer, n_rows = self.trainer, self.design.n_rows
+        trainer.restart(start.x)
+        for epoch in range(n_epochs):
+            loss = self._epoch(partial(_falling, rate * (1 - epoch / n_epochs), rate / (n_epochs * n_rows)))
+            if not loss <= 1e3 * max(start.value, self.null_value) + start.noise:
+                return None
+        if self.tol > 0 or (self.settings.has_l1 and self.settings.precondition):
+            point = self._judge(trainer.coef)
+        else:
+            point = self.setup.sampled.evaluate(trainer.coef.ravel())
+        # Compared on the sample, where the start's value is cheap to know.
+        before, after = (self.setup.sampled.evaluate(x).value for x in (start.x, point.x))
+        return (
+            point
+            if math.isfinite(point.value) and after <= 1.2 * before + 1e-9 * self.null_value + start.noise
+            else None
+        )
+
+    def _epoch(self, rates: Rates) -> float:
+        trainer = self.trainer
+        loss = trainer.epoch(self.design, rates, self.rng) / self.setup.moments.weight
+        if not trainer.penalty.is_absent:
+            with np.errstate(over="ignore", invalid="ignore"):
+                loss += trainer.penalty(trainer.coef)
+        self.losses.append(math.inf if math.isnan(loss) else loss)
+        self.progress.advance(loss)
+        return loss
+
+    def _judge(self, coef: Array) -> Evaluation:
+        """Evaluate on every row, and decide whether the optimum is within the tolerance."""
+        setup, objective = self.setup, self.setup.objective
+        point = objective.evaluate(coef.ravel())
+        if not math.isfinite(point.value):
+            return point
+        step = first_order.model_step(objective, setup.conditioner, point)
+        goal = self.tol * first_order.scale_of_gaps(setup, point.value, self.null_value)
+        self.converged = self.tol > 0 and objective.decrement(point, step) / 2 <= goal
+        if self.settings.has_l1:
+            # Noise leaves some coefficients hovering just off a zero that the full gradient is sure of.
+            snapped = objective.evaluate(np.where(point.x + step == 0, 0, point.x))
+            point = snapped if snapped.value <= point.value + goal else point
+        self.mean_loss = point.mean_loss
+        return point
+
+
+def _falling(first: float, fall_per_row: float, counts: Array, rows_before: Array) -> Array:
+    return first - fall_per_row * rows_before

@@ -1,0 +1,112 @@
+"""The penalised mean loss over a design's slots, as the solvers see it."""
+
+import math
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.design import Design
+from fastgd.models.layout import Layout
+from fastgd.models.passes import Request, Sums
+from fastgd.solvers.objective import Point
+
+
+class Penalty:
+    """sum(l1 * |x| + l2 / 2 * x²), with a weight for each slot. `l1` is None without that term."""
+
+    def __init__(self, l2: Array, l1: Array | None = None) -> None:
+        self.l2 = l2
+        self.l1 = l1
+        self.has_l2 = bool(l2.any())
+
+    @classmethod
+    def on_raw_coefficients(cls, layout: Layout, alpha: float, l1_ratio: float) -> "Penalty":
+        unit = layout.slot_scale.copy()
+        unit[layout.intercept] = 0
+        return cls(
+            alpha * (1 - l1_ratio) * unit * unit, alpha * l1_ratio * unit if alpha * l1_ratio else None
+        )
+
+    @property
+    def is_absent(self) -> bool:
+        return self.l1 is None and not self.has_l2
+
+    def __call__(self, coef: Array) -> float:
+        smooth = 0.5 * float(np.vdot(coef, self.l2 * coef)) if self.has_l2 else 0.0
+        return smooth if self.l1 is None else smooth + float((self.l1 * np.abs(coef)).sum())
+
+
+class Evaluation(Point):
+    """A point with what else its pass computed. The value includes the L1 term; the gradient does not."""
+
+    __slots__ = ("request", "rounding", "sums")
+
+    def __init__(
+        self, x: Array, value: float, gradient: Array, sums: Sums, request: Request, rounding: float
+    ) -> None:
+        super().__init__(x, value, gradient)
+        self.sums = sums
+        self.request = request
+        self.rounding = rounding
+
+    @property
+    def noise(self) -> float:
+        return self.rounding
+
+    @property
+    def mean_loss(self) -> float:
+        return self.sums.loss / self.sums.weight
+
+
+class PenalisedLoss:
+    """An objective whose every evaluation is one pass over the data.
+
+    Attributes:
+        request: What the next evaluations should compute along the way. The method in charge sets it.
+    """
+
+    def __init__(self, design: Design, penalty: Penalty) -> None:
+        self.design = design
+        self.penalty = penalty
+        self.request = Request()
+
+    def evaluate(self, x: Array, /) -> Evaluation:
+        coef = x.reshape(self.design.shape)
+        sums = self.design.differentiate(coef, self.request)
+        value = sums.loss / sums.weight + self.penalty(coef)
+        gradient = sums.gradient / sums.weight
+        if self.penalty.has_l2:
+            gradient += self.penalty.l2 * coef
+        # Rounding in the predictor reaches the loss through residuals of about this size.
+        residual = math.sqrt(abs(value)) if self.design.family.is_quadratic else 1 + abs(value)
+        rounding = 1e-9 * abs(value) + 1e-15 * residual * float(np.abs(x).max())
+        return Evaluation(x, value, gradient.ravel(), sums, self.request, rounding)
+
+    def first_usable(self, starts: list[Array]) -> Evaluation:
+        """The first start at which the objective is finite. This is where non-finite data come to light."""
+        for start in starts:
+            point = self.evaluate(start.ravel())
+            if math.isfinite(point.value) and np.isfinite(point.gradient).all():
+                return point
+            self.design.raise_if_not_finite()
+        raise ValueError(
+            f"The {self.design.family.name} loss is not finite at the start of the fit. Rescale y and the offset, "
+            "or, if the link restricts the predictor, fit an intercept."
+        )
+
+    def multiply(self, at: Evaluation, directions: Array, single: bool = False) -> Array:
+        """The Hessian times a flat direction, or times each row of several."""
+        flat = directions.reshape(-1, at.x.size)
+        products = self.design.multiply(at.x, flat, at.sums.curvature, single)
+        products /= at.sums.weight
+        if self.penalty.has_l2:
+            products += (flat.reshape(-1, self.design.shape[1]) * self.penalty.l2).reshape(flat.shape)
+        return products.reshape(directions.shape)
+
+    def decrement(self, at: Point, direction: Array) -> float:
+        """What a step gains to first order: for a Newton step, twice the distance to the optimal value."""
+        gain = -float(at.gradient @ direction)
+        if self.penalty.l1 is not None:
+            change = (np.abs(at.x + direction) - np.abs(at.x)).reshape(self.design.shape)
+            gain -= float((change @ self.penalty.l1).sum())
+        return gain

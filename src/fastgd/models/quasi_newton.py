@@ -1,0 +1,94 @@
+"""Newton's method on a factored Hessian, with L-BFGS updates for as long as one Hessian is kept."""
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.collinearity import NullSpace, find_null_space, uncertainty
+from fastgd.models.hessians import HessianSupply
+from fastgd.models.objective import Evaluation
+from fastgd.models.survey import Survey
+from fastgd.solvers.driver import Status
+from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky, Whitening, whiten
+from fastgd.solvers.lbfgs import LBFGS
+from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.search import backtrack
+
+
+class QuasiNewton:
+    """With an exact Hessian at every point this is IRLS.
+
+    Attributes:
+        null_space: Of the columns, if an unpenalised Hessian ever looked singular.
+        contraction: The share of the decrement that the last direction is known to leave, if it is known.
+    """
+
+    def __init__(self, supply: HessianSupply, survey: Survey) -> None:
+        self._supply = supply
+        self._survey = survey
+        self._factor: Cholesky | Whitening
+        self._updates: LBFGS | None = None
+        self.null_space: NullSpace | None = None
+        self.contraction: float | None = None
+
+    def direction(self, point: Point) -> Array:
+        assert isinstance(point, Evaluation)
+        if self._supply.accept(point):
+            self._refactor(point)
+            self._updates = None
+        direction = None if self._updates is None else self._updates.direction(point)
+        if direction is None:
+            direction = -self._solve(point.gradient)
+        self._supply.plan(point, direction)
+        return direction
+
+    def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
+        assert isinstance(point, Evaluation)
+        supply = self._supply
+        if supply.objective.request.pairs is not None or supply.is_exact_at(point) and self.contraction:
+            result = backtrack(objective, point, direction)
+        else:
+            self._updates = self._updates or LBFGS(precondition=self._solve, rescale=False)
+            result = self._updates.advance(objective, point, direction)
+        if isinstance(result, Status) and not supply.is_exact_at(point):
+            supply.make_exact(point)
+            self._refactor(point)
+            self._updates = None
+            return backtrack(objective, point, -self._solve(point.gradient))
+        return result
+
+    def _solve(self, vector: Array) -> Array:
+        unknowns = self._supply.unknowns
+        return unknowns.extend(self._factor.solve(unknowns.restrict(vector)))
+
+    def _cholesky(self) -> Cholesky:
+        pinned = None
+        if self.null_space is not None:
+            pinned = np.kron(np.eye(len(self._supply.unknowns.outputs)), self.null_space.basis)
+        return Cholesky(self._supply.matrix, pinned=pinned)
+
+    def _refactor(self, point: Evaluation) -> None:
+        supply, survey = self._supply, self._survey
+        objective, unknowns = supply.objective, supply.unknowns
+        quadratic, unpenalised = objective.design.family.is_quadratic, objective.penalty.is_absent
+        factor = self._cholesky()
+        if (
+            unpenalised
+            and self.null_space is None
+            and (factor.rcond < TRUSTED or not supply.matrix.diagonal().all())
+        ):
+            self.null_space = find_null_space(
+                objective.design, point.sums.weight, survey.epsilon, supply.matrix if quadratic else None
+            )
+            factor = self._cholesky()
+        if factor.rcond < TRUSTED and not supply.is_exact:
+            supply.make_exact(point)
+            factor = self._cholesky()
+        self._factor = factor
+        if factor.rcond < TRUSTED:
+            self._factor = whiten(
+                supply.matrix,
+                lambda rows: unknowns.restrict(objective.multiply(point, unknowns.extend(rows))),
+                np.tile(uncertainty(objective.design.layout, survey.reach, EPSILON), len(unknowns.outputs)),
+            )
+        elif quadratic:
+            self.contraction = (30 * EPSILON / factor.rcond) ** 2

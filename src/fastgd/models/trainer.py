@@ -1,0 +1,125 @@
+"""An update rule with its parameters and state, and the rates that suit it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from fastgd._native._fastgd import run_epoch
+from fastgd.data.block import Array
+from fastgd.models.conditioning import Conditioner
+from fastgd.models.design import Design
+from fastgd.models.objective import Penalty
+from fastgd.models.settings import Settings
+from fastgd.optimizers import Rule, resolve_method
+
+# From each step's count, and the rows of this epoch that come before it, to its rate.
+Rates: TypeAlias = Callable[[Array, Array], Array]
+
+LARGEST_AUTO_BATCH = 256
+
+
+def rule_for(solver: str, settings: Settings) -> Rule:
+    # `alpha` is the estimators' penalty; AdamW's own default decay would move the optimum.
+    return resolve_method(solver, {"weight_decay": 0.0, **settings.options}).rule
+
+
+def auto_batch_size(n_rows: int) -> int:
+    return min(LARGEST_AUTO_BATCH, max(8, 1 << (n_rows // 128).bit_length()))
+
+
+class Trainer:
+    """What `run_epoch` reads and steps. See `fg_epoch_plan` in csrc/epoch.h."""
+
+    def __init__(
+        self,
+        rule: Rule,
+        conditioner: Conditioner,
+        penalty: Penalty,
+        settings: Settings,
+        batch_size: int,
+        mean_weight: float,
+    ) -> None:
+        self.rule = self._given_rule = rule
+        self.conditioner = conditioner
+        self.penalty = penalty
+        self.batch_size = batch_size
+        self.mean_weight = mean_weight
+        self.even_steps = settings.lr is None
+        self.single = False
+        self.n_steps = 0
+        self.param = np.empty(0)
+        self.state: list[Array | None] = []
+        self._settings = settings
+
+    def restart(self, coef: Array) -> None:
+        self.param, self.n_steps = self.conditioner.invert(coef), 0
+        initial = self.rule.initial_state
+        self.state = [
+            np.full(self.param.shape, initial[name]) if name else None for name in self.rule.state_names
+        ]
+
+    @property
+    def coef(self) -> Array:
+        return self.conditioner.apply(self.param)
+
+    def epoch(self, design: Design, rates: Rates, rng: np.random.Generator) -> float:
+        """Step through every row, and return the summed loss, which is NaN if a step was not finite."""
+        shuffle, loss, rows_done = self._settings.shuffle, 0.0, 0
+        for block in design.source.shuffled(int(rng.integers(2**32))) if shuffle else design.source.blocks():
+            rows_before = np.arange(0, block.n_rows, self.batch_size)
+            batch_rates = np.asarray(
+                rates(self.n_steps + np.arange(len(rows_before)), rows_done + rows_before), float
+            )
+            problem = design.problem if design.in_memory else design.on(block).problem
+            loss += run_epoch(problem, self, batch_rates, int(rng.integers(2**63)) if shuffle else None)
+            if math.isnan(loss):
+                break
+            self.n_steps += len(rows_before)
+            rows_done += block.n_rows
+        return loss
+
+    def stable_step(self, top_eigenvalue: float, weight_spread: float) -> float:
+        """Half the longest step of plain descent that a batch allows, at unit curvature."""
+        return 0.5 / max(top_eigenvalue + weight_spread * self.conditioner.row_norm / self.batch_size, 1e-300)
+
+    def rate_for(self, step: float, curvature: float, dispersion: float, n_steps: float) -> float:
+        """The rate at which the rule, in gradient noise, moves as plain descent would with `step / curvature`.
+
+        An adaptive rule's eps is set to a share of that noise. Otherwise it would take whole steps for the
+        tiniest gradients, and rare columns and perfect fits would never settle.
+        """
+        rule = self._given_rule
+        rate = step / curvature
+        if not rule.kind.startswith("a"):
+            rate *= max(1 - rule.momentum, 0.01) / max(1 - rule.dampening, 0.01)
+        if rule.state_names[1] is None:
+            return rate
+        spread = (
+            1.0 if self._settings.precondition else self.conditioner.row_norm / len(self.conditioner.scale)
+        )
+        noise = max(
+            math.sqrt(curvature * dispersion * spread / self.batch_size), 1e-15 if self.single else 1e-100
+        )
+        if rule.kind == "adagrad":
+            noise *= math.sqrt(n_steps) / 2
+        if "eps" not in self._settings.options:
+            self.rule = replace(rule, eps=noise / 2)
+        return 1.5 * rate * noise
+
+
+def noise_dispersion(design: Design, mean_loss: float) -> float:
+    """The variance of a row's slope over its curvature."""
+    return 1.0 if design.family.name in ("binomial", "multinomial") else 2 * max(mean_loss, 0.0)
+
+
+def weight_spread(design: Design) -> float:
+    """How much uneven weights shrink a batch's effective size."""
+    block = design.block
+    if block.weight is None:
+        return 1.0
+    weight = np.asarray(block.weight if block.rows is None else block.weight[block.rows], float)
+    weight = weight / weight.max()
+    return float((weight * weight).mean() / weight.mean() ** 2)

@@ -1,0 +1,103 @@
+"""Inverses of positive semi-definite matrices: quick when well conditioned, and stable when not."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh, lapack
+
+from fastgd.solvers.objective import Vector
+
+EPSILON = float(np.finfo(np.float64).eps)
+# Rounding in a Gram matrix spoils eigenvalues below this share of the largest by a part in 10⁴ or more.
+TRUSTED = 1e-11
+
+
+class Cholesky:
+    """The Cholesky factor of a matrix scaled to a unit diagonal.
+
+    Coordinates whose diagonal is zero are left alone, as if the matrix were the identity there.
+
+    Attributes:
+        rcond: The reciprocal of the scaled matrix's condition number; 0 if it is not positive definite.
+    """
+
+    def __init__(self, matrix: Vector, *, pinned: Vector | None = None, jitter: float = 0.0) -> None:
+        """`pinned` has columns that span a known null space, which steps are to keep out of."""
+        self._unit, scaled = equilibrate(matrix)
+        if pinned is not None and pinned.size:
+            basis = np.linalg.qr(pinned / self._unit[:, None])[0]
+            scaled += basis @ basis.T
+        scaled.flat[:: len(scaled) + 1] = np.maximum(scaled.diagonal(), 1) + jitter
+        norm = lapack.dlange("1", scaled.T)
+        self._factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True, clean=False)
+        self.rcond = 0.0 if failed else float(lapack.dpocon(self._factor, norm, uplo="L")[0])
+
+    def solve(self, vector: Vector) -> Vector:
+        return self._unit * lapack.dpotrs(self._factor, self._unit * vector, lower=True)[0]
+
+
+def damped_cholesky(matrix: Vector, jitter: float) -> Cholesky:
+    """Factor with the least jitter, from that given, that succeeds. The result suits a preconditioner."""
+    while (factor := Cholesky(matrix, jitter=jitter)).rcond == 0 and jitter < 1:
+        jitter *= 100
+    return factor
+
+
+def equilibrate(matrix: Vector) -> tuple[Vector, Vector]:
+    """Return `unit` and `unit * matrix * unit`, whose diagonal is one, or zero."""
+    diagonal = matrix.diagonal()
+    unit = np.where(diagonal > 0, diagonal, 1) ** -0.5
+    scaled = matrix * unit
+    scaled *= unit[:, None]
+    return unit, scaled
+
+
+class Whitening(NamedTuple):
+    """Columns `basis`, with basis' H basis = I, and columns `null`, on which H vanishes.
+
+    Coordinates whose diagonal is zero appear in neither.
+    """
+
+    basis: Vector
+    null: Vector
+
+    def solve(self, vector: Vector) -> Vector:
+        return self.basis @ (vector @ self.basis)
+
+
+def whiten(
+    matrix: Vector, multiply: Callable[[Vector], Vector], uncertainty: Vector | float = EPSILON
+) -> Whitening:
+    """Factor H = Z'Z as accurately as a QR factorisation of Z would, without holding Z.
+
+    Forming H squares Z's condition number, so its small eigenvalues are mostly rounding error. But
+    `multiply`, which maps each row v to Z'(Zv), errs only in proportion to the small vector Zv. So the weak
+    directions are measured again through it, the strongest of them accepted, and so on down.
+
+    A direction is null if Zv is no larger than the columns' own relative `uncertainty` could make it.
+    """
+    live = np.flatnonzero(matrix.diagonal() > 0)
+    unit, scaled = equilibrate(matrix)
+    values, live_vectors = eigh(scaled[np.ix_(live, live)], driver="evd", check_finite=False)
+    vectors = np.zeros((len(matrix), len(live)))
+    vectors[live] = live_vectors * unit[live, None]
+    strong = values > 10 * TRUSTED * values.max(initial=0)
+    basis, weak = vectors[:, strong] / np.sqrt(values[strong]), vectors[:, ~strong]
+    noise = 4 * uncertainty / unit
+
+    for _ in range(5):
+        if not weak.shape[1]:
+            break
+        images = multiply(weak.T).T
+        overlap, gram = basis.T @ images, weak.T @ images
+        values, rotation = eigh((gram + gram.T) / 2 - overlap.T @ overlap, check_finite=False)
+        weak = (weak - basis @ overlap) @ rotation
+        floor = (noise @ np.abs(weak)) ** 2
+        blur = 1e3 * EPSILON * np.sqrt(np.abs(gram.diagonal()).max())
+        accepted = values > np.maximum(floor, blur)
+        basis = np.hstack([basis, weak[:, accepted] / np.sqrt(values[accepted])])
+        weak = weak[:, ~accepted]
+        if not accepted.any() and (blur < 1e4 * floor).all():
+            break
+    return Whitening(basis, weak)

@@ -1,0 +1,53 @@
+"""Published and certified answers."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import fastgd
+
+NIST_DEGREES = {"Norris": 1, "Pontius": 2, "NoInt1": 1, "NoInt2": 1, "Filip": 10, "Longley": None}
+NIST_DEGREES |= {f"Wampler{i}": 5 for i in range(1, 6)}
+
+
+@pytest.mark.parametrize("name", NIST_DEGREES)
+def test_nist_least_squares_has_seven_digits(reference_data, name, isa):
+    path = reference_data / "nist" / "linear" / f"{name}.dat"
+    certified = np.array(re.findall(r"^\s+B\d+\s+(\S+)", path.read_text(), re.M), float)
+    data = np.loadtxt(path, skiprows=60)
+    degree, has_intercept = NIST_DEGREES[name], not name.startswith("NoInt")
+    X = data[:, 1:] if degree is None else data[:, 1:] ** np.arange(1, degree + 1)
+
+    model = fastgd.LinearRegression(fit_intercept=has_intercept).fit(X, data[:, 0])
+
+    found = np.r_[model.intercept_, model.coef_] if has_intercept else model.coef_
+    assert model.converged_
+    np.testing.assert_allclose(found, certified, rtol=1e-5 if name == "Wampler5" else 1e-7)
+
+
+def fit_textbook(reference_data, name):
+    case = json.loads((reference_data / "glm" / f"{name}.json").read_text())
+    X, y, trials = np.array(case["X"])[:, 1:], np.array(case["y"]), case.get("trials")
+    y = y if trials is None else y / trials
+    model = fastgd.GLM(case["family"], case["link"]).fit(X, y, trials)
+    total_weight = len(y) if trials is None else sum(trials)
+    return case, np.r_[model.intercept_, model.coef_], 2 * total_weight * model.loss_curve_[-1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["beetle_logit", "clotting_gamma_inverse", "clotting_gamma_log", "dobson_poisson", "heart_logbinomial"],
+)
+def test_textbook_glms(reference_data, name):
+    case, coef, deviance = fit_textbook(reference_data, name)
+    np.testing.assert_allclose(coef, case["statsmodels"]["coef"], rtol=1e-6, atol=1e-10)
+    assert deviance == pytest.approx(case["statsmodels"]["deviance"], rel=1e-9)
+
+
+def test_textbook_separation(reference_data):
+    with pytest.warns(fastgd.SeparationWarning, match=r"by x0\."):
+        case, coef, deviance = fit_textbook(reference_data, "endometrial_separation")
+    np.testing.assert_allclose(np.delete(coef, 1), np.delete(case["statsmodels"]["coef"], 1), rtol=1e-7)
+    assert deviance == pytest.approx(case["statsmodels"]["deviance"], rel=1e-8)

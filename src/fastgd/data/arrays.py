@@ -68,7 +68,7 @@ def read_dense(X: Any, place: Place) -> Array:
     matrix = X if type(X) is np.ndarray else as_array(X, "X", place)
     if matrix.ndim == 0 and matrix.dtype.kind in "OU":
         raise ValueError(
-            f"X must be an array, a sparse matrix, a data frame or a Dask collection, not {type(X).__name__}. "
+            f"X must be an array, sparse matrix, data frame or Dask collection, not {type(X).__name__}. "
             "For Parquet files, pass fastgd.scan_parquet(path)."
         )
     check_two_dimensional(matrix.shape)

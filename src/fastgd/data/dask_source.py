@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate
@@ -51,7 +51,7 @@ class DaskSource(Source):
             check_matches(schema, n_features, named)
         self._parts = parts = Partitions(X, given)
         self._reader = _Reader(parts.constants, (*parts.bundled, *parts.vectors), options.labels, schema)
-        self._marks: list[Mark] | None = None
+        self._marks: dict[int, Mark] = {}
         self._roles = [role for role, value in given._asdict().items() if value is not None]
         if schema is None:
             schema = self._survey(is_table=bool(features)).schema(n_features, features, named, options)
@@ -68,7 +68,8 @@ class DaskSource(Source):
             add = dask.delayed(_add, pure=False)
             sums = [add(*sums[start : start + FAN_IN]) for start in range(0, len(sums), FAN_IN)]
         marks, total = sums[0].compute()
-        self._check_unchanged(marks)
+        self._parts.lengths = self._parts.lengths or tuple(length for length, _ in marks)
+        self._check_unchanged(range(len(marks)), marks)
         result: T = total
         return result
 
@@ -76,18 +77,16 @@ class DaskSource(Source):
         lengths, total = self._parts.measure(), self.n_rows
         check_not_empty(total, self.schema.n_features_in)
         wanted = sample_size(self.schema, total, n_rows)
-        draws = [
-            partial(_draw, sample_share(stop - length, stop, total, wanted), int(own_seed))
-            for length, stop, own_seed in zip(
-                lengths,
-                accumulate(lengths),
-                np.random.SeedSequence(seed).generate_state(len(lengths)),
-                strict=True,
-            )
+        shares = [
+            sample_share(stop - length, stop, total, wanted)
+            for length, stop in zip(lengths, accumulate(lengths), strict=True)
         ]
-        results = dask.compute(*self._tasks(_marked, draws))
-        self._check_unchanged([mark for (mark,), _ in results])
-        return concatenate([block for _, block in results if block is not None])
+        seeds = np.random.SeedSequence(seed).generate_state(len(lengths)).tolist()
+        draws = [partial(_draw, *pair) for pair in zip(shares, seeds, strict=True)]
+        tasks = {index: task for index, task in enumerate(self._tasks(_marked, draws)) if shares[index]}
+        results = dask.compute(*tasks.values())
+        self._check_unchanged(tasks, [mark for (mark,), _ in results])
+        return concatenate([block for _, block in results])
 
     def map(self, function: Callable[[Block], Array]) -> Any:
         empty = function(self._example_row())[:0]
@@ -130,13 +129,10 @@ class DaskSource(Source):
         self._parts.lengths = self._parts.lengths or tuple(survey.n_rows for survey in surveys)
         return Survey.merge(surveys)
 
-    def _check_unchanged(self, marks: list[Mark]) -> None:
-        self._marks = self._marks or marks
-        self._parts.lengths = self._parts.lengths or tuple(length for length, _ in marks)
-        for index, (now, before, length) in enumerate(
-            zip(marks, self._marks, self._parts.lengths, strict=True)
-        ):
-            if now != before or now[0] != length:
+    def _check_unchanged(self, indices: Iterable[int], marks: list[Mark]) -> None:
+        lengths = self._parts.measure()
+        for index, mark in zip(indices, marks, strict=True):
+            if mark != self._marks.setdefault(index, mark) or mark[0] != lengths[index]:
                 raise ValueError(
                     f"Partition {index} changed between passes over the data, or does not have the size that "
                     "Dask declares. If it is random, or read from files that change, call .persist() first."

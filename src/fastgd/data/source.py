@@ -42,7 +42,7 @@ class Source(ABC):
 
     @abstractmethod
     def sample(self, n_rows: int, seed: int | None) -> Block:
-        """At most about `n_rows` rows, spread evenly over the whole set."""
+        """At most about `n_rows` rows, spread evenly over the whole set. A single row costs no pass."""
 
     @abstractmethod
     def map(self, function: Callable[[Block], Array]) -> Any:

@@ -101,7 +101,7 @@ INLINE ptrdiff_t fg_apply_to_lanes(fg_rule_kind kind, const fg_rule_vectors *k, 
     fg_rule_lanes after = fg_rule_update(kind, k, before, g);
 
     ptrdiff_t n_refused = 0;
-    const vmask refused = ~(vmask)(vabs(g) <= k->grad_limit);
+    const vmask refused = (vmask)(vmax(k->grad_limit, vabs(g)) != k->grad_limit); /* true for NaN too */
     if (__builtin_expect(vany(refused), 0)) {
         n_refused = (ptrdiff_t)vsum(vkeep(refused & vfirst(n), vsplat(1)));
         after.param = vselect(refused, before.param, after.param);

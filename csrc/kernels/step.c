@@ -15,7 +15,7 @@ ptrdiff_t VARIANT(fg_update_range)(const fg_step_array *array, ptrdiff_t first, 
                                    const fg_rule_step *step) {
     /* Stores that straddle cache lines cost double, so a long range first gets to a vector boundary. */
     const ptrdiff_t head = -(uintptr_t)((real *)array->param + first) % VECTOR_BYTES / sizeof(real);
-    if (head == 0 || n < 64 * LANES) return update(array, first, n, step);
+    if (head == 0 || n < 256 * LANES) return update(array, first, n, step);
     return update(array, first, head, step) + update(array, first + head, n - head, step);
 }
 

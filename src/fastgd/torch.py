@@ -122,10 +122,10 @@ class _NativeOptimizer(torch.optim.Optimizer):
             rule, lr, params = self._rule(group), float(group["lr"]), list(group["params"])
             grads = [param.grad for param in params]
             updated += [param for param, grad in zip(params, grads, strict=True) if grad is not None]
-            for index in step.add(rule, lr, params, grads, list(map(self.state.get, params))):
+            for index in step.add(rule, lr, params, grads, self.state):
                 param = params[index]
                 dense, grad, state = self._make_fit(rule, param, grads[index])
-                if step.add(rule, lr, [dense], [grad], [state]):
+                if step.add(rule, lr, [dense], [grad], {dense: state}):
                     raise TypeError(f"{self._name(param)} does not keep its elements in ordinary memory")
                 if dense is not param:
                     stand_ins.append((param, dense))

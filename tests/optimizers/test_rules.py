@@ -15,7 +15,7 @@ NAMES = ["SGD", "Adagrad", "RMSprop", "Adam", "AdamW"]
 
 def test_every_short_length_at_every_alignment_stays_in_bounds(rule, dtype, isa, rng, assert_close):
     lanes = 64 // np.dtype(dtype).itemsize
-    lengths = [*range(4 * lanes + 2), 0, 64 * lanes + 3, 0]
+    lengths = [*range(4 * lanes + 2), 0, 256 * lanes + 3, 0]
     starts = np.cumsum([1] + [n + 3 for n in lengths])
     memory = rng.normal(size=starts[-1]).astype(dtype)
     before, expected = memory.copy(), memory.copy()

@@ -4,6 +4,7 @@ import copy
 import doctest
 import io
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -145,6 +146,29 @@ def test_views_scalars_and_odd_gradients(rule):
         optimizer.step()
         results.append([base, matrix, *params])
     torch.testing.assert_close(*results)
+
+
+def test_state_made_out_of_order_stays_with_its_parameter():
+    results = []
+    for library in (fastgd.torch, torch.optim):
+        params = [torch.nn.Parameter(torch.zeros(2)) for _ in range(4)]
+        optimizer = library.Adam([{"params": params[:2]}, {"params": params[2:]}], lr=0.1)
+        for active in ([2], [1, 3], [0, 1, 2, 3], [0, 3], [0, 1, 2, 3]):
+            for index, param in enumerate(params):
+                param.grad = param.detach() + index + 1 if index in active else None
+            optimizer.step()
+        results.append(params)
+    torch.testing.assert_close(*results)
+
+
+def test_steps_keep_no_tensor_alive():
+    optimizer = fastgd.torch.Adam([param := with_grad(torch.ones(2))])
+    optimizer.step()
+    tensors = [param, param.grad, *optimizer.state[param].values()]
+    before = [sys.getrefcount(tensor) for tensor in tensors]
+    for _ in range(10):
+        optimizer.step()
+    assert [sys.getrefcount(tensor) for tensor in tensors] == before
 
 
 def test_clipping_spans_the_groups_and_leaves_gradients_alone():

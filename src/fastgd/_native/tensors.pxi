@@ -1,7 +1,9 @@
 # Optimizer steps on torch's tensors. Their memory can be replaced at any time, so nothing is bound:
 # each step looks at every tensor afresh, through DLPack's C functions, which is as quick as a buffer.
 
-from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
+from cpython.exc cimport PyErr_Clear
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
 
@@ -18,7 +20,7 @@ cdef extern from "dlpack_exchange.h":
         size_t byte_offset
     ctypedef struct dl_exchange:
         unsigned major_version
-        int (*describe)(void *python_tensor, dl_tensor *out) except -1
+        int (*describe)(void *python_tensor, dl_tensor *out) noexcept
 
 
 cdef Py_ssize_t dense_size(const dl_tensor *tensor) noexcept:
@@ -30,13 +32,19 @@ cdef Py_ssize_t dense_size(const dl_tensor *tensor) noexcept:
     return size if size == 0 or (size == span and tensor.data != NULL) else -1
 
 
+cdef object dict_entry(mapping, key):
+    """dict.get, which under the limited API would be a method call."""
+    cdef PyObject *value = PyDict_GetItemWithError(mapping, key)
+    return None if value == NULL else <object>value
+
+
 @cython.final
 cdef class TensorStep:
     """One step: tensors are added one group at a time, and then all are updated in one call."""
 
     cdef object tensor_type
     cdef const dl_exchange *exchange
-    cdef Py_ssize_t capacity, n_arrays, n_rules
+    cdef Py_ssize_t capacity, n_arrays, n_rules, next_state
     cdef fg_step_array *arrays
     cdef fg_rule *rules
     cdef double **counts
@@ -57,18 +65,22 @@ cdef class TensorStep:
         PyMem_Free(self.rules)
         PyMem_Free(self.counts)
 
-    def add(self, rule, double lr, list params not None, list grads not None, list states not None):
+    def add(self, rule, double lr, list params not None, list grads not None, states):
         """Adds the tensors that have a gradient. Returns the indices of the unfit ones, left out.
 
-        A fit parameter is dense, with a gradient and state laid out like it, and a float64 "step".
+        `states` is a dict from parameter to state. A fit parameter is dense, with a gradient and state
+        laid out like it, and a float64 "step".
         """
         cdef Py_ssize_t i, before = self.n_arrays
         cdef tuple names = rule.state_names
         cdef fg_rule native = as_fg_rule(rule)
+        if not isinstance(states, dict):
+            raise TypeError("an optimizer's state must be a dict")
         unfit = []
         for i in range(len(params)):
             with cython.boundscheck(True):
-                param, grad, state = params[i], grads[i], states[i]
+                param, grad = params[i], grads[i]
+            state = self.state_of(param, states)
             if grad is None:
                 continue
             if self.n_arrays == self.capacity:
@@ -92,11 +104,21 @@ cdef class TensorStep:
         refused = refusals(self.arrays, self.n_arrays)
         return {id(self.held[i][0]): n for i, n in refused.items()}, outcome != FG_STEP_NOT_APPLIED
 
+    cdef object state_of(self, param, states):
+        """Hashing a tensor runs Python code, so first try the next entry: the order is usually the same."""
+        cdef Py_ssize_t position = self.next_state
+        cdef PyObject *key
+        cdef PyObject *state
+        if PyDict_Next(states, &position, &key, &state) and key == <PyObject *>param:
+            self.next_state = position
+            return <object>state
+        return dict_entry(states, param)
+
     cdef bint fill_next(self, tuple names, param, grad, state) except -1:
         cdef fg_step_array *array = &self.arrays[self.n_arrays]
         cdef dl_tensor view, count
         cdef int role
-        step = state.get("step")
+        step = dict_entry(state, "step")
         if not (self.describe(param, &view) and self.describe(step, &count)):
             return False
         array.param, array.size = view.data, dense_size(&view)
@@ -114,7 +136,7 @@ cdef class TensorStep:
         for role in range(FG_STATE_COUNT):
             array.state[role] = NULL
             if names[role] is not None:
-                held.append(state.get(names[role]))
+                held.append(dict_entry(state, names[role]))
                 if not self.matches(held[len(held) - 1], &view, array.size, &array.state[role]):
                     return False
         # The imaginary part of a conjugate is negated lazily, and looks dense if it is one element.
@@ -123,19 +145,18 @@ cdef class TensorStep:
         self.held.append(held)
         return True
 
-    cdef bint describe(self, tensor, dl_tensor *view) except -1:
+    cdef bint describe(self, tensor, dl_tensor *view) noexcept:
         """Whether it is a strided float32 or float64 tensor in main memory."""
         if not PyObject_TypeCheck(tensor, <PyTypeObject *>self.tensor_type):
             return False
-        try:
-            self.exchange.describe(<void *>tensor, view)
-        except Exception:  # sparse, say: the caller names the cause
+        if self.exchange.describe(<void *>tensor, view) != 0:
+            PyErr_Clear()  # sparse, say: the caller names the cause
             return False
         if view.data != NULL:
             view.data += view.byte_offset
         return view.device_type == DL_CPU and view.type_code == DL_FLOAT and view.bits in (32, 64)
 
-    cdef bint matches(self, tensor, const dl_tensor *param, Py_ssize_t size, void **data) except -1:
+    cdef bint matches(self, tensor, const dl_tensor *param, Py_ssize_t size, void **data) noexcept:
         cdef dl_tensor view
         cdef int axis
         if not self.describe(tensor, &view) or view.bits != param.bits or view.ndim != param.ndim:

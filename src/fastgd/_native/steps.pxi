@@ -100,7 +100,6 @@ ctypedef struct address_range:
     uintptr_t start, end
 
 
-@cython.no_gc_clear
 cdef class Stepper:
     """The base of the optimizers: buffers bound once, and a `step` that runs no Python on its usual path.
 

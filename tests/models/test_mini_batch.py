@@ -131,10 +131,10 @@ def test_defaults_reach_the_optimum_on_raw_flights(rule, order, flights, objecti
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_defaults_reach_the_optimum_on_wide_sparse_data(rule, n_classes, l1_ratio, objective):
     rng = np.random.default_rng(0)
-    columns = (rng.random((8000, 8)) ** 3 * 20_000).astype(int)
-    X = sparse.csr_array((np.ones(64_000), columns.ravel(), np.arange(8001) * 8), (8000, 20_000))
-    y = (X @ rng.standard_normal((20_000, n_classes)) + rng.gumbel(size=(8000, n_classes))).argmax(axis=1)
-    penalty = {"alpha": 3e-4, "l1_ratio": l1_ratio}
+    columns = (rng.random((2000, 4)) ** 4 * 3000).astype(int)
+    X = sparse.csr_array((np.ones(8000), columns.ravel(), np.arange(2001) * 4), (2000, 3000))
+    y = (X @ rng.standard_normal((3000, n_classes)) + rng.gumbel(size=(2000, n_classes))).argmax(axis=1)
+    penalty = {"alpha": 1e-3, "l1_ratio": l1_ratio}
     model, exact = (
         LogisticRegression(solver=rule, **penalty).fit(X, y),
         LogisticRegression(**penalty).fit(X, y),

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
     from fastgd.models.summary import Summary
 
+MOST_COEFFICIENTS = 2**28  # the solvers hold about a dozen copies, of 2 GiB each at this size
+
 
 class LinearModel(BaseEstimator):
     """Minimises the weighted mean loss plus alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²)."""
@@ -148,6 +150,11 @@ class LinearModel(BaseEstimator):
         if family.n_outputs > 1 and block.offset is not None:
             raise ValueError(
                 "One offset for every class would cancel out of softmax; use it with two classes only."
+            )
+        if family.n_outputs * source.schema.n_columns > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"{family.n_outputs} outputs for {source.schema.n_columns} columns is more than the limit of "
+                f"{MOST_COEFFICIENTS:,} coefficients. Use fewer columns or classes."
             )
         layout = Layout.plain(source.schema, block, settings.fit_intercept)
         return Design(source, Kernel(family, layout, settings.n_threads, self._class_weight_for(source)))

@@ -14,7 +14,7 @@ from fastgd.models.passes import Moments, Request
 MOST_PROMOTED = 128  # up to this many columns, sparse ones are treated as dense within tiles
 MOST_MIXED = 512
 WORTH_MIXING = 10  # the condition number of the columns' correlations
-SINGULAR = 1e-11  # their smallest eigenvalue
+SINGULAR = 1e-12  # their smallest eigenvalue
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +104,11 @@ def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: 
     # Mixing costs each step as much as a batch with a row for each column.
     if values[-1] <= values[0] * WORTH_MIXING * max(1, len(values) / batch_size):
         return replace(plain, weakest=float(values[0]))
-    root = np.sqrt(np.where(values > SINGULAR, values, 1))
     row_norm = plain.row_norm - variance.sum() + np.count_nonzero(variance)
-    return Conditioner(
-        plain.layout,
-        plain.scale,
-        row_norm,
-        vectors / root @ vectors.T,
-        vectors * root @ vectors.T,
-        float(values[0]),
-    )
+    # Directions in which the rows do not vary at all are left out.
+    kept, root = vectors[:, values > SINGULAR], np.sqrt(values[values > SINGULAR])
+    mixing, unmixing = kept / root @ kept.T, kept * root @ kept.T
+    return Conditioner(plain.layout, plain.scale, row_norm, mixing, unmixing, float(values[0]))
 
 
 def dense_gram(design: Design) -> Array | None:

@@ -6,7 +6,7 @@ from fastgd.models.design import Design
 
 LARGEST_HESSIAN = 4096  # unknowns; its matrix is 128 MiB
 NEGLIGIBLE = 2e7  # about a millisecond
-ROWS_PER_SLOT = 40  # the least for a sampled Hessian, whose error is about sqrt(slots / rows)
+ROWS_PER_UNKNOWN = 30  # the least for a sampled Hessian, whose error is about sqrt(unknowns / rows)
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Costs:
         n_dense, entries = self.design.layout.n_dense, self.entries_per_row
         return n_blocks * (n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 10 * entries))
 
-    def hessian_rows(self, n_blocks: int) -> int:
+    def hessian_rows(self, n_blocks: int, n_unknowns: int) -> int:
         """How many rows a Hessian should be estimated from: all, or enough to cost about half a pass."""
         n_rows, price = self.design.n_rows, self.hessian_row(n_blocks) + 1
-        rows = max(max(0.5 * self.one_pass, NEGLIGIBLE) / price, ROWS_PER_SLOT * self.design.layout.n_slots)
+        rows = max(max(0.5 * self.one_pass, NEGLIGIBLE) / price, ROWS_PER_UNKNOWN * n_unknowns)
         return n_rows if rows > n_rows / 2 else int(rows)
 
     def hessian(self, n_blocks: int, n_unknowns: int, n_factors: int = 1) -> float:
@@ -37,7 +37,7 @@ class Costs:
         if n_unknowns > LARGEST_HESSIAN or n_factors * n_unknowns**2 > 4 * LARGEST_HESSIAN**2:
             return float("inf")
         factoring = n_factors * n_unknowns**2 * (n_unknowns / 3 + 300)
-        return self.hessian_rows(n_blocks) * self.hessian_row(n_blocks) + factoring
+        return self.hessian_rows(n_blocks, n_unknowns) * self.hessian_row(n_blocks) + factoring
 
     def whole_hessian(self, n_outputs: int) -> float:
         return self.hessian(n_outputs * (n_outputs + 1) // 2, n_outputs * self.design.layout.n_slots)

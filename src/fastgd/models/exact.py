@@ -10,10 +10,10 @@ from fastgd.models.costs import NEGLIGIBLE, Costs
 from fastgd.models.design import Design
 from fastgd.models.hessians import HessianSupply, Unknowns
 from fastgd.models.lasso import ProximalNewton, WorkingSets
-from fastgd.models.matrix_free import DiagonalLBFGS, NewtonCG
+from fastgd.models.matrix_free import WideLBFGS, NewtonCG
 from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Request
-from fastgd.models.preconditioners import FactoredEstimate
+from fastgd.models.preconditioners import Preconditioners
 from fastgd.models.progress import Progress
 from fastgd.models.quasi_newton import QuasiNewton
 from fastgd.models.separation import runaway_slots
@@ -39,6 +39,10 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     method, supply = _choose_method(objective, seen, settings.solver, settings.options.get("memory", 10))
 
     starts = [seen.null]
+    if supply is not None and supply.samples:
+        sums = seen.sample.differentiate(seen.null, Request(diagonal=True))
+        assert sums.diagonal is not None
+        supply.expect(sums.diagonal / sums.weight + objective.penalty.l2, sums.weight * design.n_rows / seen.sample.n_rows)
     if warm is not None:
         starts.insert(0, layout.from_raw(warm))
     elif not settings.precondition:
@@ -47,7 +51,7 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
         starts.insert(0, _sampled_start(objective, seen, copied.with_layout(layout), supply))
     start = objective.first_usable(starts)
 
-    is_first_order = isinstance(method, DiagonalLBFGS)
+    is_first_order = isinstance(method, WideLBFGS)
     cheap = Costs(design, seen.entries_per_row).one_pass < NEGLIGIBLE and not is_first_order
     stop = Stopping(
         objective, method, seen.reach, EXACT if cheap else CLOSE, settings.tol, 10 if is_first_order else 1
@@ -118,9 +122,10 @@ def _choose_method(
         return (QuasiNewton(supply, seen) if is_smooth else ProximalNewton(supply)), supply
     if not is_smooth:
         return WorkingSets(objective, seen), None
+    preconditioners = Preconditioners(objective, seen, unknowns)
     if solver == "lbfgs":
-        return DiagonalLBFGS(objective, seen, memory), None
-    return NewtonCG(objective, seen, FactoredEstimate(objective, unknowns, costs)), None
+        return WideLBFGS(objective, preconditioners, memory), None
+    return NewtonCG(objective, preconditioners), None
 
 
 def _sampled_start(objective: PenalisedLoss, seen: Survey, largest: Design, supply: HessianSupply) -> Array:

@@ -122,7 +122,7 @@ def model_step(objective: PenalisedLoss, conditioner: Conditioner, point: Evalua
     assert point.sums.diagonal is not None
     diagonal = (point.sums.diagonal / point.sums.weight + penalty.l2).ravel()
     l1 = np.tile(penalty.l1, objective.design.shape[0])
-    return lasso_by_products(product, diagonal, point.gradient, l1, point.x, 0.05) - point.x
+    return lasso_by_products(product, diagonal, point.gradient, l1, point.x, 0.01) - point.x
 
 
 def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:

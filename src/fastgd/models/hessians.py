@@ -26,6 +26,7 @@ class Unknowns:
         self.reference = reference
         self.outputs = tuple(k for k in range(shape[0]) if k != reference)
         self.pairs = _pairs(self.outputs)
+        self.size = len(self.outputs) * shape[1]
 
     def restrict(self, vectors: Array) -> Array:
         """From the last axis over all coefficients to the last axis over the unknowns."""
@@ -99,17 +100,20 @@ class HessianSupply:
         design, n_blocks = objective.design, len(unknowns.pairs)
         self._quadratic = design.family.is_quadratic
         self._always = always_exact or design.n_rows * costs.hessian_row(n_blocks) < NEGLIGIBLE / 10
-        self._n_rows = design.n_rows if self._always or self._quadratic else costs.hessian_rows(n_blocks)
+        self._n_rows = design.n_rows if self._always or self._quadratic else costs.hessian_rows(n_blocks, unknowns.size)
         self._reach = reach
         self._decrement = np.inf
         self._fresh = False
         self._source: Evaluation | None = None
         objective.request = Request(pairs=unknowns.pairs)
 
+    @property
+    def samples(self) -> bool:
+        return self._n_rows < self.objective.design.n_rows
+
     def expect(self, diagonal: Array, total_weight: float) -> None:
         """Have the next evaluation compute a Hessian, whose diagonal will be about the one given."""
-        sampled = self._n_rows < self.objective.design.n_rows
-        weights = importance(diagonal, total_weight, self._n_rows) if sampled else None
+        weights = importance(diagonal, total_weight, self._n_rows) if self.samples else None
         self.objective.request = Request(pairs=self.unknowns.pairs, importance=weights)
 
     def accept(self, point: Evaluation) -> bool:

@@ -69,11 +69,9 @@ class WorkingSets:
         x, gradient, l1 = (
             v.reshape(design.shape).take(slots, axis=1).ravel() for v in (point.x, point.gradient, self._l1)
         )
-        part = design.with_layout(design.layout.restricted(slots))
-
-        sparse = slots[slots >= design.layout.n_dense]
-        entries = float((self._survey.mean_square[sparse] / self._survey.reach[sparse] ** 2).sum())
-        unknowns, costs = Unknowns(part.shape), Costs(part, min(2 * entries, self._survey.entries_per_row))
+        costs = self._survey.costs_of(slots)
+        part = costs.design
+        unknowns = Unknowns(part.shape)
         exact_price = costs.whole_hessian(part.shape[0]) + design.n_rows * costs.hessian_row(
             len(unknowns.pairs)
         )

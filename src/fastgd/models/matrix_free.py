@@ -5,8 +5,7 @@ import math
 from fastgd.data.block import Array
 from fastgd.models.objective import Evaluation, PenalisedLoss
 from fastgd.models.passes import Request
-from fastgd.models.preconditioners import FactoredEstimate, Preconditioner, jacobi
-from fastgd.models.survey import Survey
+from fastgd.models.preconditioners import Preconditioners
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.driver import Status
 from fastgd.solvers.lbfgs import LBFGS
@@ -16,12 +15,6 @@ from fastgd.solvers.search import backtrack
 MOST_PRODUCTS = 500  # in one Newton step
 
 
-def diagonal_at(point: Evaluation, objective: PenalisedLoss, survey: Survey) -> Preconditioner:
-    assert point.sums.diagonal is not None
-    diagonal = point.sums.diagonal / point.sums.weight
-    return jacobi(objective.design.layout, survey.mean, survey.mean_square, diagonal, objective.penalty.l2)
-
-
 class NewtonCG:
     """Newton steps by conjugate gradients.
 
@@ -29,25 +22,27 @@ class NewtonCG:
     factored estimate would, one is made, so the total is never far above that of the better choice.
     """
 
-    def __init__(self, objective: PenalisedLoss, survey: Survey, estimate: FactoredEstimate) -> None:
-        self._objective, self._survey, self._estimate = objective, survey, estimate
-        self._factored: Preconditioner | None = None
+    def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners) -> None:
+        self._objective, self._preconditioners = objective, preconditioners
         self._spent = 0
+        self._is_improved = False
         self._first_decrement = 0.0
         self._forcing = 0.3
         objective.request = Request(diagonal=True, curvature=objective.design.in_memory)
 
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
-        if self._spent >= self._estimate.price:
-            self._factored, self._spent = self._estimate.at(point), 0
+        price = self._preconditioners.price
+        if self._spent >= price:
+            self._preconditioners.improve(point)
+            self._spent, self._is_improved = 0, True
 
         def product(vector: Array) -> Array:
             self._spent += 1
             return self._objective.multiply(point, vector)
 
-        precondition = self._factored or diagonal_at(point, self._objective, self._survey)
-        budget = int(min(MOST_PRODUCTS, max(10, self._estimate.price)))
+        precondition = self._preconditioners.at(point)
+        budget = MOST_PRODUCTS if self._is_improved else int(min(MOST_PRODUCTS, max(10, price)))
         direction = conjugate_gradient(
             product, point.gradient, precondition, rtol=self._forcing, max_iter=budget
         )
@@ -64,19 +59,22 @@ class NewtonCG:
         return backtrack(objective, point, direction)
 
 
-class DiagonalLBFGS(LBFGS):
-    """L-BFGS from the Hessian's diagonal, which is measured again at ever longer intervals."""
+class WideLBFGS(LBFGS):
+    """L-BFGS from a preconditioner that is renewed at ever longer intervals."""
 
-    def __init__(self, objective: PenalisedLoss, survey: Survey, memory: int) -> None:
+    def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners, memory: int) -> None:
         super().__init__(memory, precondition=lambda vector: vector)
-        self._objective, self._survey = objective, survey
-        self._n_steps = 0
+        self._objective, self._preconditioners = objective, preconditioners
+        self._n_steps, self._improve_at = 0, preconditioners.price
         objective.request = Request(diagonal=True)
 
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
         if point.sums.diagonal is not None:
-            self.precondition = diagonal_at(point, self._objective, self._survey)
+            if self._n_steps >= self._improve_at:
+                self._preconditioners.improve(point)
+                self._improve_at = 4 * self._n_steps
+            self.precondition = self._preconditioners.at(point)
         self._n_steps += 1
         self._objective.request = Request(diagonal=self._n_steps.bit_count() == 1 or self._n_steps % 16 == 0)
         return super().direction(point)

@@ -100,8 +100,9 @@ class _Run:
                 n_epochs = self.max_epochs - done
             n_steps = n_epochs * self.steps_per_epoch
             # Longer rounds travel further with shorter steps, and shorter steps leave less noise.
-            step = caution * min(longest, 6 / math.sqrt(n_steps))
+            step = caution * min(longest, 3 / math.sqrt(n_steps))
             curvature = first_order.mean_curvature(sample, best.x)
+            trainer.single &= best.value > 1e-5 * self.null_value
             rate = trainer.rate_for(step, curvature, noise_dispersion(sample, best.mean_loss), n_steps)
             point = self._round(best, rate, n_epochs)
             if point is None:

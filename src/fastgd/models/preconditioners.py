@@ -1,6 +1,7 @@
 """Approximate inverse Hessians for problems too wide to factor the exact one at each step."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -11,34 +12,53 @@ from fastgd.models.hessians import Unknowns, importance
 from fastgd.models.layout import Layout
 from fastgd.models.objective import Evaluation, PenalisedLoss
 from fastgd.models.passes import Request
-from fastgd.solvers.factorisation import damped_cholesky
+from fastgd.models.survey import Survey
+from fastgd.solvers.factorisation import Cholesky, damped_cholesky
 
 Preconditioner: TypeAlias = Callable[[Array], Array]
 
+AFFORDABLE = 40  # passes
+COMMON = 1e-4  # the share of rows that a sparse column of the head must be in
+MOST_COMMON = 256
 
-def centred_diagonal(layout: Layout, mean: Array, inverse: Array) -> Preconditioner:
+
+@dataclass(frozen=True)
+class Head:
+    """Some slots, the intercept among them, with a factored Hessian of their own for each output."""
+
+    slots: Array
+    factors: list[Cholesky]
+
+
+def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | None = None) -> Preconditioner:
     """Multiplies by `inverse` (outputs x slots) in the coordinates where every column has its `mean` removed.
 
-    That is how sparse columns are centred without being touched.
+    That is how sparse columns are centred without being touched. The `head` is solved for instead.
     """
     at = layout.intercept.start
-    mean = mean / mean[at] if layout.has_intercept else mean
-    mean[layout.intercept] = 0
+    mean = mean / mean[at] if layout.has_intercept else mean.copy()
+    mean[layout.intercept if head is None else head.slots] = 0
 
     def apply(vector: Array) -> Array:
         rows = vector.reshape(inverse.shape)
-        if not layout.has_intercept:
-            return _centred_over_classes(rows * inverse)
-        step = rows - rows[:, at, None] * mean
-        step *= inverse
-        step[:, at] -= step @ mean
-        return _centred_over_classes(step)
+        if layout.has_intercept:
+            step = rows[:, at, None] * mean
+            np.subtract(rows, step, out=step)
+            step *= inverse
+        else:
+            step = rows * inverse
+        if head is not None:
+            for row, out, factor in zip(rows, step, head.factors, strict=True):
+                out[head.slots] = factor.solve(row[head.slots])
+        if layout.has_intercept:
+            step[:, at] -= step @ mean
+        return (step if len(step) == 1 else step - step.mean(axis=0)).ravel()
 
     return apply
 
 
 def jacobi(
-    layout: Layout, mean: Array, mean_square: Array, diagonal: Array, l2: Array | float
+    layout: Layout, mean: Array, mean_square: Array, diagonal: Array, l2: Array | float, head: Head | None = None
 ) -> Preconditioner:
     """From the diagonal of the mean loss's Hessian, less the part that centring removes."""
     if layout.has_intercept:
@@ -46,48 +66,65 @@ def jacobi(
         varying[layout.intercept] = 1
         diagonal = diagonal * varying
     diagonal = diagonal + l2
-    return centred_diagonal(layout, mean, (diagonal > 0) / np.maximum(diagonal, 1e-150))
+    return centred_diagonal(layout, mean, (diagonal > 0) / np.maximum(diagonal, 1e-150), head)
 
 
-def _centred_over_classes(step: Array) -> Array:
-    return (step if len(step) == 1 else step - step.mean(axis=0)).ravel()
+class Preconditioners:
+    """The Hessian's diagonal at each point, and on request something better that lasts for several.
 
-
-class FactoredEstimate:
-    """A sampled Hessian, whole if that is affordable, and otherwise its block for each class.
+    That is a sampled Hessian if it is affordable. Otherwise it is the Hessian, class by class, of the head: the
+    dense slots and the commonest sparse ones, among which the worst dependencies usually lie.
 
     Attributes:
-        price: Of making one, in passes.
+        price: Of `improve`, in passes.
     """
 
-    def __init__(self, objective: PenalisedLoss, unknowns: Unknowns, costs: Costs) -> None:
-        self._objective, self._unknowns, self._costs = objective, unknowns, costs
-        n_outputs, n_slots = unknowns.shape
+    def __init__(self, objective: PenalisedLoss, survey: Survey, unknowns: Unknowns) -> None:
+        self._objective, self._survey, self._unknowns = objective, survey, unknowns
+        self._whole: Cholesky | None = None
+        self._head: Head | None = None
+        design, n_outputs = objective.design, unknowns.shape[0]
+        costs = Costs(design, survey.entries_per_row)
+        self._slots = _head_slots(design.layout, survey)
+        self._costs = costs if len(self._slots) == design.shape[1] else survey.costs_of(self._slots)
+        by_class = self._costs.hessian(n_outputs, len(self._slots), n_outputs) / costs.one_pass
         whole = costs.whole_hessian(len(unknowns.outputs)) / costs.one_pass
-        by_class = costs.hessian(n_outputs, n_slots, n_outputs) / costs.one_pass
-        self._whole = n_outputs == 1 or whole < 2 * by_class
-        self.price = whole if self._whole else by_class
+        self._is_whole = whole < max(2 * by_class, AFFORDABLE) < np.inf
+        if self._is_whole:
+            self._slots, self._costs = np.arange(design.shape[1]), costs
+        self.price = 3 + (whole if self._is_whole else by_class if len(self._slots) > 1 else np.inf)
 
     def at(self, point: Evaluation) -> Preconditioner:
-        design, unknowns, l2 = self._objective.design, self._unknowns, self._objective.penalty.l2
-        pairs = (
-            unknowns.pairs
-            if self._whole
-            else np.repeat(np.arange(design.shape[0], dtype=np.int32), 2).reshape(-1, 2)
-        )
-        n_rows, weight = self._costs.hessian_rows(len(pairs)), point.sums.weight
+        unknowns, whole, survey = self._unknowns, self._whole, self._survey
+        if whole is not None:
+            return lambda vector: unknowns.extend(whole.solve(unknowns.restrict(vector)))
         assert point.sums.diagonal is not None
-        chances = (
-            importance(point.sums.diagonal / weight + l2, weight, n_rows) if n_rows < design.n_rows else None
-        )
-        blocks = design.differentiate(point.x, Request(pairs=pairs, importance=chances)).hessian
+        diagonal, l2 = point.sums.diagonal / point.sums.weight, self._objective.penalty.l2
+        return jacobi(self._objective.design.layout, survey.mean, survey.mean_square, diagonal, l2, self._head)
+
+    def improve(self, point: Evaluation) -> None:
+        unknowns, slots, design = self._unknowns, self._slots, self._costs.design
+        n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[slots]
+        pairs = unknowns.pairs if self._is_whole else np.arange(n_outputs, dtype=np.int32).repeat(2).reshape(-1, 2)
+        n_rows = self._costs.hessian_rows(len(pairs), unknowns.size if self._is_whole else len(slots))
+        assert point.sums.diagonal is not None
+        diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
+        request = Request(pairs=pairs, importance=importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None)
+        blocks = design.differentiate(point.x.reshape(unknowns.shape).take(slots, axis=1), request).hessian
         assert blocks is not None
-        if self._whole:
-            factor = damped_cholesky(unknowns.assemble(blocks, weight, l2), 1e-10)
-            return lambda vector: unknowns.extend(factor.solve(unknowns.restrict(vector)))
-        factors = [damped_cholesky(block / weight + np.diag(l2), 1e-10) for block in blocks]
-        return lambda vector: _centred_over_classes(
-            np.stack(
-                [factor.solve(row) for factor, row in zip(factors, vector.reshape(design.shape), strict=True)]
-            )
-        )
+        if self._is_whole:
+            self._whole = damped_cholesky(unknowns.assemble(blocks, weight, l2), 1e-10)
+            return
+        # The head's pass left the other slots out of the predictor, so its curvature is only roughly right.
+        blocks /= weight
+        rough = blocks.reshape(n_outputs, -1)[:, :: len(slots) + 1]
+        unit = np.sqrt((diagonal - l2).clip(0).sum(axis=1) / np.maximum(rough.sum(axis=1), 1e-300))
+        self._head = Head(slots, [damped_cholesky(b * u * u + np.diag(l2), 1e-10) for b, u in zip(blocks, unit, strict=True)])
+
+
+def _head_slots(layout: Layout, survey: Survey) -> Array:
+    frequency = survey.frequency[layout.n_dense :]
+    common = np.flatnonzero(frequency > COMMON)
+    if len(common) > MOST_COMMON:
+        common = np.sort(common[np.argpartition(-frequency[common], MOST_COMMON)[:MOST_COMMON]])
+    return np.concatenate([np.arange(layout.n_dense), layout.n_dense + common])

@@ -11,7 +11,7 @@ from fastgd.solvers.driver import Status
 from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky, Whitening, whiten
 from fastgd.solvers.lbfgs import LBFGS
 from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.search import backtrack
+from fastgd.solvers.search import backtrack, wolfe
 
 
 class QuasiNewton:
@@ -44,7 +44,10 @@ class QuasiNewton:
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
         assert isinstance(point, Evaluation)
         supply = self._supply
-        if supply.objective.request.pairs is not None or supply.is_exact_at(point) and self.contraction:
+        if supply.objective.design.family.loss == "binomial_log":
+            # Only a search that ends near the line's minimum lands on the wall at probability one.
+            result = wolfe(objective, point, direction, curvature=0.3)
+        elif supply.objective.request.pairs is not None or self.contraction:
             result = backtrack(objective, point, direction)
         else:
             self._updates = self._updates or LBFGS(precondition=self._solve, rescale=False)

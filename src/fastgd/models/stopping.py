@@ -43,6 +43,7 @@ class Stopping:
         self._goal, self._tol, self._window = goal, tol, window
         self._decrements: list[float] = []
         self._may_separate = objective.penalty.is_absent and objective.design.family.can_separate
+        self._moved = 0.0
         self.separated = self.is_close = False
 
     def __call__(self, point: Point, direction: Array) -> Status | None:
@@ -61,14 +62,14 @@ class Stopping:
         else:
             done = self._tol > 0 and max(left, decrement) / 2 <= self._tol * point.value
         if self._may_separate and self._tol != 0 and (done or self.is_close) and self._is_large(direction):
-            moved = movement(self._objective.design, point.x, direction)
-            if moved.of_any > LARGE_STEP and self.is_close:
-                # An outlier also moves alone, until the others pull back; so demand that they stay very still.
-                leak = moved.of_unsaturated / moved.of_any
-                self.separated = leak < (1e-10 if decrement > 1e-12 * unit else 1e-3)
+            before, moved = self._moved, movement(self._objective.design, point.x, direction)
+            self._moved = moved.of_any
+            if moved.of_any > LARGE_STEP and moved.of_unsaturated < moved.of_any / 2:
+                # An outlier also moves alone, until the others pull back; so they must stay very still.
+                stillness = 1e-10 if decrement > 1e-12 * unit else 1e-3
+                persists = before / 2 < moved.of_any < 2 * before
+                self.separated = self.is_close and persists and moved.of_unsaturated < stillness * moved.of_any
                 done = self.separated or decrement <= EXACT * unit
-            elif moved.of_any > LARGE_STEP and moved.of_unsaturated < moved.of_any / 2:
-                done = False
         return Status.CONVERGED if done else None
 
     def _left_after_step(self) -> tuple[float, float]:

@@ -1,11 +1,13 @@
 """A first look at a sample of the rows: shifts and scales for the columns, and the model without them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.models.costs import Costs
 from fastgd.models.design import Design
 from fastgd.models.families import GAUSSIAN
 from fastgd.models.passes import Moments, Request, weighted_totals
@@ -34,6 +36,17 @@ class Survey:
     null: Array
     entries_per_row: float
     epsilon: float
+
+    @cached_property
+    def frequency(self) -> Array:
+        """The share of rows in which each slot is not zero; exact for indicators, and otherwise too low."""
+        return self.mean_square / self.reach**2
+
+    def costs_of(self, slots: Array) -> Costs:
+        """The prices for the design of some slots alone."""
+        layout = self.design.layout
+        entries = min(2 * float(self.frequency[slots[slots >= layout.n_dense]].sum()), self.entries_per_row)
+        return Costs(self.design.with_layout(layout.restricted(slots)), entries)
 
 
 def survey(design: Design, sample: Design, alpha: float) -> Survey:

@@ -1,0 +1,92 @@
+"""L1 and elastic-net penalties, against optimality conditions and scikit-learn."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import linear_model
+
+from fastgd import GLM, LinearRegression, LogisticRegression
+
+
+def assert_optimal(model, X, residual, tolerance):
+    coef = np.atleast_2d(model.coef_)
+    residual = residual.reshape(X.shape[0], -1)
+    slope = (X.T @ residual).T / X.shape[0] + model.alpha * (1 - model.l1_ratio) * coef
+    l1 = model.alpha * model.l1_ratio
+    assert model.converged_
+    assert 0 < np.count_nonzero(coef) < coef.size
+    np.testing.assert_allclose(residual.mean(axis=0), 0, atol=tolerance * l1)
+    np.testing.assert_allclose(slope[coef != 0], -l1 * np.sign(coef[coef != 0]), rtol=tolerance)
+    assert np.abs(slope[coef == 0]).max() <= l1 * (1 + tolerance)
+
+
+def wide_data(n, p, density, n_classes=2):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p)) + rng.standard_normal((n, 1))
+    X = X if density == 1 else sparse.random_array((n, p), density=density, rng=rng, format="csr")
+    signal = X @ (rng.standard_normal((p, n_classes)) * (rng.random((p, 1)) < (0.1 if density == 1 else 1)))
+    return X, signal + rng.gumbel(size=signal.shape)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize("solver", ["auto", "newton", "gd"])
+def test_least_squares_matches_scikit_learn(solver, l1_ratio, simulate, isa):
+    X, y = simulate(400, 12, "gaussian")
+    penalty = {"alpha": 0.02, "l1_ratio": l1_ratio}
+    ours = LinearRegression(solver=solver, **penalty).fit(X, y)
+    theirs = linear_model.ElasticNet(**penalty, tol=1e-14, max_iter=100_000).fit(X, y)
+    np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=2e-3 if solver == "gd" else 1e-8)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_glm_matches_glum(family, simulate):
+    glum = pytest.importorskip("glum")
+    X, y = simulate(400, 12, family)
+    options = {"family": family, "alpha": 0.02, "l1_ratio": 0.7}
+    theirs = glum.GeneralizedLinearRegressor(**options, gradient_tol=1e-11).fit(X, y)
+    np.testing.assert_allclose(GLM(**options).fit(X, y).coef_, theirs.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "p", "density", "alpha"), [(60, 2000, 1, 0.2), (3000, 6000, 0.003, 1e-4)])
+def test_wide_lasso_is_optimal(n, p, density, alpha):
+    X, y = wide_data(n, p, density)
+    model = LinearRegression(alpha=alpha, l1_ratio=1).fit(X, y[:, 0])
+    assert_optimal(model, X, model.predict(X) - y[:, 0], 1e-3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    ("n", "p", "density", "alpha"), [(500, 30, 1, 0.02), (100_000, 40, 1, 0.01), (100, 1500, 1, 0.05), (6000, 6000, 0.003, 5e-5)]
+)
+def test_l1_logistic_is_optimal(n, p, density, alpha, n_classes):
+    X, y = wide_data(n, p, density, n_classes)
+    y = y.argmax(axis=1)
+    model = LogisticRegression(alpha=alpha, l1_ratio=1).fit(X, y)
+    residual = model.predict_proba(X) - np.eye(n_classes)[y]
+    assert_optimal(model, X, residual if n_classes > 2 else residual[:, 1], 2e-3)
+
+
+def test_duplicate_columns_do_not_stall_the_lasso(simulate):
+    X, y = simulate(400, 12, "gaussian")
+    X = np.c_[X, X[:, :6], np.ones(400)]
+    model = LinearRegression(alpha=0.02, l1_ratio=1).fit(X, y)
+    assert_optimal(model, X, model.predict(X) - y, 1e-6)
+
+
+def test_a_large_penalty_leaves_only_the_intercept(simulate):
+    X, y = simulate(family="poisson")
+    model = GLM("poisson", alpha=1e4, l1_ratio=1).fit(X, y)
+    assert not model.coef_.any()
+    assert model.intercept_ == pytest.approx(np.log(y.mean()))
+
+
+def test_a_warm_path_takes_fewer_iterations():
+    X, y = wide_data(500, 30, 1)
+    y, warm = y.argmax(axis=1), LogisticRegression(l1_ratio=1, warm_start=True)
+    saved = 0
+    for alpha in np.geomspace(0.05, 0.001, 12):
+        cold = LogisticRegression(alpha=alpha, l1_ratio=1).fit(X, y)
+        np.testing.assert_allclose(warm.set_params(alpha=alpha).fit(X, y).coef_, cold.coef_, atol=1e-8)
+        saved += cold.n_iter_ - warm.n_iter_
+    assert saved >= 12

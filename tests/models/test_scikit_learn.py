@@ -1,0 +1,59 @@
+"""The estimators as members of scikit-learn."""
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastgd import GLM, LinearRegression, LogisticRegression
+
+
+def expected_failures(estimator):
+    if isinstance(estimator, LogisticRegression) and estimator.alpha == 0:
+        reason = "its data are separable, so without a penalty there is no optimum for two fits to share"
+        return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    return {}
+
+
+@pytest.mark.filterwarnings("ignore::fastgd.SeparationWarning", "ignore::fastgd.CollinearityWarning")
+@parametrize_with_checks(
+    [LinearRegression(), LogisticRegression(), LogisticRegression(alpha=0.01), GLM(), GLM("poisson", alpha=0.01)],
+    expected_failed_checks=expected_failures,
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_in_two_processes(simulate):
+    X, y = simulate()
+    grid = {"logisticregression__alpha": [1e-3, 100.0]}
+    searches = [GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression()), grid, n_jobs=n).fit(X, y) for n in (1, 2)]
+    assert searches[1].best_params_ == {"logisticregression__alpha": 1e-3}
+    np.testing.assert_array_equal(*(search.cv_results_["mean_test_score"] for search in searches))
+
+
+def test_weights_and_offsets_are_routed(simulate):
+    X, y = simulate(family="poisson")
+    params = {"sample_weight": np.arange(600) % 3, "offset": np.linspace(0, 1, 600)}
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = GLM("poisson").set_fit_request(sample_weight=True, offset=True)
+        model.set_score_request(sample_weight=True, offset=True)
+        result = cross_validate(model, X, y, params=params, cv=2, return_estimator=True)
+    direct = GLM("poisson").fit(X[300:], y[300:], **{name: values[300:] for name, values in params.items()})
+    np.testing.assert_array_equal(result["estimator"][0].coef_, direct.coef_)
+
+
+def test_a_label_unseen_in_training_scores_as_a_miss(simulate):
+    X, y = simulate()
+    model = LogisticRegression().fit(X, y)
+    assert model.score(X[:4], np.r_[model.predict(X[:3]), 7]) == 0.75
+
+
+def test_balanced_classes_have_equal_total_weight(simulate):
+    X, y = simulate()
+    weight = np.where(y == 1, 0.5 / y.mean(), 0.5 / (1 - y.mean()))
+    balanced = LogisticRegression(class_weight="balanced", alpha=0.1).fit(X, y)
+    np.testing.assert_allclose(balanced.coef_, LogisticRegression(alpha=0.1).fit(X, y, weight).coef_, rtol=1e-10)

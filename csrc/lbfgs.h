@@ -5,7 +5,7 @@
  *
  *     observe   store the newest pair; S'g and S'y; the first loop gives alpha
  *     reduce    q = D (g - Y alpha) and Y'q, with Y still in cache
- *     combine   the second loop gives beta; direction = -(scale * q + S (alpha - beta))
+ *     combine   the second loop gives beta; direction = -(scale * q + S (alpha / bend - beta))
  *
  * D is a diagonal matrix learnt from the pairs. A caller with a preconditioner of its own applies it to q
  * between the two halves of `reduce`. */
@@ -29,8 +29,9 @@ typedef struct {
     double typical;           /* the best multiple of the identity in place of D; 0 while the sums are empty */
     bool uneven;              /* D fits the pairs much better than that multiple */
     double curvature;         /* s . y of the newest pair */
-    double scale;             /* s . y / y . D y of the newest pair */
+    double scale;             /* s . y / y . D y of the newest pair, over its bend */
     double *products;         /* memory + 1 rows and columns: s_i . y_j for i <= j */
+    double *bends;            /* memory + 1: the curvature at the end of each step over that along it */
     double *alpha, *weights;  /* memory + 1 each */
     double *sums;             /* FG_HISTORY_TASKS rows of 2 * memory + FG_HISTORY_EXTRA_SUMS */
 } fg_history;
@@ -41,10 +42,11 @@ typedef enum {
     FG_PROJECT = 4,  /* Y'q */
 } fg_reduction;
 
-/* Adds the pair between two points, unless its curvature is not positive, and runs the first loop. */
+/* Adds the pair between two points, unless its curvature is not positive, and runs the first loop.
+ * `fall` is the drop in value between them; if their `noise` is infinite, it is ignored. */
 FG_KERNEL(void, fg_observe,
           (fg_history *history, const void *x, const void *gradient, const void *last_x,
-           const void *last_gradient))
+           const void *last_gradient, double fall, double noise))
 /* Both need at least one pair. `stages` is a set of fg_reduction; `combine` overwrites q. */
 FG_KERNEL(void, fg_reduce, (fg_history *history, const void *gradient, void *q, int stages))
 FG_KERNEL(void, fg_combine, (fg_history *history, void *q, double scale))

@@ -8,6 +8,7 @@ enum {
     LEAST_TILES_PER_TASK = 16,
 };
 
+static const double MOST_BEND = 3;
 static const double FADE = 0.9;   /* what is left of the sums of squares after each pair */
 static const double UNEVEN = 2.0; /* D replaces the identity once it fits the pairs this many times better */
 
@@ -123,14 +124,21 @@ static void drop_oldest(fg_history *h) {
     void *s = h->steps[0], *y = h->changes[0];
     h->count--;
     for (int i = 0; i < h->count; i++) {
-        h->steps[i] = h->steps[i + 1], h->changes[i] = h->changes[i + 1];
+        h->steps[i] = h->steps[i + 1], h->changes[i] = h->changes[i + 1], h->bends[i] = h->bends[i + 1];
         for (int j = i; j < h->count; j++) *product(h, i, j) = *product(h, i + 1, j + 1);
     }
     h->steps[h->count] = s, h->changes[h->count] = y;
 }
 
+/* s . y is the mean curvature along a step, but the next step starts from its end. The cubic through both
+ * values and slopes tells how the two differ (Biggs's correction). */
+static double bend(double fall, double noise, double end_slope, double curvature) {
+    double cubic = 2 * (fall + end_slope) - curvature;
+    return fabs(cubic) > 100 * noise ? fmin(fmax(1 + 3 * cubic / curvature, 1 / MOST_BEND), MOST_BEND) : 1;
+}
+
 void VARIANT(fg_observe)(fg_history *h, const void *x, const void *gradient, const void *last_x,
-                         const void *last_gradient) {
+                         const void *last_gradient, double fall, double noise) {
     int newest = h->count;
     const double *with_gradient = run((sweep){observe_tile, h, .n_sums = 2 * (newest + 1), .x = x,
                                               .gradient = gradient, .last_x = last_x,
@@ -139,6 +147,7 @@ void VARIANT(fg_observe)(fg_history *h, const void *x, const void *gradient, con
     h->fresh = with_change[newest] > BY_PRECISION(FLT_MIN, DBL_MIN) && isfinite(with_change[newest]);
     if (h->fresh) {
         h->curvature = with_change[newest];
+        h->bends[newest] = bend(fall, noise, with_gradient[newest], h->curvature);
         for (int i = 0; i <= newest; i++) *product(h, i, newest) = with_change[i];
         if (++h->count > h->memory) drop_oldest(h), with_gradient++;
     }
@@ -193,7 +202,7 @@ void VARIANT(fg_reduce)(fg_history *h, const void *gradient, void *q, int stages
                                      .gradient = gradient, .q = q});
     if (stages & FG_SCALE) {
         double steps = sqrt(sums[STEP_TOTAL]), changes = sqrt(sums[CHANGE_TOTAL]);
-        h->scale = h->curvature / sums[SCALED_CHANGE];
+        h->scale = h->curvature / sums[SCALED_CHANGE] / h->bends[h->count - 1];
         h->typical = isfinite(steps / changes) ? steps / changes : 0;
         h->uneven = h->typical > 0 && steps * changes > UNEVEN * sums[MIXED_TOTAL];
         h->fresh = false;
@@ -210,7 +219,7 @@ void VARIANT(fg_combine)(fg_history *h, void *q, double scale) {
     for (int i = 0; i < h->count; i++) {
         double beta = scale * h->sums[PROJECTIONS + i];
         for (int j = 0; j < i; j++) beta -= h->weights[j] * *product(h, j, i);
-        h->weights[i] = beta / *product(h, i, i) - h->alpha[i];
+        h->weights[i] = beta / *product(h, i, i) - h->alpha[i] / h->bends[i];
     }
     run((sweep){combine_tile, h, .q = q, .scale = (real)scale});
 }

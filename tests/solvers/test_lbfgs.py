@@ -21,15 +21,15 @@ class Bowl:
 
 
 def two_loops(gradient, pairs, diagonal, rescale=True):
-    """The textbook's recursion."""
+    """The textbook's recursion, over pairs (s, y, bend) where the textbook's bend is 1."""
     q, alphas = -gradient.astype(float), []
-    for s, y in reversed(pairs):
+    for s, y, _ in reversed(pairs):
         alphas.append(s @ q / (s @ y))
         q -= alphas[-1] * y
-    s, y = pairs[-1]
-    q *= diagonal * (s @ y / (y @ (diagonal * y)) if rescale else 1)
-    for s, y in pairs:
-        q += (alphas.pop() - y @ q / (s @ y)) * s
+    s, y, bend = pairs[-1]
+    q *= diagonal * (s @ y / (y @ (diagonal * y)) / bend if rescale else 1)
+    for s, y, bend in pairs:
+        q += (alphas.pop() / bend - y @ q / (s @ y)) * s
     return q
 
 
@@ -39,7 +39,10 @@ def walk(method, objective, x, n_steps=6):
     direction = method.direction(point)
     for _ in range(n_steps):
         last, point = point, method.advance(objective, point, direction)
-        pairs.append(((point.x - last.x).astype(float), (point.gradient - last.gradient).astype(float)))
+        s, y = (point.x - last.x).astype(float), (point.gradient - last.gradient).astype(float)
+        cubic = 2 * (last.value - point.value) + (last.gradient + point.gradient) @ s
+        bends = method.precondition is None and abs(cubic) > 100 * last.noise
+        pairs.append((s, y, np.clip(1 + 3 * cubic / (s @ y), 1 / 3, 3) if bends else 1))
         direction = method.direction(point)
         yield point, direction, pairs
 
@@ -66,8 +69,8 @@ def test_directions_equal_the_two_loop_recursion(isa, dtype, rescale):
 @pytest.mark.parametrize("size", [5, 37, 30_001])
 def test_the_diagonal_is_learnt_once_scales_differ(isa, dtype, size):
     steps, changes, uneven, used = 0, 0, False, []
-    for point, direction, pairs in walk(LBFGS(3), Bowl(size, 100), start(size, dtype), 10):
-        s, y = pairs[-1]
+    for point, direction, pairs in walk(LBFGS(3), Bowl(size, 1e5), start(size, dtype), 15):
+        s, y, _ = pairs[-1]
         steps, changes = 0.9 * steps + s * s / (s @ y), 0.9 * changes + y * y / (s @ y)
         diagonal = np.sqrt(steps / changes) if uneven else 1
         assert_same_direction(direction, two_loops(point.gradient, pairs[-3:], diagonal))

@@ -139,6 +139,31 @@ def test_the_default_test_ignores_the_scale_of_the_function(method, jac, factor,
     assert_allclose(result.x, np.pi, rtol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["lbfgs", "newton"])
+def test_a_function_that_works_in_float32_is_held_to_that_precision(method):
+    def single(x):
+        x = x.astype(np.float32)
+        return float(rosen(x) + 1), rosen_der(x)
+
+    result = fastgd.minimize(single, [-1.2, 1], jac=True, method=method)
+    assert result.success
+    assert_allclose(result.x, 1, atol=5e-3)
+
+
+@searching
+def test_differences_cope_with_a_flat_between_walls(settings):
+    result = fastgd.minimize(lambda x: 1 + np.sum(np.maximum(0, abs(x) - 1) ** 2), [3, -4, 0.2], **settings)
+    assert result.success
+    assert_allclose(result.fun, 1)
+
+
+def test_equal_starting_values_do_not_end_on_a_saddle():
+    target = np.diag([3.0, 2.0, 0.0])  # rank two, where two equal factors can only reach rank one
+    result = fastgd.minimize(lambda u: np.sum((u @ u.T - target) ** 2), np.ones((3, 2)))
+    assert result.success
+    assert result.fun < 1e-12
+
+
 def test_a_small_function_at_a_small_rate_is_not_a_success():
     assert not fastgd.minimize(lambda x: 1e-9 * squares(x), [5.0], method="gd", lr=0.1, max_iter=50).success
 

@@ -72,6 +72,12 @@ def test_failures_are_named(search):
     assert Line(lambda x: x if x >= 1 else np.nan, lambda x: 1).search(search, 1, -1) is Status.NON_FINITE
 
 
+def test_wolfe_does_not_creep_towards_a_steep_wall():
+    line = Line(lambda x: np.exp(100 * (x - 0.5)) - x, lambda x: 100 * np.exp(100 * (x - 0.5)) - 1)
+    assert abs(line.search(wolfe, 0, 1).gradient[0]) <= 0.9
+    assert len(line.points) < 15
+
+
 def test_backtracking_takes_the_slope_of_a_proximal_step():
     # (x - 1)² / 2 + 2 |x| from 1 to 0: the smooth part's slope is zero, and the penalty falls by 2.
     line = Line(lambda x: (x - 1) ** 2 / 2 + 2 * abs(x), lambda x: x - 1)

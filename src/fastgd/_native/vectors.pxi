@@ -24,10 +24,13 @@ cdef extern from "lbfgs.h" nogil:
         double typical, curvature, scale
         c_bool uneven
         double *products
+        double *bends
         double *alpha
         double *weights
         double *sums
-    ctypedef void fg_observe_kernel(fg_history *, void *, void *, void *, void *) noexcept nogil
+    ctypedef void fg_observe_kernel(
+        fg_history *, void *, void *, void *, void *, double, double
+    ) noexcept nogil
     ctypedef void fg_reduce_kernel(fg_history *, void *, void *, int) noexcept nogil
     ctypedef void fg_combine_kernel(fg_history *, void *, double) noexcept nogil
     ctypedef double fg_dot_kernel(void *, void *, Py_ssize_t) noexcept nogil
@@ -93,11 +96,12 @@ cdef class History:
         self.vectors = numpy.empty((2 * slots + 2, lines * 64 // x.itemsize), x.dtype)[:, :x.size]
         self.like = hold_vector(self.vectors[0])
         sums = FG_HISTORY_TASKS * (2 * slots + FG_HISTORY_EXTRA_SUMS)
-        self.scalars = hold_vector(numpy.zeros(slots * (slots + 2) + sums))
+        self.scalars = hold_vector(numpy.zeros(slots * (slots + 3) + sums))
         self.state.size, self.state.memory, self.state.n_threads = self.like.size, memory, n_threads
         self.state.alpha = <double *>self.scalars.view.buf
         self.state.weights = self.state.alpha + slots
-        self.state.products = self.state.weights + slots
+        self.state.bends = self.state.weights + slots
+        self.state.products = self.state.bends + slots
         self.state.sums = self.state.products + slots * slots
         self.state.steps = <void **>calloc(2 * slots + 2, sizeof(void *))
         if self.state.steps == NULL:
@@ -114,11 +118,11 @@ cdef class History:
     def clear(self):
         self.state.count, self.state.typical, self.state.uneven = 0, 0, False
 
-    def observe(self, x, gradient, last_x, last_gradient):
+    def observe(self, x, gradient, last_x, last_gradient, double fall, double noise):
         cdef _Vector a = hold_vector(x, self.like), b = hold_vector(gradient, self.like)
         cdef _Vector c = hold_vector(last_x, self.like), d = hold_vector(last_gradient, self.like)
         with nogil:
-            fg_observe(a.precision)(&self.state, a.view.buf, b.view.buf, c.view.buf, d.view.buf)
+            fg_observe(a.precision)(&self.state, a.view.buf, b.view.buf, c.view.buf, d.view.buf, fall, noise)
         return self.state.count
 
     def newest(self):

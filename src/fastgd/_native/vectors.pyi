@@ -16,7 +16,15 @@ class History:
 
     def __init__(self, x: _Floats, memory: int, n_threads: int) -> None: ...
     def clear(self) -> None: ...
-    def observe(self, x: _Floats, gradient: _Floats, last_x: _Floats, last_gradient: _Floats) -> int:
+    def observe(
+        self,
+        x: _Floats,
+        gradient: _Floats,
+        last_x: _Floats,
+        last_gradient: _Floats,
+        fall: float,
+        noise: float,
+    ) -> int:
         """Add a pair if its curvature is positive, prepare for this gradient, and count the pairs held."""
 
     def newest(self) -> tuple[_Floats, float]:
@@ -29,4 +37,4 @@ class History:
         """Write the vector to which the initial matrix applies."""
 
     def second_loop(self, q: _Floats, scale: float) -> None:
-        """Turn q into the direction, where `scale * q` is the initial matrix times the first loop's result."""
+        """Turn q into the direction; `scale * q` is the initial matrix times the first loop's result."""

@@ -39,7 +39,9 @@ class Convergence:
             return Status.UNBOUNDED
         size = norm(point.gradient)
         if size <= self._threshold:
-            if self._tol is not None or self._is_near(point, direction, size):
+            if self._tol or not point.gradient.any():
+                return Status.CONVERGED
+            if self._tol is None and self._is_near(point, direction, size):
                 return Status.CONVERGED
             if np.abs(point.x).max() > RUNAWAY * float(scale_of(self._start.x).max()):
                 return Status.UNBOUNDED
@@ -66,12 +68,16 @@ class Convergence:
         return small and turns_within(self._objective, point, self._near)
 
     def _is_near(self, point: Point, direction: Vector, size: float) -> bool:
-        if not point.gradient.any():
-            return True
         if self._curved:
-            negligible = self._small**2 * (abs(point.value) + self._small * self._objective.typical)
-            return -dot(point.gradient, direction) <= negligible and bool(
-                (np.abs(direction) <= self._near * scale_of(point.x)).all()
+            small, typical, scale = self._small, self._objective.typical, scale_of(point.x)
+            gain, height = -dot(point.gradient, direction), abs(point.value)
+            if (np.abs(direction) > self._near * scale).any():
+                return False
+            if height <= small**2 * typical:  # a minimum of zero, against which nothing is relatively small
+                return gain <= small**3 * typical
+            # L-BFGS underrates the gain along a valley that it has not yet explored; the gradient shows it.
+            return gain <= small**2 * height and bool(
+                (np.abs(point.gradient) * scale <= small * height).all()
             )
         self._threshold = size / 10  # look again only after real progress
         return turns_within(self._objective, point, self._near)

@@ -27,7 +27,12 @@ class DenseCurvature:
 
     def newton_step(self, point: Point) -> Vector:
         """Return the step by Cholesky factorisation."""
-        return modified_cholesky_step(self._hessian(point), point.gradient)
+        objective, hessian = self._objective, self._hessian(point)
+        if not objective.has_hessian:
+            # Curvature below the error of the differences would send the step far along a flat direction.
+            error = objective.eps ** (2 / 3 if objective.has_gradient else 1 / 2)
+            hessian = hessian + np.diag(error * np.abs(hessian.diagonal()))
+        return modified_cholesky_step(hessian, point.gradient)
 
     def suspect_direction(self, point: Point) -> Vector | None:
         """Return the direction of least curvature, unless that is clearly positive."""

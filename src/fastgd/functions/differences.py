@@ -10,6 +10,7 @@ from ..solvers.objective import Vector
 
 Function = Callable[[Vector], Any]
 MAX_ROUNDS = 6
+MAX_STRETCH = 1e9
 
 
 def one_sided(function: Function, x: Vector, steps: Vector, known: Any = None) -> tuple[Vector, Vector]:
@@ -49,27 +50,42 @@ class Differences:
 
     def steps(self, x: Vector, eps: float) -> Vector:
         """Return the steps for a first derivative, for a function with relative rounding error `eps`."""
-        return np.maximum(self._stretch * _usual_steps(x, eps), 16 * np.spacing(np.abs(x)))
+        return np.maximum(self._stretch * _usual_steps(x, eps), _shortest_steps(x))
 
-    def gradient(self, x: Vector, value: float, eps: float) -> Vector:
-        """Return the gradient at `x`, where the function is `value`."""
-        usual, size = _usual_steps(x, eps), max(1.0, abs(value))
+    def gradient(self, x: Vector, value: float, eps: float, typical: float) -> Vector:
+        """Return the gradient at `x`, where the function is `value`; `typical` is its size elsewhere."""
+        usual, longest = _usual_steps(x, eps), MAX_STRETCH * _usual_steps(x, eps)
         for _ in range(MAX_ROUNDS):
             steps = self.steps(x, eps)
             forward, backward = one_sided(self._function, x, steps, value)
             gradient = central(forward, backward)
-            # The distances over which the slope alone, and the curvature alone, change the value by its size.
-            linear = size / np.abs(gradient)
-            curved = np.sqrt(size * steps / np.abs(forward - backward))
-            reach = np.where(np.isfinite(forward - backward), curved, np.where(linear > 0, linear, steps))
-            shortest = np.minimum(eps ** (5 / 12) * np.fmin(reach, linear), 1e3 * steps)
-            wanted = np.clip(usual, shortest, eps**0.25 * reach)
-            wanted = np.clip(wanted, np.maximum(1e-3 * steps, 16 * np.spacing(np.abs(x))), 1e9 * usual)
+            slope, curvature = np.abs(gradient), np.abs(forward - backward) / steps
+
+            # Lengthen a step that rounding would swamp: one far shorter than the distance over which the
+            # slope or the curvature changes the value by its own size.
+            size = max(abs(value), typical)
+            reach = np.fmin(size / slope, np.sqrt(size / curvature))
+            wanted = np.fmax(usual, np.minimum(eps ** (5 / 12) * reach, 1e3 * steps))
+
+            # Shorten one over which the function bends, or (at the domain's edge) changes, too much.
+            size = max(abs(value), 1.0)
+            reach = np.where(np.isfinite(curvature), np.sqrt(size / curvature), size / slope)
+            reach = np.where(reach > 0, reach, steps)
+            wanted = np.where(usual > eps**0.2 * reach, eps**0.3 * reach, wanted)
+
+            wanted = np.clip(wanted, np.maximum(1e-3 * np.minimum(steps, usual), _shortest_steps(x)), longest)
             off = (wanted > 10 * steps) | (wanted < steps / 10)
             if not off.any():
                 break
             self._stretch[off] = (wanted / usual)[off]
+            longest = np.where(
+                wanted < steps / 10, wanted, longest
+            )  # or a flat with walls would never settle
         return gradient
+
+
+def _shortest_steps(x: Vector) -> Vector:
+    return 16 * np.spacing(np.abs(x))
 
 
 def _usual_steps(x: Vector, eps: float) -> Vector:

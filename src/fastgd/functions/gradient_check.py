@@ -18,7 +18,7 @@ MAX_SHOWN = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class GradientCheck:
-    """The result of `check_gradient`: true if every entry agrees, and printed as a list of those that do not."""
+    """The result of `check_gradient`: true if every entry agrees. Printing it lists those that do not."""
 
     analytic: Vector
     numeric: Vector
@@ -74,7 +74,7 @@ def check_gradient(
         point = objective.evaluate(objective.x0)
         if not math.isfinite(point.value):
             raise ValueError(f"the function is {point.value} at x; check the gradient inside its domain")
-        numeric = objective.differences.gradient(point.x, point.value, objective.eps)
+        numeric = objective.measured_gradient(point.x, point.value)
         steps = objective.differences.steps(point.x, objective.eps)
         coarse = derivative(objective.value, point.x, 3 * steps, point.value)
         error = 4 * np.abs(coarse - numeric) + 16 * objective.eps * abs(point.value) / steps

@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse
+from scipy.optimize import OptimizeResult
 
+from ..solvers.driver import Status
 from ..solvers.objective import Point, Vector
 from ..solvers.vectors import conform
-from .differences import derivative
 from .minimizer import minimize_objective
 from .objective import UserObjective
 from .probes import value_or_nan
@@ -65,18 +66,25 @@ def mle(
         None if score is None else _negated("score", score, np.asarray),
         None if hess is None else _negated("hess", hess, _dense),
     )
+    max_iter = 200 if max_iter is None else max_iter
     result = minimize_objective(objective, "newton", tol=tol, max_iter=max_iter)
-    cov, message = None, result.message
-    if result.success:
+    point, n_iter, message, cov = _end_of(result), result.nit, result.message, None
+    # Differences along correlated parameters can bias or stall the run; along uncorrelated axes they do not.
+    polish = tol is None and not objective.has_gradient
+    if result.success or (polish and result.status == Status.STALLED.value):
         with np.errstate(all="ignore"):
-            cov = _covariance(objective, Point(result.x.ravel(), result.fun, result.jac.ravel()))
-        message = NOT_IDENTIFIED if cov is None else message
+            peak = _survey(objective, point, max_iter - n_iter if polish else None)
+        if peak is not None:
+            point, cov, n_iter = peak.point, peak.axes @ peak.axes.T, n_iter + peak.n_iter
+            message = Status.CONVERGED.message
+        elif result.success:
+            message = NOT_IDENTIFIED
     success = cov is not None
     if cov is None:
         warnings.warn(f"mle found no proper maximum. {message}", RuntimeWarning, stacklevel=2)
-        cov = np.full((result.x.size, result.x.size), np.nan)
-    std_errors = np.sqrt(cov.diagonal()).reshape(objective.shape)
-    return LikelihoodFit(result.x, std_errors, cov, -result.fun, success, message, result.nit)
+        cov = np.full((point.x.size, point.x.size), np.nan)
+    params, std_errors = point.x.reshape(objective.shape), np.sqrt(cov.diagonal()).reshape(objective.shape)
+    return LikelihoodFit(params, std_errors, cov, -point.value, success, message, n_iter)
 
 
 def _negated(name: str, function: Callable[..., Any], convert: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -89,50 +97,69 @@ def _dense(matrix: Any) -> Any:
     return matrix if sparse.issparse(matrix) else np.asarray(matrix)
 
 
-def _covariance(objective: UserObjective, point: Point) -> Vector | None:
-    """Return the inverse of the information, or None if the log-likelihood is flat in some direction."""
-    information, axes = objective.hessian(point), np.eye(point.x.size)
-    for _ in range(4):
-        # Each column of `axes` becomes a move of one standard error, uncorrelated with the others.
+def _end_of(result: OptimizeResult) -> Point:
+    return Point(result.x.ravel(), result.fun, result.jac.ravel())
+
+
+class _Peak(NamedTuple):
+    point: Point
+    axes: Vector  # each column is a move of one standard error, uncorrelated with the others
+    n_iter: int
+
+
+def _survey(objective: UserObjective, point: Point, max_iter: int | None) -> _Peak | None:
+    """Measure the maximum near `point`, moving onto it if given `max_iter`; None if it is not a proper one.
+
+    Inverting differences of correlated parameters magnifies their error, so they are taken again along the
+    axes of the last estimate until that is confirmed.
+    """
+    n = point.x.size
+    information, axes, n_iter, arrived = objective.hessian(point), np.eye(n), 0, max_iter is None
+    for _ in range(5):
         scale = np.sqrt(np.abs(information.diagonal()))
         if not (np.isfinite(information).all() and scale.all()):
             return None
         values, vectors = linalg.eigh(information / scale / scale[:, None])
         axes = axes @ (vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-16)))
-        if objective.has_hessian or np.allclose(information, np.eye(len(axes)), atol=0.1):
-            break
-        # Inverting correlated differences magnifies their error, so take them again along the axes.
-        information = _information_along(objective, point, axes)
-    else:
-        return None
-    if values[0] < 4 * len(axes) * np.finfo(float).eps or _is_flat(objective, point, axes):
-        return None
-    return axes @ axes.T
+        if arrived and (objective.has_hessian or np.allclose(information, np.eye(n), atol=0.1)):
+            proper = values[0] > 4 * n * np.finfo(float).eps and not _is_flat(objective, point, axes)
+            return _Peak(point, axes, n_iter) if proper else None
+        # The unit that balances truncation against the rounding of the value and of x.
+        units = np.maximum(max(1.0, abs(point.value)), np.abs(_inverse(axes)) @ np.abs(point.x)) ** 0.25
+        local = _along(objective, point.x, axes * units)
+        if max_iter is None:
+            centre = local.evaluate(local.x0)
+        else:
+            result = minimize_objective(local, "newton", max_iter=min(max_iter - n_iter, 20))
+            centre, n_iter, arrived = _end_of(result), n_iter + result.nit, result.success
+            point = objective.evaluate(conform(point.x + axes * units @ centre.x, point.x))
+        if objective.has_hessian:
+            information = axes.T @ objective.hessian(point) @ axes
+        else:
+            information = local.hessian(centre) / units / units[:, None]
+    return None
 
 
-def _information_along(objective: UserObjective, point: Point, axes: Vector) -> Vector:
-    origin = np.zeros(len(axes))
-    # Rounding x moves it by this many standard errors, which differences must dwarf as well.
-    blur = np.abs(np.linalg.pinv(axes)) @ np.abs(point.x)
-    noise = objective.eps * np.maximum(max(1.0, abs(point.value)), blur)
+def _along(objective: UserObjective, origin: Vector, basis: Vector) -> UserObjective:
+    """Return the objective as a function of z, where x = origin + basis z."""
+    local = UserObjective(
+        lambda z: value_or_nan(objective, origin + basis @ z),
+        np.zeros(origin.size),
+        jac=objective.has_gradient and (lambda z: objective.gradient(origin + basis @ z) @ basis),
+    )
+    local.eps = objective.eps
+    return local
 
-    def moved(z: Vector) -> Vector:
-        return conform(point.x + axes @ z, point.x)
 
-    if objective.has_gradient:
-        matrix = derivative(lambda z: objective.gradient(moved(z)) @ axes, origin, noise ** (1 / 3))
-    else:
-        steps = noise**0.25
-        matrix = derivative(
-            lambda z: derivative(lambda w: objective.value(moved(w)), z, steps), origin, steps
-        )
-    return (matrix + matrix.T) / 2
+def _inverse(axes: Vector) -> Vector:
+    std_errors = linalg.norm(axes, axis=1, check_finite=False)
+    return np.linalg.pinv(axes / std_errors[:, None]) / std_errors
 
 
 def _is_flat(objective: UserObjective, point: Point, axes: Vector) -> bool:
     """Look one standard error along each axis, and onwards from the start, for an unchanged value."""
     moves = [*axes.T, *-axes.T]
     travelled = point.x - objective.x0
-    if distance := linalg.norm(np.linalg.pinv(axes) @ travelled):
+    if distance := linalg.norm(_inverse(axes) @ travelled):
         moves.append(travelled / distance)
     return any(abs(value_or_nan(objective, point.x + move) - point.value) < FLAT for move in moves)

@@ -16,7 +16,7 @@ from .run import Run
 
 REMEDIES = {
     Status.MAX_ITER: "Raise max_iter.",
-    Status.STALLED: "Raise tol if rounding is the limit; else rescale the variables and check for kinks or noise.",
+    Status.STALLED: "Raise tol, supply jac, rescale the variables, or check for kinks and noise.",
     Status.NON_FINITE: "Start inside the function's domain, and reparametrise if the minimum is on its edge.",
     Status.UNBOUNDED: "Check the objective's sign, or add a penalty.",
     Status.DIVERGED: "Lower lr.",

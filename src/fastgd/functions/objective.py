@@ -52,7 +52,7 @@ class UserObjective:
         self.has_hessian, self.has_product = self._hess is not None, self._hessp is not None
         self.differences = Differences(self.value, start.size)
         self.nfev = self.njev = self.nhev = 0
-        self.eps = float(np.finfo(start.dtype).eps)  # float32's too if the function returns that type
+        self.eps = float(np.finfo(start.dtype).eps)  # float32's too if the user's code returns that type
         self.typical = (
             math.nan
         )  # the size of the first value, at most 1: what "near zero" is measured against
@@ -64,6 +64,8 @@ class UserObjective:
     def evaluate(self, x: Vector) -> Point:
         """Return the value and gradient. Outside the domain the gradient is not asked for."""
         value, gradient = self._call(x)
+        if math.isnan(self.typical):
+            self.typical = min(1.0, abs(value))
         if not math.isfinite(value):
             gradient = np.full_like(x, np.nan)
         else:
@@ -71,10 +73,10 @@ class UserObjective:
             if self._jac is not None:
                 gradient = self._jac(self.handed(x), *self._args)
             elif not self._returns_both:
-                gradient = self.differences.gradient(x, value, self.eps)
+                gradient = self.measured_gradient(x, value)
+            if self.njev == 1 and getattr(gradient, "dtype", None) == np.float32:
+                self.eps = FLOAT32_EPS
             gradient = self.received(gradient, "the gradient")
-        if math.isnan(self.typical):
-            self.typical = min(1.0, abs(value))
         point = _MeasuredPoint(x, value, gradient)
         # A value near zero may be the difference of larger terms, and carry their rounding error.
         point.rounding = self.eps**0.7 * abs(value) + 4 * self.eps * self.typical
@@ -87,6 +89,10 @@ class UserObjective:
         self.njev += 1
         return self.received(self._jac(self.handed(x), *self._args), "the gradient")
 
+    def measured_gradient(self, x: Vector, value: float) -> Vector:
+        """Return the gradient by finite differences."""
+        return self.differences.gradient(x, value, self.eps, self.typical)
+
     def hessian(self, point: Point) -> Vector:
         """Return the symmetric matrix of second derivatives, in float64."""
         self.nhev += 1
@@ -98,7 +104,7 @@ class UserObjective:
                 raise ValueError(f"the Hessian has shape {matrix.shape}, but {n} variables need {(n, n)}")
             matrix = matrix.reshape(n, n)
         elif self.has_gradient:
-            self.differences.gradient(x, point.value, self.eps)  # to learn the steps
+            self.measured_gradient(x, point.value)  # to learn the steps
             matrix = derivative(self.gradient, x, self.differences.steps(x, self.eps), point.gradient)
         else:
             steps = self.differences.steps(x, self.eps) * self.eps ** (-1 / 12)

@@ -29,6 +29,8 @@ def gradient_disagrees(objective: UserObjective, point: Point) -> bool:
         step = length * objective.eps ** (1 / 3)
         forward = (value_or_nan(objective, point.x + step * line) - point.value) / step
         backward = (point.value - value_or_nan(objective, point.x - step * line)) / step
+        if forward == backward == 0:  # the values are too coarse to tell
+            return False
         errors.append((forward + backward) / 2 - claimed)
         if not abs(errors[-1]) > abs(forward - backward) / 2 + 0.01 * abs(claimed) + point.noise / step:
             return False

@@ -119,7 +119,7 @@ class Run:
         return lower
 
     def _kept_a_symmetry(self) -> bool:
-        """Say whether a variable never moved or two are equal in size: how descent comes to a saddle point."""
+        """Say whether a variable never moved or two are equal in size, as when descent finds a saddle."""
         x = self.point.x
         return bool((x == self._start.x).any()) or np.unique(np.abs(x)).size < x.size
 

@@ -33,7 +33,7 @@ def conjugate_gradient(
         curvature = dot(conjugate, image)
         if not curvature > flat * size:
             return step if iteration else conjugate
-        # Curvature that is lost in the rounding of the largest so far would send the step far along a null space.
+        # Curvature lost in the rounding of the largest so far would send the step far along a null space.
         flat = max(flat, float(np.finfo(gradient.dtype).eps) * curvature / size)
         step = move(step, size / curvature, conjugate)
         residual = move(residual, -size / curvature, image)

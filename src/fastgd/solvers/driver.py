@@ -26,7 +26,7 @@ class Status(Enum):
 
     @property
     def message(self) -> str:
-        """What happened, as a sentence. The remedy depends on the caller's settings, so the caller adds it."""
+        """What happened, as a sentence. The caller, who knows the settings, adds the remedy."""
         return _MESSAGES[self]
 
 

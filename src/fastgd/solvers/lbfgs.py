@@ -1,5 +1,6 @@
 """Limited-memory BFGS."""
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -17,9 +18,11 @@ class LBFGS:
     """Step along -H gradient, where H is an initial matrix updated by the last `memory` steps.
 
     `precondition(v)` is P v for an approximate inverse Hessian P, which may change between iterations. The
-    initial matrix is P, times s.y / y.P y of the newest step s and gradient change y if `rescale`. Without
-    `precondition`, P is the identity, or (if `rescale`) a diagonal matrix learnt from the steps once they
-    show that the variables differ in scale.
+    initial matrix is P, times s.y / y.P y of the newest step s and gradient change y if `rescale`.
+
+    With `rescale` and no `precondition`, the method learns more from its steps: P is the identity until they
+    show that the variables differ in scale, and then a diagonal matrix; and the values correct each step's
+    curvature to that at its end.
     """
 
     def __init__(
@@ -52,9 +55,10 @@ class LBFGS:
         history = self._history
         # A point that `advance` did not produce may belong to another objective, so it forms no pair.
         last = self._last_step[0] if self._last_step and self._last_step[1] is point else point
-        self._n_pairs = history.observe(point.x, gradient, last.x, last.gradient)
-        self._last_step = None
         learnt = self.precondition is None and self._rescale
+        fall, noise = last.value - point.value, last.noise if learnt else math.inf
+        self._n_pairs = history.observe(point.x, gradient, last.x, last.gradient, fall, noise)
+        self._last_step = None
         if self._n_pairs == 0:
             return -(unit(gradient) if learnt else self._apply(gradient))
         direction = np.empty_like(gradient)

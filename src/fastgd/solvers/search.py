@@ -10,6 +10,7 @@ from .vectors import conform, dot, move, same
 DECREASE = 1e-4  # a step must gain this share of what the slope promises
 CURVATURE = 0.9  # and, for Wolfe's conditions, leave at most this share of the slope
 MAX_TRIALS = 50
+MAX_BLIND_TRIALS = 8  # within a bracket so short that rounding hides any change in value
 
 
 class _Trial(NamedTuple):
@@ -64,7 +65,7 @@ def wolfe(
         return _refusal(origin)
     best = origin
     bound: _Trial | None = None  # once known, a minimum lies between `best` and `bound`
-    step = 1.0
+    step, n_blind = 1.0, 0
     for _ in range(MAX_TRIALS):
         x = move(point.x, step, direction)
         if same(x, best.point.x) or (bound is not None and same(x, bound.point.x)):
@@ -81,7 +82,17 @@ def wolfe(
             if trial.slope * (trial.step - best.step) > 0:
                 bound = best
             best = trial
-        step = _beyond(previous, best) if bound is None else _between(best, bound)
+        if bound is not None and abs((bound.step - best.step) * best.slope) <= point.noise:
+            n_blind += 1
+            if n_blind == MAX_BLIND_TRIALS:
+                break
+        if bound is None:
+            step = _beyond(previous, best)
+        elif best is trial and bound is not previous:
+            # The last guess fell short. Next to a steep wall every guess would, so stride out instead.
+            step = sorted([_between(best, bound), _beyond(previous, best), (best.step + bound.step) / 2])[1]
+        else:
+            step = _between(best, bound)
     if best.value < origin.value - point.noise:
         return Status.UNBOUNDED if bound is None or bound.point.value == -math.inf else best.point
     return _refusal(bound or origin)
@@ -97,7 +108,7 @@ def _evaluate(objective: Objective, x: Vector, step: float, direction: Vector, s
 
 
 def _lowers(origin: _Trial, trial: _Trial) -> bool:
-    """Test Armijo's condition, on the slopes (by the trapezoid rule) where rounding hides it in the values."""
+    """Test Armijo's condition; by the trapezoid rule on the slopes where rounding hides it in the values."""
     promised, change = trial.step * origin.slope, trial.value - origin.value
     if change <= DECREASE * promised:
         return True
@@ -111,7 +122,7 @@ def _refusal(last: _Trial) -> Status:
 
 
 def _model_minimum(a: _Trial, b: _Trial) -> float:
-    """Locate the minimum of the cubic through two trials, as a share of the way from `a` to `b`; NaN if none."""
+    """Return the minimum of the cubic through two trials, as a share of the way from a to b, or NaN."""
     width = b.step - a.step
     first, last, rise = a.slope * width, b.slope * width, b.value - a.value
     if max(abs(rise), abs(first), abs(last)) <= a.point.noise:

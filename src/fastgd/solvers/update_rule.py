@@ -69,6 +69,8 @@ class UpdateRule:
             return Status.DIVERGED
         if n_steps == 1:
             return Status.MAX_ITER
+        if min(losses[-span:]) > min(losses[:-span]) + noise:
+            return Status.OSCILLATING
         norms = self._gradient_norms
         settling = max(norms[-span:]) < 0.5 * max(norms[-2 * span : -span])
         rises = np.mean(np.diff(losses[-2 * span - 1 :]) > noise)

@@ -70,7 +70,9 @@ def table(n, n_numeric, levels, family="binomial"):
     for j, n_levels in enumerate(levels):
         codes = (rng.random(n) ** 2 * n_levels).astype(int)
         signal = signal + rng.normal(0, 0.4, n_levels)[codes]
-        columns[f"c{j}"] = pd.Categorical.from_codes(codes, [f"v{i}" for i in range(n_levels)]).remove_unused_categories()
+        columns[f"c{j}"] = pd.Categorical.from_codes(
+            codes, [f"v{i}" for i in range(n_levels)]
+        ).remove_unused_categories()
     return pd.DataFrame(columns), respond(signal, family, rng)
 
 
@@ -95,7 +97,9 @@ def flights_one_hot():
     from sklearn.preprocessing import OneHotEncoder
 
     _, flights, late = _flights()
-    return OneHotEncoder().fit_transform(flights[["tailnum", "flight", "dest", "carrier", "origin", "time_hour"]]), late
+    return OneHotEncoder().fit_transform(
+        flights[["tailnum", "flight", "dest", "carrier", "origin", "time_hour"]]
+    ), late
 
 
 @lru_cache(1)

@@ -64,7 +64,9 @@ CONTAINERS = [
     sparse.csc_matrix,
     lambda X: sparse.csr_array(X, dtype=np.float32),
     scrambled_csr,
-    lambda X: pd.DataFrame({f"c{j}": X[:, j].astype(["i1", "f4", "u8", "f8"][j % 4]) for j in range(X.shape[1])}),
+    lambda X: pd.DataFrame(
+        {f"c{j}": X[:, j].astype(["i1", "f4", "u8", "f8"][j % 4]) for j in range(X.shape[1])}
+    ),
     *(lambda X, kind=kind, order=order: X.astype(kind, order) for kind in "bBhHiIlLf" for order in "CF"),
 ]
 
@@ -93,7 +95,9 @@ def test_weights_are_repeats(problem, unit, l1_ratio):
     repeats = rng.integers(0, 4, len(y))
     repeats[np.unique(y, return_index=True)[1]] = 1
     model.set_params(l1_ratio=l1_ratio)
-    assert_same(fitted(model, X, y, repeats * unit), fitted(model, X.repeat(repeats, axis=0), y.repeat(repeats)))
+    assert_same(
+        fitted(model, X, y, repeats * unit), fitted(model, X.repeat(repeats, axis=0), y.repeat(repeats))
+    )
 
 
 @given(problems(least_rows=200), st.integers(0, 100))

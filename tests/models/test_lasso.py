@@ -57,7 +57,8 @@ def test_wide_lasso_is_optimal(n, p, density, alpha):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
-    ("n", "p", "density", "alpha"), [(500, 30, 1, 0.02), (100_000, 40, 1, 0.01), (100, 1500, 1, 0.05), (6000, 6000, 0.003, 5e-5)]
+    ("n", "p", "density", "alpha"),
+    [(500, 30, 1, 0.02), (100_000, 40, 1, 0.01), (100, 1500, 1, 0.05), (6000, 6000, 0.003, 5e-5)],
 )
 def test_l1_logistic_is_optimal(n, p, density, alpha, n_classes):
     X, y = wide_data(n, p, density, n_classes)

@@ -24,14 +24,18 @@ y = X[:, 0] + rng.logistic(size=len(X)) > 0
 """
 
 
-@pytest.mark.parametrize("options", [{}, {"solver": "adam", "max_iter": 2, "tol": 0}, {"l1_ratio": 1.0}, {"solver": "lbfgs"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "adam", "max_iter": 2, "tol": 0}, {"l1_ratio": 1.0}, {"solver": "lbfgs"}]
+)
 @pytest.mark.parametrize("shape", ["dense", "softmax", "sparse"])
 def test_any_thread_count_gives_the_same_bits(shape, options, simulate):
     X, y = simulate(60_000, 50 if shape == "dense" else 8)
     if shape == "sparse":
         X = sparse.random_array((60_000, 5000), density=0.001, rng=0, format="csr")
     y = y + (np.arange(60_000) % 7 == 0) * (shape == "softmax")
-    one, two, seven = (LogisticRegression(alpha=1e-4, n_threads=n, **options).fit(X, y).coef_ for n in (1, 2, 7))
+    one, two, seven = (
+        LogisticRegression(alpha=1e-4, n_threads=n, **options).fit(X, y).coef_ for n in (1, 2, 7)
+    )
     np.testing.assert_array_equal(one, two)
     np.testing.assert_array_equal(one, seven)
 
@@ -85,7 +89,7 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("make", ["A", "A.T.reshape(-1, 200, order='F')", "A.view('u1')[:, ::4]"])
 def test_x_is_never_copied(make, solver, run_python):
     code = f"""
-model = fastgd.LogisticRegression(solver={solver!r}, alpha=1e-3)
+model = fastgd.LogisticRegression(solver={solver!r}, alpha=1e-3, tol=1e-2)
 model.fit(X, y)
 A = rng.standard_normal((300_000, 200), np.float32)
 X, y = {make}, rng.random(len(A)) < 0.5
@@ -146,7 +150,13 @@ for call in (
 
 @pytest.mark.parametrize(
     ("verbose", "terminal", "patience", "shown"),
-    [(True, False, 2, True), (False, True, 0, False), ("auto", True, 0, True), ("auto", False, 0, False), ("auto", True, 1e9, False)],
+    [
+        (True, False, 2, True),
+        (False, True, 0, False),
+        ("auto", True, 0, True),
+        ("auto", False, 0, False),
+        ("auto", True, 1e9, False),
+    ],
 )
 def test_the_progress_bar(verbose, terminal, patience, shown, capsys, monkeypatch, simulate):
     monkeypatch.setattr(progress, "PATIENCE", patience)
@@ -154,4 +164,6 @@ def test_the_progress_bar(verbose, terminal, patience, shown, capsys, monkeypatc
     LinearRegression(solver="sgd", max_iter=3, tol=0, verbose=verbose).fit(*simulate())
     output = capsys.readouterr()
     assert output.out == ""
-    assert all(word in output.err for word in ("epoch", "3/3", "loss=", "rows/s")) if shown else output.err == ""
+    assert (
+        all(word in output.err for word in ("epoch", "3/3", "loss=", "rows/s")) if shown else output.err == ""
+    )

@@ -11,17 +11,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fastgd import GLM, LinearRegression, LogisticRegression
 
 
-def expected_failures(estimator):
-    if isinstance(estimator, LogisticRegression) and estimator.alpha == 0:
-        reason = "its data are separable, so without a penalty there is no optimum for two fits to share"
-        return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
-    return {}
-
-
 @pytest.mark.filterwarnings("ignore::fastgd.SeparationWarning", "ignore::fastgd.CollinearityWarning")
 @parametrize_with_checks(
-    [LinearRegression(), LogisticRegression(), LogisticRegression(alpha=0.01), GLM(), GLM("poisson", alpha=0.01)],
-    expected_failed_checks=expected_failures,
+    [
+        LinearRegression(),
+        LogisticRegression(),
+        LogisticRegression(alpha=0.01),
+        GLM(),
+        GLM("poisson", alpha=0.01),
+    ],
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -30,7 +28,10 @@ def test_estimator_checks(estimator, check):
 def test_grid_search_over_a_pipeline_in_two_processes(simulate):
     X, y = simulate()
     grid = {"logisticregression__alpha": [1e-3, 100.0]}
-    searches = [GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression()), grid, n_jobs=n).fit(X, y) for n in (1, 2)]
+    searches = [
+        GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression()), grid, n_jobs=n).fit(X, y)
+        for n in (1, 2)
+    ]
     assert searches[1].best_params_ == {"logisticregression__alpha": 1e-3}
     np.testing.assert_array_equal(*(search.cv_results_["mean_test_score"] for search in searches))
 
@@ -56,4 +57,6 @@ def test_balanced_classes_have_equal_total_weight(simulate):
     X, y = simulate()
     weight = np.where(y == 1, 0.5 / y.mean(), 0.5 / (1 - y.mean()))
     balanced = LogisticRegression(class_weight="balanced", alpha=0.1).fit(X, y)
-    np.testing.assert_allclose(balanced.coef_, LogisticRegression(alpha=0.1).fit(X, y, weight).coef_, rtol=1e-10)
+    np.testing.assert_allclose(
+        balanced.coef_, LogisticRegression(alpha=0.1).fit(X, y, weight).coef_, rtol=1e-10
+    )

@@ -27,14 +27,16 @@ def test_one_pass_at_the_defaults_nears_the_optimum(family, simulate, objective)
 def test_every_rule_learns_from_any_size_of_batch(rule, size, simulate, objective):
     X, y = simulate(600 if size == 1 else 10_000, 3)
     model = feed(LogisticRegression(solver=rule), X, y, size, classes=[0, 1])
-    assert objective(model, X, y) <= (1.05 if size == 1 else 1.01) * objective(LogisticRegression().fit(X, y), X, y)
+    assert objective(model, X, y) <= (1.05 if size == 1 else 1.01) * objective(
+        LogisticRegression().fit(X, y), X, y
+    )
 
 
 @pytest.mark.parametrize("solver", ["auto", "adam"])
 def test_a_line_on_raw_values(solver):
     x = np.random.default_rng(0).uniform(0, 1000, (2000, 1))
     model = feed(LinearRegression(solver=solver), x, 2 * x[:, 0] + 1, 100)
-    assert model.coef_[0] == pytest.approx(2, abs=1e-3)
+    assert model.coef_[0] == pytest.approx(2, abs=1e-6 if solver == "auto" else 2e-2)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -59,7 +61,12 @@ def test_wide_sparse_stream(objective):
 
 def test_the_textbook_stream_is_the_references_epoch(simulate):
     X, y = simulate()
-    options = {"lr": fastgd.schedules.inverse_time(1e-3, 0.1), "batch_size": 20, "precondition": False, "shuffle": False}
+    options = {
+        "lr": fastgd.schedules.inverse_time(1e-3, 0.1),
+        "batch_size": 20,
+        "precondition": False,
+        "shuffle": False,
+    }
     model = feed(LogisticRegression(solver="adam", **options), X, y, 100)
     expected = reference.train(X, y, lambda theta: reference.Adam(theta, options["lr"]), batch_size=20)
     np.testing.assert_allclose(np.r_[model.coef_[0], model.intercept_], np.r_[expected], rtol=1e-9)

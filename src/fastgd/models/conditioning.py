@@ -60,6 +60,14 @@ def with_centrable_columns(layout: Layout, mean: Array, mean_square: Array) -> L
     return layout.promoted(slots) if len(slots) else layout
 
 
+def expected_reach(layout: Layout, moments: Moments) -> Array:
+    """Each slot's largest size. A sparse column that has not appeared yet is taken to be like those that have."""
+    reach = moments.reach
+    sparse = reach[layout.n_dense :]
+    sparse[sparse == 0] = sparse.sum() / max(np.count_nonzero(sparse), 1)
+    return reach
+
+
 def identity(layout: Layout, moments: Moments) -> Conditioner:
     return Conditioner(layout, np.ones(layout.n_slots), float(moments.mean_square.sum()))
 
@@ -75,7 +83,7 @@ def condition(
         ridge: The L2 weights over the loss's curvature.
     """
     n_dense = layout.n_dense
-    mean, variance, reach = moments.mean[:n_dense], moments.mean_square, moments.reach
+    mean, variance, reach = moments.mean[:n_dense], moments.mean_square, expected_reach(layout, moments)
     centre = np.zeros(n_dense)
     if layout.has_intercept:
         centre[:-1] = np.clip(mean, moments.lowest[:n_dense], moments.highest[:n_dense])[:-1]

@@ -148,6 +148,15 @@ class Design:
         else:
             self.source.raise_if_not_finite()
 
+    def raise_if_too_large(self, squares: Array) -> None:
+        """Name the first column whose sum of `squares` (over the slots, in the last axis) has overflowed."""
+        if not np.isfinite(squares).all():
+            column = self.layout.columns[np.isfinite(squares).argmin() % self.layout.n_slots]
+            name = [*self.source.schema.names(), "of weights"][column]
+            raise ValueError(
+                f"The column {name} holds values whose squares are too large for float64; rescale it."
+            )
+
 
 def _on_prepared(kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
     return function(kernel.prepare(block))

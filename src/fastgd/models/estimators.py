@@ -143,10 +143,6 @@ class GLM(_Regressor):
     ) -> None:
         _store_parameters(self, locals())
 
-    def decision_function(self, X: Any, offset: Any = None) -> Any:
-        """The linear predictor of each row."""
-        return self._map(self._predictor("predictor"), X, offset)
-
     def _family_for(self, schema: Schema) -> Family:
         return named_family(self.family, self.link, self.power, self.dispersion)
 

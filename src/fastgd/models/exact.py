@@ -42,7 +42,10 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     if supply is not None and supply.samples:
         sums = seen.sample.differentiate(seen.null, Request(diagonal=True))
         assert sums.diagonal is not None
-        supply.expect(sums.diagonal / sums.weight + objective.penalty.l2, sums.weight * design.n_rows / seen.sample.n_rows)
+        supply.expect(
+            sums.diagonal / sums.weight + objective.penalty.l2,
+            sums.weight * design.n_rows / seen.sample.n_rows,
+        )
     if warm is not None:
         starts.insert(0, layout.from_raw(warm))
     elif not settings.precondition:

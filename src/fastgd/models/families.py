@@ -54,6 +54,10 @@ class Family:
         return self.link == "identity"
 
     @property
+    def is_categorical(self) -> bool:
+        return self.name in ("binomial", "multinomial")
+
+    @property
     def estimates_dispersion(self) -> bool:
         return self.name in ("gaussian", "gamma", "tweedie")
 

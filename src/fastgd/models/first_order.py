@@ -129,7 +129,7 @@ def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:
     """What `tol` is a share of. A perfect fit never comes within a share of its own zero loss."""
     return max(
         value,
-        null_value * (1e-3 if setup.objective.design.family.name in ("binomial", "multinomial") else 1e-9),
+        null_value * (1e-3 if setup.objective.design.family.is_categorical else 1e-9),
     )
 
 
@@ -147,7 +147,7 @@ def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution, me
                 np.flatnonzero((moments.highest == moments.lowest)[: layout.n_dense - 1])
             ]
         # No row can be misclassified once the losses add up to less than log 2.
-        if design.family.name in ("binomial", "multinomial") and mean_loss * design.n_rows < 0.1:
+        if design.family.is_categorical and mean_loss * design.n_rows < 0.1:
             solution.separated = layout.columns[runaway_slots(coef, np.ones(layout.n_slots))]
     return replace(solution, raw=layout.to_raw(coef))
 

@@ -100,7 +100,9 @@ class HessianSupply:
         design, n_blocks = objective.design, len(unknowns.pairs)
         self._quadratic = design.family.is_quadratic
         self._always = always_exact or design.n_rows * costs.hessian_row(n_blocks) < NEGLIGIBLE / 10
-        self._n_rows = design.n_rows if self._always or self._quadratic else costs.hessian_rows(n_blocks, unknowns.size)
+        self._n_rows = (
+            design.n_rows if self._always or self._quadratic else costs.hessian_rows(n_blocks, unknowns.size)
+        )
         self._reach = reach
         self._decrement = np.inf
         self._fresh = False

@@ -87,6 +87,10 @@ class PenalisedLoss:
         for start in starts:
             point = self.evaluate(start.ravel())
             if math.isfinite(point.value) and np.isfinite(point.gradient).all():
+                if point.sums.hessian is not None:
+                    self.design.raise_if_too_large(point.sums.hessian[0].diagonal())
+                elif point.sums.diagonal is not None:
+                    self.design.raise_if_too_large(point.sums.diagonal)
                 return point
             self.design.raise_if_not_finite()
         raise ValueError(

@@ -58,7 +58,12 @@ def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | N
 
 
 def jacobi(
-    layout: Layout, mean: Array, mean_square: Array, diagonal: Array, l2: Array | float, head: Head | None = None
+    layout: Layout,
+    mean: Array,
+    mean_square: Array,
+    diagonal: Array,
+    l2: Array | float,
+    head: Head | None = None,
 ) -> Preconditioner:
     """From the diagonal of the mean loss's Hessian, less the part that centring removes."""
     if layout.has_intercept:
@@ -100,16 +105,24 @@ class Preconditioners:
             return lambda vector: unknowns.extend(whole.solve(unknowns.restrict(vector)))
         assert point.sums.diagonal is not None
         diagonal, l2 = point.sums.diagonal / point.sums.weight, self._objective.penalty.l2
-        return jacobi(self._objective.design.layout, survey.mean, survey.mean_square, diagonal, l2, self._head)
+        return jacobi(
+            self._objective.design.layout, survey.mean, survey.mean_square, diagonal, l2, self._head
+        )
 
     def improve(self, point: Evaluation) -> None:
         unknowns, slots, design = self._unknowns, self._slots, self._costs.design
         n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[slots]
-        pairs = unknowns.pairs if self._is_whole else np.arange(n_outputs, dtype=np.int32).repeat(2).reshape(-1, 2)
+        pairs = (
+            unknowns.pairs
+            if self._is_whole
+            else np.arange(n_outputs, dtype=np.int32).repeat(2).reshape(-1, 2)
+        )
         n_rows = self._costs.hessian_rows(len(pairs), unknowns.size if self._is_whole else len(slots))
         assert point.sums.diagonal is not None
         diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
-        request = Request(pairs=pairs, importance=importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None)
+        request = Request(
+            pairs=pairs, importance=importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
+        )
         blocks = design.differentiate(point.x.reshape(unknowns.shape).take(slots, axis=1), request).hessian
         assert blocks is not None
         if self._is_whole:
@@ -119,7 +132,10 @@ class Preconditioners:
         blocks /= weight
         rough = blocks.reshape(n_outputs, -1)[:, :: len(slots) + 1]
         unit = np.sqrt((diagonal - l2).clip(0).sum(axis=1) / np.maximum(rough.sum(axis=1), 1e-300))
-        self._head = Head(slots, [damped_cholesky(b * u * u + np.diag(l2), 1e-10) for b, u in zip(blocks, unit, strict=True)])
+        self._head = Head(
+            slots,
+            [damped_cholesky(b * u * u + np.diag(l2), 1e-10) for b, u in zip(blocks, unit, strict=True)],
+        )
 
 
 def _head_slots(layout: Layout, survey: Survey) -> Array:

@@ -68,7 +68,9 @@ class Stopping:
                 # An outlier also moves alone, until the others pull back; so they must stay very still.
                 stillness = 1e-10 if decrement > 1e-12 * unit else 1e-3
                 persists = before / 2 < moved.of_any < 2 * before
-                self.separated = self.is_close and persists and moved.of_unsaturated < stillness * moved.of_any
+                self.separated = (
+                    self.is_close and persists and moved.of_unsaturated < stillness * moved.of_any
+                )
                 done = self.separated or decrement <= EXACT * unit
         return Status.CONVERGED if done else None
 

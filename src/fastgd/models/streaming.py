@@ -30,7 +30,7 @@ class Stream:
 
     Attributes:
         base: The layout of the first batch, in which `moments` and `gram` are kept.
-        conditioned_weight, conditioned_range: What had been seen when `conditioner` was made.
+        conditioned_weight, safe_ranges: The weight that `conditioner` was made from, and the ranges it suits.
         curvature, dispersion: Running means, from which the rate is set.
         rule_kind, state, n_steps: The optimizer's.
         n_earlier_steps: The steps that a `fit` before the stream is worth.
@@ -42,7 +42,7 @@ class Stream:
     n_rows: int
     conditioner: Conditioner
     conditioned_weight: float
-    conditioned_range: Array
+    safe_ranges: Array
     top_eigenvalue: float
     curvature: float
     dispersion: float
@@ -110,20 +110,28 @@ def fit_batch(
 
     solver = settings.solver
     if solver not in MINI_BATCH_SOLVERS:
-        solver = "sgd" if layout.n_dense == layout.n_slots else "adagrad"
+        solver = "sgd" if layout.n_dense == layout.n_slots and not design.family.is_categorical else "adagrad"
     rule = rule_for(solver, settings)
+    if rule.kind == "adagrad":  # whose sums remember the first, largest gradients
+        dispersion = max(dispersion, stream.dispersion)
     trainer = Trainer(
         rule, stream.conditioner, sampled.penalty, settings, batch_size, stream.moments.weight / stream.n_rows
     )
     longest = trainer.stable_step(stream.top_eigenvalue, weight_spread(sample))
+    rate = 0.0 if settings.lr else trainer.rate_for(1.0, mean_curvature, dispersion, 4)
+    if rule.kind == "adagrad":
+        rate = 0.25 * math.sqrt(dispersion / mean_curvature / (stream.conditioner.row_norm or 1))
+        rate /= math.sqrt(1 + stream.n_earlier_steps / (stream.n_steps + 1))
     # Decorrelated columns need no long steps to cross a narrow valley, so their steps can fall faster.
     power = 0.7 if stream.gram is not None and layout.n_dense == layout.n_slots else 0.5
 
     def rates(counts: Array, _: Array) -> Array:
         if settings.lr is not None:
             return schedules.rates(settings.lr, counts)
-        steps = np.minimum(longest, 3.0 * (counts + (stream.n_earlier_steps + 1.0)) ** -power) * caution
-        return steps * (rate * np.sqrt((counts + 1) / horizon) if rule.kind == "adagrad" else rate)
+        if rule.kind == "adagrad":  # which shortens its own steps, column by column
+            return np.full(len(counts), caution * rate)
+        age = counts + (stream.n_earlier_steps + 1.0)
+        return caution * rate * np.minimum(longest * (1 + age / 30) ** -0.5, 3 * age**-power)
 
     for attempt in range(MOST_RETRIES):
         caution = 4.0**-attempt
@@ -131,8 +139,6 @@ def fit_batch(
         if stream.rule_kind == rule.kind:
             trainer.state = [None if array is None else array.copy() for array in stream.state]
             trainer.n_steps = stream.n_steps
-        horizon = trainer.n_steps + design.n_rows / batch_size + 1
-        rate = 0.0 if settings.lr else trainer.rate_for(1.0, mean_curvature, dispersion, horizon)
         loss = trainer.epoch(design, rates, np.random.default_rng([settings.seed, stream.n_rows]))
         coef = trainer.coef
         value = sampled.evaluate(coef.ravel()).value if math.isfinite(loss) else math.inf
@@ -172,11 +178,12 @@ def _observe(
     if before is not None:
         moments, n_rows = before.moments + moments, before.n_rows + n_rows
         gram = None if gram is None else gram + before.gram
-    ranges = (moments.highest - moments.lowest)[: base.n_dense]
+    ranges = moments.reach
+    ranges[: base.n_dense] = (moments.highest - moments.lowest)[: base.n_dense]
     if (
         before is not None
         and moments.weight < GROWTH * before.conditioned_weight
-        and (ranges <= GROWTH * before.conditioned_range).all()
+        and (ranges <= before.safe_ranges).all()
     ):
         return replace(before, moments=moments, gram=gram, n_rows=n_rows)
 
@@ -185,10 +192,11 @@ def _observe(
     if settings.precondition:
         enough = gram if n_rows > 4 * base.n_dense else None
         # As steps shorten, rare columns can bear to be scaled up further.
-        bearable = batch_size * max(1.0, (n_rows / batch_size) ** 0.5 / 4)
+        bearable = max(batch_size, 4 * math.sqrt(n_rows) * (base.n_dense == base.n_slots))
         conditioner = first_order.condition_for(settings, design, moments, enough, curvature, bearable)
     top = conditioning.top_eigenvalue(sample, conditioner)
-    learned = (base, moments, gram, n_rows, conditioner, moments.weight, ranges, top)
+    ranges[base.n_dense :] = 2 * conditioning.expected_reach(base, moments)[base.n_dense :]
+    learned = (base, moments, gram, n_rows, conditioner, moments.weight, GROWTH * ranges, top)
     if before is None:
         return Stream(*learned, curvature, 0.0, "", [], 0, n_earlier_steps)
     return Stream(

@@ -102,9 +102,9 @@ def measure_sample(design: Design, sample: Design) -> tuple[Design, Moments]:
                 "Every row has zero weight; sample_weight must hold at least one non-zero number."
             )
         sample, moments = larger, larger.measure()
-    if not np.isfinite(moments.sum).all():
+    if not np.isfinite(moments.sum_of_squares).all():
         design.raise_if_not_finite()
-        raise ValueError("The sum of some column of X is too large for float64; rescale it.")
+        design.raise_if_too_large(moments.sum_of_squares)
     return sample, moments
 
 

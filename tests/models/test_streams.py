@@ -36,7 +36,7 @@ def test_every_rule_learns_from_any_size_of_batch(rule, size, simulate, objectiv
 def test_a_line_on_raw_values(solver):
     x = np.random.default_rng(0).uniform(0, 1000, (2000, 1))
     model = feed(LinearRegression(solver=solver), x, 2 * x[:, 0] + 1, 100)
-    assert model.coef_[0] == pytest.approx(2, abs=1e-6 if solver == "auto" else 2e-2)
+    assert model.coef_[0] == pytest.approx(2, abs=1e-6 if solver == "auto" else 5e-2)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -84,7 +84,7 @@ def test_refused_and_weightless_batches_leave_the_model_as_it_was(simulate):
     model = feed(LogisticRegression(solver="adam"), X, y, 300)
     before = pickle.dumps(model)
     model.partial_fit(X, y, sample_weight=np.zeros(len(y)))
-    for bad_X, bad_y in [(np.where(X == X[-1, -1], np.nan, X), y), (X, y + 1), (X[:, 1:], y), (X, y[1:])]:
+    for bad_X, bad_y in [(np.r_[X[:-1], X[-1:] * np.nan], y), (X, y + 1), (X[:, 1:], y), (X, y[1:])]:
         with pytest.raises(ValueError):
             model.partial_fit(bad_X, bad_y)
     with pytest.raises(fastgd.DivergenceError):

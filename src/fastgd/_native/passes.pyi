@@ -3,7 +3,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-_Doubles: TypeAlias = NDArray[np.float64]
+_Doubles: TypeAlias = NDArray[np.floating[Any]]  # contiguous float64
 _RowResult: TypeAlias = Literal["predictor", "mean", "probabilities", "terms", "slots"]
 
 class Problem:

@@ -222,8 +222,8 @@ class LinearModel(BaseEstimator):
         if schema.feature_names is not None:
             fitted["feature_names_in_"] = np.array(schema.feature_names, dtype=object)
         else:
-            vars(self).pop("feature_names_in_", None)
-        vars(self).update(fitted)
+            self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted)
 
     def _predictor(self, result: "_RowResult") -> Predictor:
         self._require_fit()
@@ -256,7 +256,7 @@ class LinearModel(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return persistence.to_state(vars(self))
+        return persistence.to_state(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(persistence.from_state(state))
+        self.__dict__.update(persistence.from_state(state))

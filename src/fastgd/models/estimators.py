@@ -18,7 +18,7 @@ MOST_CLASSES = 10_000
 
 def _store_parameters(model: LinearModel, parameters: dict[str, Any]) -> None:
     """scikit-learn reads the parameters from each class's own signature, so each must list them all."""
-    vars(model).update({name: value for name, value in parameters.items() if name != "self"})
+    model.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
 
 
 class _Regressor(RegressorMixin, LinearModel):

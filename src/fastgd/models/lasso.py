@@ -91,11 +91,11 @@ class WorkingSets:
 
     def _working_set(self, point: Evaluation, diagonal: Array) -> Array:
         design = self._objective.design
-        kept = point.x.reshape(design.shape).any(axis=0)
+        kept = np.abs(point.x).reshape(design.shape).max(axis=0) > 0
         kept[design.layout.intercept] = True
         steepest = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
         wanting = np.flatnonzero(steepest.any(axis=0) & ~kept)
-        room = max(FIRST_WORKING_SET, np.count_nonzero(kept))
+        room = max(FIRST_WORKING_SET, int(kept.sum()))
         if len(wanting) > room:
             gain = (steepest[:, wanting] ** 2 / np.maximum(diagonal[:, wanting], 1e-300)).max(axis=0)
             wanting = wanting[np.argpartition(-gain, room)[:room]]

@@ -29,7 +29,7 @@ def lasso_by_coordinates(hessian: Vector, gradient: Vector, l1: Vector, start: V
     x, slope = start.copy(), gradient.copy()
     first_gain = float((steepest_slope(x, slope, l1) ** 2 / np.maximum(hessian.diagonal(), 1e-300)).sum())
     for _ in range(50):
-        sweeps = 30 + np.count_nonzero(x) // 4
+        sweeps = 30 + int(np.count_nonzero(x)) // 4
         if coordinate_descent(hessian, l1, x, slope, 1e-22 * first_gain, sweeps):
             break
         for _ in range(10):

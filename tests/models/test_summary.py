@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 import fastgd
 from fastgd.models import sandwich
@@ -63,6 +63,39 @@ def test_every_family_matches_statsmodels(simulate, statsmodels_glm, family, cov
         assert_allclose(found.loglike, stats.invgauss.logpdf(y, mean * scale, scale=1 / scale).sum())
     else:
         assert_allclose([found.loglike, found.aic], [peer.llf, peer.aic], rtol=1e-7)
+
+
+@pytest.mark.parametrize("power", [1.01, 1.5, 1.99])
+@pytest.mark.parametrize("noise", [0.1, 1.0])
+def test_tweedie_likelihood_is_a_poisson_mixture_of_gammas(power, noise):
+    X, errors = np.random.default_rng(0).standard_normal((2, 20, 1))
+    y = np.exp(X + noise * errors)[:, 0]
+    model = fastgd.GLM("tweedie", power=power).fit(X, y)
+    found, mean, count = model.summary(X, y), model.predict(X), np.arange(1, 30_000)[:, None]
+    rate, shape = mean ** (2 - power) / (found.dispersion * (2 - power)), (2 - power) / (power - 1)
+    terms = stats.poisson.logpmf(count, rate) + stats.gamma.logpdf(
+        y, count * shape, scale=mean / rate / shape
+    )
+    assert_allclose(found.loglike, special.logsumexp(terms, axis=0).sum(), rtol=1e-8)
+
+
+def test_gamma_likelihood_with_little_noise():
+    X, errors = np.random.default_rng(0).standard_normal((2, 50, 1))
+    y = np.exp(X + 0.005 * errors)[:, 0]
+    model = fastgd.GLM("gamma").fit(X, y)
+    found = model.summary(X, y)
+    terms = stats.gamma.logpdf(y, 1 / found.dispersion, scale=model.predict(X) * found.dispersion)
+    assert_allclose(found.loglike, terms.sum(), rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::fastgd.SeparationWarning")
+@pytest.mark.parametrize("cuts", [[0], [-0.05, 0.05]])
+def test_complete_separation_leaves_no_finite_error(simulate, cuts, cov):
+    X, _ = simulate(n=100)
+    found = summarised(
+        fastgd.LogisticRegression(), X, np.digitize(X[:, 0], cuts), **options(cov, np.arange(100))
+    )
+    assert np.isposinf(found.std_errors).all()
 
 
 def test_null_deviance_without_an_offset(simulate, statsmodels_glm, family):
@@ -319,7 +352,7 @@ def test_refusals_for_the_data(simulate):
     with pytest.raises(ValueError, match="mean of 1"):
         model.summary(X, y, np.full(600, 1 / 600))
     with pytest.raises(ValueError, match="NaN"):
-        model.summary(np.where(X == X[7, 1], np.nan, X), y)
+        model.summary(np.where(X[7, 1] == X, np.nan, X), y)
     with pytest.raises(ValueError, match="5,001 coefficients"):
         summarised(fastgd.LinearRegression(alpha=1), sparse.eye_array(600, 5000, format="csr"), y)
     with pytest.raises(ValueError, match="edge of the log link"):

@@ -59,7 +59,7 @@ def _check_request(model: "LinearModel", design: Design, settings: Settings, cov
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
     if settings.has_l1:
         raise ValueError(
-            "Standard errors are not valid under an L1 penalty, which chose the columns from these same data. "
+            "Standard errors are not valid under an L1 penalty, which chose the columns from these data. "
             "Refit the chosen columns with alpha=0 on other rows, or use l1_ratio=0."
         )
     n_unknowns = max(design.shape[0] - 1, 1) * design.shape[1]
@@ -74,12 +74,12 @@ def _check_request(model: "LinearModel", design: Design, settings: Settings, cov
         raise ValueError(f"The fit did not converge, so standard errors would not be valid; {REFIT}.")
     if cov == "classical" and design.kernel.class_weight is not None:
         raise ValueError(
-            "Classical standard errors would count class weights as more rows. Use cov='HC1' or cov='cluster'."
+            "Classical errors would count class weights as more rows. Use cov='HC1' or cov='cluster'."
         )
 
 
 class _Analysis:
-    """The first pass over the data, and what follows from it. Vectors are over the unknowns, in scaled slots."""
+    """The first pass over the data, and what follows from it. Vectors are in scaled slots."""
 
     def __init__(self, model: "LinearModel", seen: Survey, settings: Settings) -> None:
         self.model, self.seen, self.settings = model, seen, settings
@@ -152,14 +152,14 @@ class _Analysis:
             raise ValueError(f"The model's loss on these data is not finite. {SAME_DATA}.")
         if totals.n_certain:
             raise ValueError(
-                f"The fitted probability is 1 in {totals.n_certain} rows, so the optimum is on the edge of the "
-                "log link's range, where standard errors are not valid. Use link='logit', or, for risk ratios, "
+                f"The fitted probability is 1 in {totals.n_certain} rows, on the edge of the "
+                "log link's range, where standard errors are not valid. Use link='logit', or for ratios "
                 f"family='poisson' with cov='HC0'. If these are other data: {SAME_DATA}."
             )
         return totals
 
     def _check_optimal(self, decrement: float, dispersion: float, information: Information) -> None:
-        """The Newton decrement over the dispersion is the squared distance to the optimum in standard errors."""
+        """Newton's decrement over the dispersion is the squared distance to go, in standard errors."""
         layout, reach = self.design.layout, self.seen.reach
         # A perfect fit has no dispersion, and is as far from its optimum as rounding the predictors puts it.
         largest = reach / layout.slot_scale
@@ -171,8 +171,8 @@ class _Analysis:
             return
         distance = math.sqrt(decrement / dispersion) if dispersion else math.inf
         raise ValueError(
-            f"The coefficients are {distance:.2g} standard errors from the optimum for these data, so the errors "
-            f"would not be valid. {SAME_DATA}; if these are they, {REFIT}."
+            f"The coefficients are {distance:.2g} standard errors from the optimum for these data, so "
+            f"the errors would not be valid. {SAME_DATA}; if you did, {REFIT}."
         )
 
     def _middle(
@@ -255,4 +255,4 @@ def _moved(layout: Layout, direction: Array, reach: Array, least: float) -> Arra
     # The intercept is a sum over the shifts of centred columns, which may cancel.
     terms = np.abs(direction[:, : layout.n_dense]) @ np.abs(layout.scale * layout.shift)
     raw[:, -1] *= raw[:, -1] > max(least, 1e-7) * terms
-    return raw.any(axis=0)
+    return raw.max(axis=0) > 0

@@ -100,7 +100,8 @@ class Information:
             self.rank -= int(redundant.sum())
             is_sound = _is_sound(matrix, ~redundant)
 
-        self.weak, self.flat = np.empty(0, np.intp), np.empty((0, len(matrix)))
+        self.weak = np.empty(0, np.intp)
+        self.flat: Array = np.empty((0, len(matrix)))
         if is_sound:
             self.root = _inverse_root(matrix)
         else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import gammaln, log_wright_bessel, xlogy
+from scipy.special import gammaln, logsumexp, xlogy
 
 from fastgd.data import Block
 from fastgd.data.block import Array
@@ -17,6 +17,7 @@ from fastgd.models.layout import Layout
 from fastgd.models.progress import Progress
 from fastgd.models.settings import Settings
 
+SERIES_ROWS = 2048
 INTERCEPT_ONLY = Layout(0, 0, True, np.array([-1.0]), np.ones(1))
 
 
@@ -73,7 +74,7 @@ def sum_response(kernel: Kernel, predictor: float, block: Block) -> Response:
 
 
 def _constant(family: Family, y: Array, weight: Array) -> float:
-    """Without a dispersion, the log-likelihood of a perfect fit. With one, the sum of log y, if it is needed."""
+    """Without a dispersion, a perfect fit's log-likelihood. With one, the sum of log y if that is needed."""
     if family.name == "binomial":
         ways = gammaln(weight + 1) - gammaln(weight * y + 1) - gammaln(weight * (1 - y) + 1)
         return float(ways.sum() + weight @ (xlogy(y, y) + xlogy(1 - y, 1 - y)))
@@ -103,28 +104,49 @@ def log_likelihood(
         dispersion = deviance / weight
     if dispersion <= 0:
         return math.inf
+    perfect = -weight / 2 * math.log(2 * math.pi * dispersion)
     if family.name == "gaussian":
-        perfect = -weight / 2 * math.log(2 * math.pi * dispersion)
-    elif family.name == "gamma":
+        return perfect - deviance / (2 * dispersion)
+    power = 2 if family.name == "gamma" else family.parameter
+    if power == 3:  # the inverse Gaussian
+        perfect -= 1.5 * response.constant
+    elif power == 2 and dispersion < 1e-4:  # Stirling's series, since the exact form would cancel
+        perfect -= response.constant + weight * dispersion / 12
+    elif power == 2:
         shape = 1 / dispersion
         perfect = weight * (shape * math.log(shape) - shape - math.lgamma(shape)) - response.constant
-    elif family.parameter < 2:
-        perfect = design.reduce_blocks(partial(_perfect_compound_poisson, family.parameter, dispersion))
-    elif family.parameter == 3:  # the inverse Gaussian
-        perfect = -weight / 2 * math.log(2 * math.pi * dispersion) - 1.5 * response.constant
+    elif power < 2:
+        perfect = design.reduce_blocks(partial(_perfect_compound_poisson, power, dispersion))
     else:
         return math.nan
     return perfect - deviance / (2 * dispersion)
 
 
 def _perfect_compound_poisson(power: float, dispersion: float, block: Block) -> float:
-    """Tweedie's log-density at mean = y, which is zero for y = 0. Its series is Wright's Bessel function."""
+    """Tweedie's log-density at mean = y, which is zero for y = 0."""
     y, weight = weighted_response(block)
-    y, weight = y[y > 0], weight[y > 0]
-    shape = (2 - power) / (power - 1)
-    claims = y ** (2 - power) / (dispersion * (2 - power))
-    series = log_wright_bessel(shape, 0, claims * (shape * claims) ** shape)
-    return float(weight @ (series - np.log(y) - (1 + shape) * claims))
+    y, inverse = np.unique(y, return_inverse=True)
+    y, weight = y[y > 0], np.bincount(inverse, weight)[y > 0]
+    shape, total = (2 - power) / (power - 1), -float(weight @ np.log(y))
+    for start in range(0, len(y), SERIES_ROWS):
+        rows = slice(start, start + SERIES_ROWS)
+        total += weight[rows] @ _log_series(y[rows, None] ** (2 - power) / (dispersion * (2 - power)), shape)
+    return total
+
+
+def _log_series(rate: Array, shape: float) -> Array:
+    """log(y * density) at its mean, for a sum of a Poisson number of gamma variables.
+
+    SciPy's Wright function overflows here for powers near 1. The terms form a bell about a count of `rate`,
+    so a wide one is summed from evenly spaced terms, at least two to a standard deviation.
+    """
+    step = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 2), 1)
+    reach = min(math.ceil(8 + 7 * math.sqrt(rate.max() / (1 + shape))), 32)
+    count = np.maximum(np.round(rate) - reach * step, 1) + step * np.arange(2 * reach + 1)
+    terms = (
+        count * (np.log(rate) + shape * np.log(shape * rate)) - gammaln(count + 1) - gammaln(shape * count)
+    )
+    return logsumexp(terms + (np.log(step) - (1 + shape) * rate), axis=1)
 
 
 def null_deviance(

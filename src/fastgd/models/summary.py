@@ -91,7 +91,7 @@ class Summary:
         return self.params[:, None] + self.std_errors[:, None] * [quantile, -quantile]
 
     def to_frame(self, backend: Any = "pandas") -> Any:
-        """The table of coefficients: for "pandas" indexed by name, for "polars" or "pyarrow" with a `name` column."""
+        """The coefficients: indexed by name for "pandas", with a `name` column for "polars" or "pyarrow"."""
         frame = nw.from_dict({"name": self.names, **self._columns()}, backend=backend)
         return nw.maybe_set_index(frame, "name").to_native()
 

@@ -175,7 +175,7 @@ def _losses(run: Any) -> tuple[NDArray[np.intp], Array]:
     curve = getattr(run, "loss_curve_", getattr(run, "loss_curve", run))
     if np.ndim(curve) != 1:
         raise ValueError(
-            "A run must be a fitted estimator, a result of minimize, a DivergenceError or a sequence of losses; "
+            "A run must be a fitted estimator, a result of minimize, a DivergenceError or some losses; "
             f"got {type(run).__name__}. Give several runs as a dict."
         )
     first = int(hasattr(run, "loss_curve_") or isinstance(run, DivergenceError))

@@ -130,7 +130,8 @@ def _perfect_compound_poisson(power: float, dispersion: float, block: Block) -> 
     shape, total = (2 - power) / (power - 1), -float(weight @ np.log(y))
     for start in range(0, len(y), SERIES_ROWS):
         rows = slice(start, start + SERIES_ROWS)
-        total += weight[rows] @ _log_series(y[rows, None] ** (2 - power) / (dispersion * (2 - power)), shape)
+        rate = y[rows, None] ** (2 - power) / (dispersion * (2 - power))
+        total += float(weight[rows] @ _log_series(rate, shape))
     return total
 
 

@@ -85,6 +85,56 @@ static void pack_column(tile *t, const fg_problem *problem, ptrdiff_t j) {
     }
 }
 
+/* Four columns of one type at a time, so that the arithmetic and the stores are on vectors. */
+static void pack_four_columns(tile *t, const fg_problem *problem, ptrdiff_t j) {
+    typedef double four_doubles __attribute__((vector_size(4 * sizeof(double)), aligned(1), may_alias));
+    typedef real four_reals __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
+    const fg_column *columns = problem->block.columns + j;
+    const char *a = columns[0].data, *b = columns[1].data, *c = columns[2].data, *d = columns[3].data;
+    const four_doubles shift = *(const four_doubles *)(problem->layout.shift + j);
+    const four_doubles scale = *(const four_doubles *)(problem->layout.scale + j);
+    const ptrdiff_t count = t->count, width = t->width, stride = columns->stride;
+    const int64_t *rows = t->rows;
+    real *to = t->dense + j;
+    switch (columns->type) {
+#define CASE(tag, type)                                                                              \
+    case tag: {                                                                                      \
+        UNALIGNED(type, item);                                                                       \
+        for (ptrdiff_t i = 0; i < count; i++, to += width) {                                         \
+            const ptrdiff_t at = rows[i] * stride;                                                   \
+            four_doubles x = {*(const item *)(a + at), *(const item *)(b + at), *(const item *)(c + at), \
+                              *(const item *)(d + at)};                                              \
+            *(four_reals *)to = __builtin_convertvector((x - shift) * scale, four_reals);            \
+        }                                                                                            \
+        break;                                                                                       \
+    }
+        FG_EACH_TYPE(CASE)
+#undef CASE
+    }
+}
+
+static bool four_are_alike(const fg_column *columns) {
+    for (int i = 1; i < 4; i++)
+        if (columns[i].type != columns->type || columns[i].stride != columns->stride) return false;
+    return true;
+}
+
+/* With many columns there are more streams than the processor follows by itself. */
+INLINE void prefetch_column(const tile *t, const fg_column *column) {
+    const ptrdiff_t step = column->stride > 0 && column->stride < CACHE_LINE ? CACHE_LINE / column->stride : 1;
+    for (ptrdiff_t i = 0; i < t->count; i += step) __builtin_prefetch(column->data + t->rows[i] * column->stride);
+}
+
+static void pack_columns(tile *t, const fg_problem *problem) {
+    enum { AHEAD = 8 };
+    const fg_block *block = &problem->block;
+    for (ptrdiff_t j = 0, fetched = 4, n; j < block->n_columns; j += n) {
+        for (; fetched < j + AHEAD && fetched < block->n_columns; fetched++) prefetch_column(t, block->columns + fetched);
+        n = j + 4 <= block->n_columns && four_are_alike(block->columns + j) ? 4 : 1;
+        (n == 4 ? pack_four_columns : pack_column)(t, problem, j);
+    }
+}
+
 static void convert_row(real *restrict to, const char *row, fg_type type, ptrdiff_t n, const fg_layout *layout) {
     const double *shift = layout->shift, *scale = layout->scale;
     switch (type) {
@@ -121,7 +171,7 @@ static void pack_dense(tile *t, const fg_problem *problem) {
     const fg_block *block = &problem->block;
     const fg_column *first = block->columns;
     if (!block->row_major) {
-        for (ptrdiff_t j = 0; j < block->n_columns; j++) pack_column(t, problem, j);
+        pack_columns(t, problem);
     } else if (first->type == NATIVE_TYPE) {
         pack_native_rows(t, first, block->n_columns);
     } else {

@@ -97,7 +97,8 @@ class LinearModel(BaseEstimator):
         """Standard errors, tests and intervals for the coefficients, and the measures of fit.
 
         Args:
-            X, y, sample_weight, offset: The data that the model was fitted to. Weights count as repeats.
+            X, y, sample_weight, offset: The data that the model was fitted to. Weights count as repeats of
+                a row, or as trials where a binomial y holds proportions.
             cov: "classical", the sandwich estimators "HC0" and "HC1", or "cluster".
             clusters: For cov="cluster", each row's group, or the name of a column that holds it.
             level: Of the confidence intervals.

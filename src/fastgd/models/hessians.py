@@ -1,5 +1,6 @@
 """Dense Hessians: how one is put together from a pass's blocks, and when a new one is worth computing."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastgd.models.objective import Evaluation, PenalisedLoss
 from fastgd.models.passes import Request
 
 SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
+DIRECT_PASSES = 5  # least squares takes the exact Gram matrix if it costs fewer
 SLOW = 0.05  # a decrement above this share of the last one is poor progress for a Newton method
 
 
@@ -100,10 +102,12 @@ class HessianSupply:
         design, n_blocks = objective.design, len(unknowns.pairs)
         self._quadratic = design.family.is_quadratic
         self._always = always_exact or design.n_rows * costs.hessian_row(n_blocks) < NEGLIGIBLE / 10
-        self._n_rows = (
-            design.n_rows if self._always or self._quadratic else costs.hessian_rows(n_blocks, unknowns.size)
-        )
+        price = design.n_rows * costs.hessian_row(n_blocks) / costs.one_pass
+        is_direct = self._always or (self._quadratic and price < DIRECT_PASSES)
+        self._n_rows = design.n_rows if is_direct else costs.hessian_rows(n_blocks, unknowns.size)
         self._reach = reach
+        # The dearer a Hessian is in passes, the slower the progress that is better borne than cured.
+        self._slow = max(SLOW, math.exp(-10 / (1 + price)))
         self._decrement = np.inf
         self._fresh = False
         self._source: Evaluation | None = None
@@ -128,8 +132,13 @@ class HessianSupply:
             self._source = point
         return self._fresh
 
+    @property
+    def is_final(self) -> bool:
+        """Whether the matrix is the exact Hessian at every point, as for least squares."""
+        return self.is_exact and self._quadratic
+
     def is_exact_at(self, point: Evaluation) -> bool:
-        return self.is_exact and (self._quadratic or self._source is point)
+        return self.is_final or (self.is_exact and self._source is point)
 
     def make_exact(self, point: Evaluation) -> None:
         """Replace an estimate by the exact Hessian at `point`, and make no more estimates."""
@@ -141,15 +150,15 @@ class HessianSupply:
 
     def plan(self, point: Evaluation, direction: Array) -> None:
         """Decide whether the evaluation after this step should bring a new Hessian."""
-        if self._quadratic:
+        if self.is_final:
             self.objective.request = Request()
         elif not self._always:
             decrement = self.objective.decrement(point, direction)
-            slow, self._decrement = decrement > SLOW * self._decrement, decrement
+            slow, self._decrement = decrement > self._slow * self._decrement, decrement
             assert self._source is not None
             drift = (point.x + direction - self._source.x).reshape(self.unknowns.shape)
-            small = (np.abs(drift) * self._reach).max() < SMALL_STEP
-            if small and slow and self._fresh:
+            small = self._quadratic or (np.abs(drift) * self._reach).max() < SMALL_STEP
+            if small and slow and (self._fresh or self._quadratic):
                 self._n_rows = self.objective.design.n_rows
             if small and not slow:
                 self.objective.request = Request()

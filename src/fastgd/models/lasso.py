@@ -27,7 +27,11 @@ class ProximalNewton:
     def __init__(self, supply: HessianSupply) -> None:
         self._supply = supply
         self._l1 = _l1_of(supply.objective)
-        self.contraction = 1e-14 if supply.objective.design.family.is_quadratic else None
+
+    @property
+    def contraction(self) -> float | None:
+        """The share of the decrement that a step is known to leave."""
+        return 1e-14 if self._supply.is_final else None
 
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)

@@ -36,10 +36,11 @@ class NewtonCG:
         if self._spent >= price:
             self._preconditioners.improve(point)
             self._spent, self._is_improved = 0, True
+        single = self._preconditioners.prefers_float32 and point.fits_float32
 
         def product(vector: Array) -> Array:
             self._spent += 1
-            return self._objective.multiply(point, vector)
+            return self._objective.multiply(point, vector, single)
 
         precondition = self._preconditioners.at(point)
         budget = MOST_PRODUCTS if self._is_improved else int(min(MOST_PRODUCTS, max(10, price)))

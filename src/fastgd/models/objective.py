@@ -54,6 +54,13 @@ class Evaluation(Point):
         return self.rounding
 
     @property
+    def fits_float32(self) -> bool:
+        """Whether the Hessian here, of which the diagonal must be known, is well inside float32's range."""
+        diagonal = self.sums.diagonal
+        assert diagonal is not None
+        return bool(1e-12 < self.sums.weight < 1e20 and 1e-12 < diagonal.max() < 1e20)
+
+    @property
     def mean_loss(self) -> float:
         return self.sums.loss / self.sums.weight
 
@@ -101,8 +108,9 @@ class PenalisedLoss:
     def multiply(self, at: Evaluation, directions: Array, single: bool = False) -> Array:
         """The Hessian times a flat direction, or times each row of several."""
         flat = directions.reshape(-1, at.x.size)
-        products = self.design.multiply(at.x, flat, at.sums.curvature, single)
-        products /= at.sums.weight
+        size = (float(np.abs(flat).max()) or 1.0) if single else 1.0
+        products = self.design.multiply(at.x, flat / size if single else flat, at.sums.curvature, single)
+        products *= size / at.sums.weight
         if self.penalty.has_l2:
             products += (flat.reshape(-1, self.design.shape[1]) * self.penalty.l2).reshape(flat.shape)
         return products.reshape(directions.shape)

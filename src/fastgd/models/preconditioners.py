@@ -82,6 +82,7 @@ class Preconditioners:
 
     Attributes:
         price: Of `improve`, in passes.
+        prefers_float32: Whether products in float32, which only shape the steps, would be quicker.
     """
 
     def __init__(self, objective: PenalisedLoss, survey: Survey, unknowns: Unknowns) -> None:
@@ -90,6 +91,8 @@ class Preconditioners:
         self._head: Head | None = None
         design, n_outputs = objective.design, unknowns.shape[0]
         costs = Costs(design, survey.entries_per_row)
+        is_dense = design.layout.n_dense == design.layout.n_slots
+        self.prefers_float32 = is_dense and (n_outputs > 1 or survey.epsilon > 1e-10)
         self._slots = _head_slots(design.layout, survey)
         self._costs = costs if len(self._slots) == design.shape[1] else survey.costs_of(self._slots)
         by_class = self._costs.hessian(n_outputs, len(self._slots), n_outputs) / costs.one_pass
@@ -120,9 +123,9 @@ class Preconditioners:
         n_rows = self._costs.hessian_rows(len(pairs), unknowns.size if self._is_whole else len(slots))
         assert point.sums.diagonal is not None
         diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
-        request = Request(
-            pairs=pairs, importance=importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
-        )
+        chances = importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
+        single = self.prefers_float32 and not self._is_whole and point.fits_float32
+        request = Request(pairs=pairs, importance=chances, single=single)
         blocks = design.differentiate(point.x.reshape(unknowns.shape).take(slots, axis=1), request).hessian
         assert blocks is not None
         if self._is_whole:

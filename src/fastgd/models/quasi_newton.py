@@ -72,7 +72,7 @@ class QuasiNewton:
     def _refactor(self, point: Evaluation) -> None:
         supply, survey = self._supply, self._survey
         objective, unknowns = supply.objective, supply.unknowns
-        quadratic, unpenalised = objective.design.family.is_quadratic, objective.penalty.is_absent
+        unpenalised = objective.penalty.is_absent
         factor = self._cholesky()
         if (
             unpenalised
@@ -80,7 +80,7 @@ class QuasiNewton:
             and (factor.rcond < TRUSTED or not supply.matrix.diagonal().all())
         ):
             self.null_space = find_null_space(
-                objective.design, point.sums.weight, survey.epsilon, supply.matrix if quadratic else None
+                objective.design, point.sums.weight, survey.epsilon, supply.matrix if supply.is_final else None
             )
             factor = self._cholesky()
         if factor.rcond < TRUSTED and not supply.is_exact:
@@ -93,5 +93,5 @@ class QuasiNewton:
                 lambda rows: unknowns.restrict(objective.multiply(point, unknowns.extend(rows))),
                 np.tile(uncertainty(objective.design.layout, survey.reach, EPSILON), len(unknowns.outputs)),
             )
-        elif quadratic:
+        elif supply.is_final:
             self.contraction = (30 * EPSILON / factor.rcond) ** 2

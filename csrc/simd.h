@@ -81,14 +81,15 @@ INLINE vmask vfirst(ptrdiff_t n) {
 }
 
 /* The first n <= LANES elements, then zeros. Memory past them is not touched. */
-INLINE vec vload_first(const real *from, ptrdiff_t n) {
+INLINE vec vload_first(const void *from, ptrdiff_t n) {
 #if defined(FG_ISA_avx512)
     return X86(maskz_loadu)((1u << n) - 1, from);
 #elif defined(FG_ISA_avx2)
     return X86(maskload)(from, (__m256i)vfirst(n));
 #else
     vec v = {0};
-    UNROLL for (int i = 0; i < LANES; i++) if (i < n) v[i] = from[i];
+    typedef real unaligned_real __attribute__((aligned(1)));
+    UNROLL for (int i = 0; i < LANES; i++) if (i < n) v[i] = ((const unaligned_real *)from)[i];
     return v;
 #endif
 }

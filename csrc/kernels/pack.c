@@ -161,7 +161,7 @@ static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_column
         for (ptrdiff_t j = 0; j < whole; j += LANES)
             vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j));
         if (rest) {
-            vec x = vload_first((const real *)(row + whole * sizeof(real)), rest);
+            vec x = vload_first(row + whole * sizeof(real), rest);
             vstore(to + whole, (x - vload(shift + whole)) * vload(scale + whole));
         }
     }

@@ -16,8 +16,8 @@ static void check_vocabulary(void) {
         real memory[LANES + 1] = {0};
         vstore_first(memory, v, n);
         CHECK(vsum(vload(memory)) == n * (n + 1) / 2 && memory[LANES] == 0);
-        vstore(memory, v);
-        CHECK(vsum(vload_first(memory, n)) == n * (n + 1) / 2);
+        const void *unaligned = memcpy((char *)memory + 1, &v, sizeof v);
+        CHECK(vsum(vload_first(unaligned, n)) == n * (n + 1) / 2);
         CHECK(vany(v == (real)n) == (n > 0));
     }
     CHECK(isnan(vmax(v, vsplat(NAN))[0]) && vmin(vsplat(NAN), v)[0] == 1);

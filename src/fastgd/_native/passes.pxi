@@ -141,6 +141,11 @@ cdef void *address(array, Py_ssize_t size, Py_ssize_t itemsize) except? NULL:
     return data
 
 
+cdef aligned(array):
+    """An input, copied if need be: an array that came over a network may lie at any address."""
+    return array if array is None or array.flags.aligned else array.copy()
+
+
 cdef inline double *doubles(array, Py_ssize_t size) except? NULL:
     return <double *>address(array, size, sizeof(double))
 
@@ -162,27 +167,29 @@ cdef class Problem:
     cdef Py_ssize_t size, n_stored_rows
 
     def __cinit__(self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads):
-        self.held = [layout]
+        shift, scale, slot_of = aligned(layout.shift), aligned(layout.scale), aligned(layout.slot_of)
+        self.held = [shift, scale, slot_of]
         self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected)
         self.c.n_threads = n_threads
         self.c.interrupt.poll = signal_raised
         self.c.layout.n_dense, self.c.layout.n_slots = layout.n_dense, layout.n_slots
-        self.c.layout.shift = doubles(layout.shift, self.c.layout.n_dense)
-        self.c.layout.scale = doubles(layout.scale, self.c.layout.n_dense)
+        self.c.layout.shift = doubles(shift, self.c.layout.n_dense)
+        self.c.layout.scale = doubles(scale, self.c.layout.n_dense)
         self.size = n_outputs * self.c.layout.n_slots
 
         self.c.block.n_rows = self.n_stored_rows = block.n_rows
         if block.rows is not None:
-            self.held.append(block.rows)
-            self.c.block.n_rows = len(block.rows)
-            self.c.block.rows = <int64_t *>address(block.rows, self.c.block.n_rows, sizeof(int64_t))
+            rows = aligned(block.rows)
+            self.held.append(rows)
+            self.c.block.n_rows = len(rows)
+            self.c.block.rows = <int64_t *>address(rows, self.c.block.n_rows, sizeof(int64_t))
         self.c.block.y = self.vector(block.y, self.n_stored_rows)
         self.c.block.weight = self.vector(block.weight, self.n_stored_rows)
         self.c.block.offset = self.vector(block.offset, self.n_stored_rows)
         if block.dense is not None:
             self.bind_dense(block.dense, layout.dense_subset)
         if block.sparse is not None or block.codes is not None:
-            self.bind_sparse(block.sparse, block.codes, layout.slot_of)
+            self.bind_sparse(block.sparse, block.codes, slot_of)
 
     def __dealloc__(self):
         PyMem_Free(self.columns)
@@ -234,6 +241,7 @@ cdef class Problem:
         return self.c.block.n_rows
 
     def differentiate(self, coef, gradient, diagonal, curvature, hessian, pairs, importance, bint single):
+        coef, pairs, importance = aligned(coef), aligned(pairs), aligned(importance)
         cdef fg_problem problem = self.c
         cdef double totals[2]
         totals[0] = totals[1] = 0
@@ -255,6 +263,7 @@ cdef class Problem:
         return totals[0], totals[1]
 
     def multiply(self, coef, curvature, direction, product, bint single):
+        coef, curvature, direction = aligned(coef), aligned(curvature), aligned(direction)
         cdef fg_problem problem = self.c
         cdef double *at = doubles(coef, self.size)
         cdef double *known = doubles(curvature, problem.loss.n_outputs * problem.block.n_rows)
@@ -278,6 +287,7 @@ cdef class Problem:
         return widths.get(result, self.c.loss.n_outputs)
 
     def map_rows(self, coef, intercepts, str result, out):
+        coef, intercepts = aligned(coef), aligned(intercepts)
         cdef fg_problem problem = self.c
         cdef fg_row_map row_map
         memset(&row_map, 0, sizeof(row_map))

@@ -11,6 +11,7 @@ static fg_history new_history(fg_precision p, ptrdiff_t n) {
     for (int i = 0; i < SLOTS; i++) h.steps[i] = new_reals(p, n), h.changes[i] = new_reals(p, n);
     h.step_squares = new_reals(p, n), h.change_squares = new_reals(p, n);
     h.products = ARRAY(double, SLOTS * SLOTS), h.alpha = ARRAY(double, SLOTS), h.weights = ARRAY(double, SLOTS);
+    h.bends = ARRAY(double, SLOTS);
     h.sums = ARRAY(double, FG_HISTORY_TASKS * (2 * MEMORY + FG_HISTORY_EXTRA_SUMS));
     return h;
 }
@@ -48,7 +49,7 @@ static void check_direction(fg_precision p, ptrdiff_t n) {
             s[k][i] = get(p, x[k], i) - get(p, x[k - 1], i);
             y[k][i] = get(p, gradient[k], i) - get(p, gradient[k - 1], i);
         }
-        if (k > 0) fg_observe(p)(&history, x[k], gradient[k], x[k - 1], gradient[k - 1]);
+        if (k > 0) fg_observe(p)(&history, x[k], gradient[k], x[k - 1], gradient[k - 1], 0, INFINITY);
     }
     fg_reduce(p)(&history, gradient[POINTS - 1], direction, FG_SUBTRACT | FG_PROJECT);
     fg_combine(p)(&history, direction, SCALE);

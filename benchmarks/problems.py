@@ -71,7 +71,7 @@ def table(n, n_numeric, levels, family="binomial"):
         codes = (rng.random(n) ** 2 * n_levels).astype(int)
         signal = signal + rng.normal(0, 0.4, n_levels)[codes]
         columns[f"c{j}"] = pd.Categorical.from_codes(
-            codes, [f"v{i}" for i in range(n_levels)]
+            codes, [f"v{i:05}" for i in range(n_levels)]
         ).remove_unused_categories()
     return pd.DataFrame(columns), respond(signal, family, rng)
 

@@ -13,38 +13,37 @@
 typedef struct {
     const fg_epoch_plan *plan;
     ptrdiff_t n_dense, n_slots;
-    ptrdiff_t count; /* of active slots: the dense ones, then sparse ones */
+    ptrdiff_t capacity, count; /* of active slots: the dense ones, then sparse ones */
     table param, state[FG_STATE_COUNT];
     table coef, gradient; /* of the slots; `coef` is `param` where they are the same */
     real *scale, *l2, *l1, *scratch;
 
-    /* Private to active.c. */
     bool is_lazy;
+
+    void *memory; /* to free */
+
+    /* Private to active.c. */
     real *records;
     ptrdiff_t record_size;
-    int32_t *slot, *local_index;
-    ptrdiff_t local_capacity;
+    const int32_t *slot; /* of each active sparse place */
     double *decay_before, *drift_after; /* for each step */
     double drift_ratio;
     real *missed, *decay, *drift;
-    void *memory;
 } active_set;
 
 #define active_init VARIANT(fg_active_init)
 #define active_wake VARIANT(fg_active_wake)
 #define active_rest VARIANT(fg_active_rest)
 #define active_finish VARIANT(fg_active_finish)
-#define active_free VARIANT(fg_active_free)
 
-/* Loads the plan's parameters. Those that return bool return false when out of memory. */
+/* Loads the plan's parameters. False when out of memory. */
 bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *plan, ptrdiff_t n_steps);
-/* Makes the slots of these rows active as of `step` steps, and points the rows' indices at them. */
-bool active_wake(active_set *a, tile *rows, ptrdiff_t step);
+/* Makes `count` distinct sparse slots active, as of `step` steps. */
+void active_wake(active_set *a, const int32_t *slots, ptrdiff_t count, ptrdiff_t step);
 /* Puts the sparse slots back to rest, after `step` steps. */
 void active_rest(active_set *a, ptrdiff_t step);
 /* Brings every slot up to `step` steps, and stores them in the plan. */
 void active_finish(active_set *a, ptrdiff_t step);
-void active_free(active_set *a);
 
 INLINE fg_rule_state active_state(const active_set *a, int output) {
     fg_rule_state state;

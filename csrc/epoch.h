@@ -12,7 +12,7 @@ typedef struct {
     fg_rule rule;
     double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_slots; NULL for state that the rule lacks */
     const double *mixing;                  /* n_dense x n_dense, or NULL */
-    const double *scale;                   /* for each slot; 1 for the dense ones */
+    const double *scale;                   /* 1 for dense slots; for sparse ones, of two significant bits */
     const double *l2, *l1;                 /* for each slot's coefficient, the same for all sparse ones; or NULL */
 
     ptrdiff_t batch_size;

@@ -26,8 +26,8 @@ FG_KERNEL(fg_status, fg_differentiate, (fg_problem *problem, const fg_derivative
 FG_KERNEL(fg_status, fg_product,
           (fg_problem *problem, const double *coef, const double *curvature, const double *direction, double *product))
 
-/* `by_slot` has four rows: the sums of z and z^2, and, among rows with weight, the largest z and -z
- * (zeros that are not stored aside). */
+/* `by_slot` has four rows: the sums of z and z^2, and, among rows with weight, the largest z and -z.
+ * The range of a sparse slot always includes zero. */
 FG_KERNEL(fg_status, fg_moments, (fg_problem *problem, double *by_slot, double *total_weight))
 
 /* One row of results for each row of the block. */

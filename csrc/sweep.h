@@ -9,6 +9,8 @@
 #include "arena.h"
 #include "tile.h"
 
+enum { MOST_TILE_ROWS = 256 };
+
 /* One thread's scratch. */
 typedef struct {
     tile tile;
@@ -20,6 +22,7 @@ typedef struct {
     tile held;
     table held_values;
     bool chunk_ends;
+    lookahead upcoming;
     void *memory;
 } workspace;
 
@@ -30,8 +33,7 @@ typedef struct sweep {
     const void *context;
     ptrdiff_t least_tile_rows, held_rows;
     double work_per_row; /* beyond reading it, in multiply-adds */
-    /* A partial is n_sums sums followed by n_maxima maxima. */
-    ptrdiff_t n_sums, n_maxima;
+    ptrdiff_t partial_size; /* it starts as zeros */
     /* Is given each chunk's partial, in order. */
     void (*merge)(const struct sweep *sweep, const real *partial);
 } sweep;

@@ -6,6 +6,10 @@
 #include "model.h"
 #include "simd.h"
 
+/* The user's memory that will be packed next. Long products fetch it as they go, so that memory and
+ * arithmetic work at the same time. */
+typedef struct { const char *at, *end; } lookahead;
+
 typedef struct {
     ptrdiff_t capacity, count; /* rows; the capacity is whole vectors */
     int64_t *rows;             /* their numbers in the block */
@@ -20,6 +24,8 @@ typedef struct {
     ptrdiff_t *start;
     const int32_t *index;
     const real *value;
+
+    lookahead *upcoming; /* or NULL */
 
     /* Private to pack.c. */
     real *shift, *scale;
@@ -38,6 +44,15 @@ bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity);
 void tile_free(tile *t);
 /* Loads the block's rows t->rows[0 .. t->count - 1]. */
 bool tile_pack(tile *t, const fg_problem *problem);
+
+INLINE ptrdiff_t integer_at(const fg_column *array, ptrdiff_t i) {
+    return array->type == FG_I32 ? ((const int32_t *)array->data)[i] : (ptrdiff_t)((const int64_t *)array->data)[i];
+}
+
+/* Where a row's sparse entries begin. */
+INLINE ptrdiff_t first_entry(const fg_block *block, int64_t row) {
+    return block->row_starts.data ? integer_at(&block->row_starts, row) : row * block->codes_per_row;
+}
 
 /* Some consecutive rows of a tile, as a tile that owns nothing. */
 INLINE tile tile_slice(const tile *whole, ptrdiff_t first, ptrdiff_t count) {

@@ -6,17 +6,20 @@
 enum {
     LAZY_ABOVE = 16,   /* sparse slots for each entry of a batch; below it, stepping them all is quicker */
     LEAST_LAZY = 256,  /* sparse slots */
-    FETCH_AHEAD = 24,  /* entries */
+    FETCH_AHEAD = 32,  /* records */
     FINISH_AT_ONCE = 1024,
 };
 
-/* A record is a stamp, the scale, and for each output the parameter and its state. The stamp is the number
- * of steps that the slot has had, or, while it is active, the complement of its place. */
+/* A record is a stamp, and for each output the parameter and its state. Records are visited at random, so
+ * their size sets the pace: the stamp is the slot's scale, with the number of steps that the slot has had in
+ * the bits that the scale leaves zero. */
 typedef real_bits __attribute__((may_alias)) stamp;
-enum { SCALE_AT = 1, VALUES_AT = 2 };
+typedef union { real value; real_bits bits; } scale_bits;
+enum { VALUES_AT = 1 };
+#define STEP_BITS (((real_bits)1 << (MANTISSA_BITS - 1)) - 1)
 
 static void lay_out(active_set *a, arena *memory, int n_outputs, ptrdiff_t n_steps) {
-    const ptrdiff_t stride = padded(a->n_slots) + LANES, n_sparse = a->n_slots - a->n_dense;
+    const ptrdiff_t stride = padded(a->capacity) + LANES, n_sparse = a->n_slots - a->n_dense;
     table *tables[] = {&a->param, &a->state[0], &a->state[1], &a->state[2], &a->coef, &a->gradient};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         *tables[i] = (table){TAKE(memory, real, n_outputs * stride), stride, n_outputs};
@@ -24,7 +27,6 @@ static void lay_out(active_set *a, arena *memory, int n_outputs, ptrdiff_t n_ste
     for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++) *vectors[i] = TAKE(memory, real, stride);
     if (!a->is_lazy) return;
     a->records = TAKE(memory, real, n_sparse * a->record_size);
-    a->slot = TAKE(memory, int32_t, a->n_slots);
     a->decay_before = TAKE(memory, double, n_steps + 1);
     a->drift_after = TAKE(memory, double, n_steps + 1);
 }
@@ -56,14 +58,26 @@ static fields fields_of(const active_set *a) {
     return f;
 }
 
+static ptrdiff_t longest_row(const fg_block *block) {
+    ptrdiff_t longest = 0;
+    for (ptrdiff_t i = 0; i < block->n_rows; i++) {
+        const ptrdiff_t length = first_entry(block, i + 1) - first_entry(block, i);
+        longest = longest > length ? longest : length;
+    }
+    return longest;
+}
+
 bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *plan, ptrdiff_t n_steps) {
     const int n_outputs = problem->loss.n_outputs;
     const ptrdiff_t n_dense = problem->layout.n_dense, n_slots = problem->layout.n_slots, n_sparse = n_slots - n_dense;
     *a = (active_set){plan, n_dense, n_slots};
     a->is_lazy = n_sparse > LEAST_LAZY && n_sparse > LAZY_ABOVE * plan->batch_size * problem->block.entries_per_row &&
-                 n_steps < INT32_MAX;
+                 problem->block.indices.data && n_steps <= STEP_BITS;
     a->count = a->is_lazy ? n_dense : n_slots;
-    a->record_size = (VALUES_AT + n_outputs * fields_of(a).count + 3) / 4 * 4;
+    a->capacity = n_slots;
+    if (a->is_lazy)
+        a->capacity = (ptrdiff_t)fmin(n_slots, n_dense + FINISH_AT_ONCE + (double)plan->batch_size * longest_row(&problem->block));
+    a->record_size = VALUES_AT + n_outputs * fields_of(a).count;
     arena memory = {0};
     lay_out(a, &memory, n_outputs, n_steps);
     if (!arena_allocate(&memory)) return false;
@@ -72,11 +86,13 @@ bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *
     if (!plan->mixing && n_sparse == 0) a->coef = a->param;
 
     const fields f = fields_of(a);
+    for (ptrdiff_t j = 0; j < a->capacity; j++) {
+        a->l2[j] = plan->l2 ? (real)plan->l2[j] : 0;
+        a->l1[j] = plan->l1 ? (real)plan->l1[j] : 0;
+    }
     for (ptrdiff_t j = 0; j < n_slots; j++) {
-        if (plan->l2) a->l2[j] = (real)plan->l2[j];
-        if (plan->l1) a->l1[j] = (real)plan->l1[j];
         real *record = j < a->count ? NULL : a->records + (j - n_dense) * a->record_size;
-        *(record ? record + SCALE_AT : a->scale + j) = (real)plan->scale[j];
+        *(record ? record : a->scale + j) = (real)plan->scale[j];
         for (int k = 0, at = VALUES_AT; k < n_outputs; k++)
             for (int i = 0; i < f.count; i++, at++)
                 *(record ? record + at : f.active[i] + k * a->param.stride + j) = (real)f.stored[i][k * n_slots + j];
@@ -85,15 +101,19 @@ bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *
     return true;
 }
 
-void active_free(active_set *a) {
-    free(a->memory);
-    free(a->local_index);
+/* (1 - exp(-x)) / x for x >= 0, which is nearly always small. */
+INLINE vec average_of_decay(vec x) {
+    static const double taylor[] = {1, -1. / 2, 1. / 6, -1. / 24, 1. / 120, -1. / 720, 1. / 5040, -1. / 40320};
+    const vmask large = (vmask)(x > BY_PRECISION(0.5f, 0.04));
+    const vec series = polynomial(x, taylor, 8);
+    return vany(large) ? vselect(large, -vexpm1(-x) / x, series) : series;
 }
 
-/* Gives the slots from `first` the steps that they missed. That is exact for plain descent under any penalty,
+/* Gives the active sparse slots the steps that they missed. That is exact for plain descent under any penalty,
  * and for the other rules without one, apart from Adam's eps. Otherwise it holds the step size as it was. */
-static void catch_up(active_set *a, ptrdiff_t first, ptrdiff_t step) {
-    const fg_epoch_plan *plan = a->plan;
+static void catch_up(const active_set *set, ptrdiff_t step) {
+    const active_set copy = *set, *a = &copy; /* which the stores below cannot alias */
+    const fg_epoch_plan plan_copy = *a->plan, *plan = &plan_copy;
     const fg_rule *rule = &plan->rule;
     const fg_rule_kind kind = rule->kind;
     const bool drifts = fg_rule_keeps(kind, FG_VELOCITY), adapts = fg_rule_keeps(kind, FG_SQUARES);
@@ -106,7 +126,7 @@ static void catch_up(active_set *a, ptrdiff_t first, ptrdiff_t step) {
 
     for (int k = 0; k < a->param.n_outputs; k++) {
         const fg_rule_state state = active_state(a, k);
-        for (ptrdiff_t j = first; j < a->count; j += LANES) {
+        for (ptrdiff_t j = a->n_dense; j < a->count; j += LANES) {
             const fg_rule_lanes x = fg_load_state(kind, state, j, LANES);
             const vec missed = vload(a->missed + j), denominator = adapts ? fg_rule_denominator(kind, &constants, &x) : vsplat(1);
             vec param = vload(table_row(a->param, k) + j);
@@ -126,82 +146,64 @@ static void catch_up(active_set *a, ptrdiff_t first, ptrdiff_t step) {
                 vec time = vload(a->decay + j);
                 if (rule->decoupled) param *= vexp(time * (real)-rule->weight_decay);
                 if (adapts) time /= vmax(denominator, l2 * vabs(param));
-                const vec exponent = vmax(vsplat(SMALLEST_NORMAL), l2 * time), lost = -vexpm1(-exponent);
-                param = vfma(-lost, param, param);
-                if (plan->l1) param = vshrink(param, l1 * time * (lost / exponent));
+                const vec exponent = l2 * time, share = average_of_decay(exponent);
+                param = vfma(-exponent * share, param, param);
+                if (plan->l1) param = vshrink(param, l1 * time * share);
             }
             vstore(table_row(a->param, k) + j, param);
         }
     }
 }
 
-/* Copies the records of the slots from `first` to the active arrays; a->missed holds their stamps. */
-static void load_records(active_set *a, ptrdiff_t first, ptrdiff_t step) {
-    const fields f = fields_of(a);
-    const ptrdiff_t count = a->count, size = a->record_size;
-    const int32_t *slot = a->slot;
-    const real *records = a->records;
-    for (ptrdiff_t j = first; j < count; j++) {
-        const ptrdiff_t since = (ptrdiff_t)((const stamp *)a->missed)[j];
-        a->scale[j] = records[slot[j] * size + SCALE_AT];
-        a->decay[j] = (real)(a->decay_before[step] - a->decay_before[since]);
-        a->drift[j] = (real)a->drift_after[since];
-        a->missed[j] = (real)(step - since);
-    }
-    for (int k = 0, at = VALUES_AT; k < a->param.n_outputs; k++)
-        for (int i = 0; i < f.count; i++, at++) {
-            real *restrict to = f.active[i] + k * a->param.stride;
-            for (ptrdiff_t j = first; j < count; j++) to[j] = records[slot[j] * size + at];
-            vstore(to + count, vsplat(0)); /* the rules run over whole vectors */
+/* Copies values between the records and the active arrays. The first arguments are constants at each call. */
+INLINE void exchange(bool waking, int n_fields, int n_outputs, const active_set *set, ptrdiff_t step) {
+    const active_set a = *set;
+    const fields f = fields_of(set);
+    const ptrdiff_t n = a.count - a.n_dense;
+    const double decay_now = a.decay_before[step];
+    const bool needs_steps = n_fields > 2 || (n_fields == 2 && a.plan->rule.kind != FG_RULE_adagrad);
+    for (ptrdiff_t place = 0, j = a.n_dense; place < n; place++, j++) {
+        real *record = a.records + a.slot[place] * a.record_size;
+        if (waking) {
+            __builtin_prefetch(a.records + a.slot[place + FETCH_AHEAD < n ? place + FETCH_AHEAD : place] * a.record_size, 1);
+            const real_bits since = *(const stamp *)record & STEP_BITS;
+            a.scale[j] = (scale_bits){.bits = *(const stamp *)record - since}.value;
+            a.decay[j] = (real)(decay_now - a.decay_before[since]);
+            if (needs_steps) a.drift[j] = (real)a.drift_after[since], a.missed[j] = (real)(step - since);
+        } else {
+            *(stamp *)record = (scale_bits){a.scale[j]}.bits + (real_bits)step;
         }
-    vstore(a->missed + count, vsplat(0));
-    catch_up(a, first, step);
+        real *value = record + VALUES_AT;
+        for (int k = 0; k < n_outputs; k++)
+            UNROLL for (int i = 0; i < 1 + FG_STATE_COUNT; i++) {
+                if (i >= n_fields) break;
+                real *active = f.active[i] + k * a.param.stride + j;
+                if (waking) *active = *value++;
+                else *value++ = *active;
+            }
+    }
 }
 
-bool active_wake(active_set *a, tile *rows, ptrdiff_t step) {
-    if (!a->is_lazy || !rows->has_sparse) return true;
-    const ptrdiff_t begin = rows->start[0], end = rows->start[rows->count], first = a->count;
-    if (end > a->local_capacity) {
-        free(a->local_index);
-        if (!(a->local_index = malloc((a->local_capacity = 2 * end) * sizeof(int32_t)))) return false;
-    }
-    const int32_t *index = rows->index;
-    int32_t *restrict local_index = a->local_index, *restrict slot = a->slot;
-    stamp *since = (stamp *)a->missed;
-    real *records = a->records;
-    const ptrdiff_t size = a->record_size, n_dense = a->n_dense;
-    ptrdiff_t count = first;
-    for (ptrdiff_t e = begin; e < end; e++) {
-        if (e + FETCH_AHEAD < end) __builtin_prefetch(records + index[e + FETCH_AHEAD] * size, 1);
-        /* Without a branch, which common columns would make unpredictable. */
-        stamp *mark = (stamp *)(records + index[e] * size);
-        const stamp seen = *mark, place = seen < 0 ? ~seen : (stamp)count;
-        slot[count] = index[e], since[count] = seen;
-        count += seen >= 0;
-        *mark = ~place;
-        local_index[e] = (int32_t)(place - n_dense);
-    }
-    a->count = count;
-    rows->index = local_index;
-    load_records(a, first, step);
+INLINE void exchange_all(bool waking, const active_set *a, ptrdiff_t step) {
+    const int n_fields = fields_of(a).count, n_outputs = a->param.n_outputs;
+    if (n_outputs == 1 && n_fields == 1) exchange(waking, 1, 1, a, step);
+    else if (n_outputs == 1 && n_fields == 2) exchange(waking, 2, 1, a, step);
+    else exchange(waking, n_fields, n_outputs, a, step);
+}
+
+void active_wake(active_set *a, const int32_t *slots, ptrdiff_t count, ptrdiff_t step) {
+    a->slot = slots;
+    a->count = a->n_dense + count;
+    exchange_all(true, a, step);
+    /* The rules run over whole vectors, so leave no leftovers in the last. */
+    const fields f = fields_of(a);
     for (int k = 0; k < a->param.n_outputs; k++)
-        for (ptrdiff_t j = first; j < count; j += LANES)
-            vstore(table_row(a->coef, k) + j, vload(table_row(a->param, k) + j) * vload(a->scale + j));
-    return true;
+        for (int i = 0; i < f.count; i++) vstore(f.active[i] + k * a->param.stride + a->count, vsplat(0));
+    catch_up(a, step);
 }
 
 void active_rest(active_set *a, ptrdiff_t step) {
-    if (!a->is_lazy) return;
-    const fields f = fields_of(a);
-    const ptrdiff_t count = a->count, size = a->record_size;
-    const int32_t *slot = a->slot;
-    real *records = a->records;
-    for (ptrdiff_t j = a->n_dense; j < count; j++) *(stamp *)(records + slot[j] * size) = (stamp)step;
-    for (int k = 0, at = VALUES_AT; k < a->param.n_outputs; k++)
-        for (int i = 0; i < f.count; i++, at++) {
-            const real *from = f.active[i] + k * a->param.stride;
-            for (ptrdiff_t j = a->n_dense; j < count; j++) records[slot[j] * size + at] = from[j];
-        }
+    exchange_all(false, a, step);
     a->count = a->n_dense;
 }
 
@@ -215,16 +217,14 @@ static void store(const active_set *a, ptrdiff_t first, ptrdiff_t to) {
 }
 
 void active_finish(active_set *a, ptrdiff_t step) {
-    active_rest(a, step);
     store(a, 0, 0);
     const ptrdiff_t n_dense = a->n_dense, n_sparse = a->n_slots - n_dense;
-    for (ptrdiff_t from = 0; a->is_lazy && from < n_sparse; from += FINISH_AT_ONCE) {
-        a->count = n_dense;
-        for (ptrdiff_t s = from; s < n_sparse && s < from + FINISH_AT_ONCE; s++, a->count++) {
-            a->slot[a->count] = (int32_t)s;
-            ((stamp *)a->missed)[a->count] = *(const stamp *)(a->records + s * a->record_size);
-        }
-        load_records(a, n_dense, step);
+    int32_t slots[FINISH_AT_ONCE];
+    for (ptrdiff_t from = 0, count; a->is_lazy && from < n_sparse; from += count) {
+        count = n_sparse - from < FINISH_AT_ONCE ? n_sparse - from : FINISH_AT_ONCE;
+        for (ptrdiff_t i = 0; i < count; i++) slots[i] = (int32_t)(from + i);
+        active_wake(a, slots, count, step);
         store(a, n_dense, n_dense + from);
     }
+    a->slot = NULL;
 }

@@ -3,6 +3,7 @@
 #include "algebra.h"
 #include "arena.h"
 #include "denormals.h"
+#include "renumber.h"
 #include "shuffle.h"
 
 enum {
@@ -23,7 +24,7 @@ typedef struct {
     table eta, slope, curvature, mixed;
     ptrdiff_t step, rows_in_batch, rows_left;
     double loss;
-    bool stopped, out_of_memory;
+    bool stopped;
 } trainer;
 
 /* coef = mixing param, or scale * param. */
@@ -75,19 +76,25 @@ static void take_step(trainer *t) {
     }
     t->step++;
     t->rows_in_batch = 0;
-    active_rest(a, t->step);
-    update_coefficients(t);
+    if (a->is_lazy) active_rest(a, t->step);
 }
 
-static void train(trainer *t, const tile *gathered) {
-    for (ptrdiff_t at = 0, count; at < gathered->count && !t->stopped; at += count) {
+/* A tile, and for lazy steps the numbering of its batches' columns. */
+typedef struct {
+    _Alignas(CACHE_LINE) tile tile;
+    fg_integers distinct, places; /* both from the position of each batch's first entry */
+    int32_t n_distinct[MOST_TILE_ROWS];
+} gathered_rows;
+
+static void train(trainer *t, const gathered_rows *gathered) {
+    const ptrdiff_t n_rows = gathered->tile.count;
+    for (ptrdiff_t at = 0, batch = 0, count; at < n_rows && !t->stopped; at += count, batch++) {
         count = t->plan->batch_size - t->rows_in_batch;
-        if (count > gathered->count - at) count = gathered->count - at;
-        tile rows = tile_slice(gathered, at, count);
-        if (!active_wake(&t->active, &rows, t->step)) {
-            t->stopped = t->out_of_memory = true;
-            return;
-        }
+        if (count > n_rows - at) count = n_rows - at;
+        const tile rows = tile_slice(&gathered->tile, at, count);
+        if (t->active.is_lazy)
+            active_wake(&t->active, gathered->distinct.items + rows.start[0], gathered->n_distinct[batch], t->step);
+        if (t->rows_in_batch == 0) update_coefficients(t);
         tile_forward(&rows, t->active.coef, t->eta);
         t->loss += tile_losses(&rows, &t->problem->loss, t->eta, t->slope, t->curvature);
         tile_backward(&rows, t->slope, t->active.gradient);
@@ -105,24 +112,40 @@ typedef struct {
     ptrdiff_t tile_rows, position;
     int n_tiles, filling;
     _Atomic bool out_of_memory;
-    struct { _Alignas(CACHE_LINE) tile tile; } windows[2][WINDOW_TILES];
+    ptrdiff_t lazy_batch; /* the batch size if steps are lazy, and otherwise 0 */
+    fg_integers scratch[1 + MOST_GATHERERS];
+    gathered_rows windows[2][WINDOW_TILES];
 } pipeline;
 
-static void gather(pipeline *p, int index) {
-    tile *t = &p->windows[p->filling][index].tile;
+static bool renumber_batches(gathered_rows *gathered, ptrdiff_t batch_size, fg_integers *scratch) {
+    tile *t = &gathered->tile;
+    if (!fg_reserve(&gathered->distinct, t->start[t->count]) || !fg_reserve(&gathered->places, t->start[t->count])) return false;
+    for (ptrdiff_t at = 0, batch = 0; at < t->count; at += batch_size, batch++) {
+        const ptrdiff_t first = t->start[at], end = t->start[at + batch_size < t->count ? at + batch_size : t->count];
+        gathered->n_distinct[batch] = fg_renumber(t->index + first, end - first, gathered->distinct.items + first,
+                                                  gathered->places.items + first, scratch);
+        if (gathered->n_distinct[batch] < 0) return false;
+    }
+    t->index = gathered->places.items;
+    return true;
+}
+
+static void gather(pipeline *p, int index, int thread) {
+    gathered_rows *gathered = &p->windows[p->filling][index];
+    tile *t = &gathered->tile;
     const ptrdiff_t first = p->position + index * p->tile_rows, left = p->problem->block.n_rows - first;
     t->count = left < 0 ? 0 : left < p->tile_rows ? left : p->tile_rows;
     if (t->count == 0) return;
     fg_rows_at(&p->order, first, t->count, t->rows);
-    if (!tile_pack(t, p->problem)) t->count = 0, p->out_of_memory = true;
+    if (!tile_pack(t, p->problem) || (p->lazy_batch && !renumber_batches(gathered, p->lazy_batch, p->scratch + thread)))
+        t->count = 0, p->out_of_memory = true;
 }
 
 static void advance(void *context, int task, int thread) {
-    (void)thread;
     pipeline *p = context;
     const fg_float_mode mode = fg_flush_denormals();
-    if (task > 0) gather(p, task - 1);
-    else for (int i = 0; i < p->n_tiles; i++) train(&p->trainer, &p->windows[!p->filling][i].tile);
+    if (task > 0) gather(p, task - 1, thread);
+    else for (int i = 0; i < p->n_tiles; i++) train(&p->trainer, &p->windows[!p->filling][i]);
     fg_restore_float_mode(mode);
 }
 
@@ -143,8 +166,6 @@ static bool start_trainer(trainer *t, arena *memory, ptrdiff_t tile_rows) {
     lay_out(t, memory, tile_rows);
     for (ptrdiff_t i = 0, n = t->mixing.count; i < n; i++)
         for (ptrdiff_t j = 0; j < n; j++) t->mixing.dense[i * t->mixing.width + j] = (real)plan->mixing[i * n + j];
-    if (!active_init(&t->active, t->problem, plan, (t->rows_left - 1) / plan->batch_size + 1)) return false;
-    update_coefficients(t);
     return true;
 }
 
@@ -163,7 +184,12 @@ fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
         run_length *= 2;
 
     arena memory = {0};
-    bool ready = start_trainer(&p.trainer, &memory, p.tile_rows);
+    bool ready = active_init(&p.trainer.active, problem, plan, (n_rows - 1) / plan->batch_size + 1);
+    if (p.trainer.active.is_lazy) { /* a tile must hold whole batches */
+        p.lazy_batch = plan->batch_size;
+        p.tile_rows = (p.tile_rows + p.lazy_batch - 1) / p.lazy_batch * p.lazy_batch;
+    }
+    ready = ready && start_trainer(&p.trainer, &memory, padded(p.tile_rows));
     ready = ready && (!plan->shuffle || fg_shuffle(&p.order, n_rows, run_length, plan->seed));
     for (int i = 0; ready && i < 2 * p.n_tiles; i++) ready = tile_init(&p.windows[i % 2][i / 2].tile, problem, p.tile_rows);
 
@@ -177,10 +203,15 @@ fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
     plan->loss = p.trainer.loss;
     plan->refused = p.trainer.stopped;
 
-    for (int i = 0; i < 2 * p.n_tiles; i++) tile_free(&p.windows[i % 2][i / 2].tile);
-    active_free(&p.trainer.active);
+    for (int i = 0; i < 2 * p.n_tiles; i++) {
+        tile_free(&p.windows[i % 2][i / 2].tile);
+        free(p.windows[i % 2][i / 2].distinct.items);
+        free(p.windows[i % 2][i / 2].places.items);
+    }
+    for (int thread = 0; thread < n_threads; thread++) free(p.scratch[thread].items);
+    free(p.trainer.active.memory);
     free(p.order.runs);
     free(memory.memory);
     if (problem->interrupt.stopped) return FG_INTERRUPTED;
-    return !ready || p.out_of_memory || p.trainer.out_of_memory ? FG_NO_MEMORY : FG_DONE;
+    return !ready || p.out_of_memory ? FG_NO_MEMORY : FG_DONE;
 }

@@ -181,17 +181,9 @@ static void pack_dense(tile *t, const fg_problem *problem) {
     }
 }
 
-INLINE ptrdiff_t integer_at(const fg_column *array, ptrdiff_t i) {
-    return array->type == FG_I32 ? ((const int32_t *)array->data)[i] : (ptrdiff_t)((const int64_t *)array->data)[i];
-}
-
 INLINE double value_at(const fg_column *values, ptrdiff_t i) {
     if (!values->data) return 1;
     return values->type == FG_F32 ? ((const float *)values->data)[i] : ((const double *)values->data)[i];
-}
-
-INLINE ptrdiff_t first_entry(const fg_block *block, int64_t row) {
-    return block->row_starts.data ? integer_at(&block->row_starts, row) : row * block->codes_per_row;
 }
 
 static bool reserve_entries(tile *t, ptrdiff_t n) {

@@ -69,11 +69,22 @@ static bool add_sampled_hessian(const sweep *s, workspace *w) {
     const int n_outputs = w->eta.n_outputs;
     const table weights = diagonal_weights(t, w->curvature, w->spare);
     tile_forward_squares(t, pass->importance, w->eta);
-    for (ptrdiff_t i = 0; i < t->count; i++) {
-        real chance = 0;
-        for (int k = 0; k < n_outputs; k++) chance += table_row(weights, k)[i] * table_row(w->eta, k)[i];
-        if (!(chance >= lottery(t->rows[i]))) continue;
-        const real boost = chance < 1 ? 1 / chance : 1;
+    real *chances = w->eta.data;
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        vec chance = {0};
+        for (int k = 0; k < n_outputs; k++) chance = vfma(vload(table_row(weights, k) + i), vload(table_row(w->eta, k) + i), chance);
+        vstore(chances + i, chance);
+    }
+    /* Listed first, since a branch on the draw could not be predicted. */
+    int16_t drawn[MOST_TILE_ROWS];
+    int n_drawn = 0;
+    for (int i = 0; i < t->count; i++) {
+        drawn[n_drawn] = (int16_t)i;
+        n_drawn += chances[i] >= lottery(t->rows[i]);
+    }
+    for (int d = 0; d < n_drawn; d++) {
+        const int i = drawn[d];
+        const real boost = 1 / (chances[i] < 1 ? chances[i] : 1);
         const ptrdiff_t at = w->held.count++;
         w->held.rows[at] = t->rows[i];
         w->held.weight[at] = t->weight[i] * boost;
@@ -145,7 +156,7 @@ fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *r
                .least_tile_rows = whole_hessian ? GRAM_ROWS : problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
                .held_rows = request->importance ? GRAM_ROWS : 0,
                .work_per_row = read * (problem->loss.n_outputs + request->n_pairs * read / (whole_hessian ? 4 : 32)),
-               .n_sums = pass.hessian_at + request->n_pairs * pass.pair_size};
+               .partial_size = pass.hessian_at + request->n_pairs * pass.pair_size};
     fg_status status = run_sweep(&s);
     for (ptrdiff_t i = 0; status == FG_DONE && i < request->n_pairs; i++)
         mirror_lower_triangle(request->hessian + i * n_slots * n_slots, n_slots);
@@ -198,7 +209,8 @@ fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const dou
     if (!tables) return FG_NO_MEMORY;
     product_pass pass = {load_slots(problem, tables + size, curvature ? NULL : coef),
                          load_slots(problem, tables, direction), curvature, product};
-    sweep s = {problem, multiply_tile, &pass, .merge = merge_product, .n_sums = size,
+    if (curvature) problem->block.y.data = problem->block.offset.data = NULL; /* so that they are not read */
+    sweep s = {problem, multiply_tile, &pass, .merge = merge_product, .partial_size = size,
                .least_tile_rows = problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
                .work_per_row = work_to_read_row(problem) * problem->loss.n_outputs};
     fg_status status = run_sweep(&s);

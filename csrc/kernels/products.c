@@ -2,6 +2,17 @@
  * so that the compiler unrolls them and keeps the sums in registers. */
 #include "algebra.h"
 
+/* Asks for as much as memory can deliver during this many multiply-adds of vectors. */
+INLINE void fetch_during(lookahead *upcoming, ptrdiff_t work) {
+    enum { LINE = 64, WORK_PER_LINE = 48, MOST_IN_FLIGHT = 24 };
+    if (!upcoming) return;
+    const char *at = upcoming->at;
+    ptrdiff_t n_lines = (upcoming->end - at) / LINE;
+    if (n_lines > work / WORK_PER_LINE) n_lines = work / WORK_PER_LINE;
+    for (ptrdiff_t i = 0; i < n_lines && i < MOST_IN_FLIGHT; i++, at += LINE) __builtin_prefetch(at, 0, 2);
+    upcoming->at = at;
+}
+
 /* out[k][i] = row i . coef[k], for n_rows (1, 4 or 8) rows and n_outputs (up to 3) outputs. */
 INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, ptrdiff_t coef_stride, real *out,
                          ptrdiff_t out_stride, int n_rows, int n_outputs, bool squares) {
@@ -28,11 +39,13 @@ INLINE void forward_outputs(const tile *t, table by_slot, table by_row, int k, i
     real *out = table_row(by_row, k);
     ptrdiff_t i = 0;
 #define ROWS(n)                                                                                      \
-    for (; i + n <= count; i += n)                                                                   \
-        dot_products(dense + i * width, width, coef, by_slot.stride, out + i, by_row.stride, n, n_outputs, squares)
-    if (n_outputs == 1) ROWS(8);
-    ROWS(4);
-    ROWS(1);
+    for (; i + n <= count; i += n) {                                                                 \
+        if (width > 8 * LANES) fetch_during(t->upcoming, n * 3 * width / LANES);                     \
+        dot_products(dense + i * width, width, coef, by_slot.stride, out + i, by_row.stride, n, n_outputs, squares); \
+    }
+    if (n_outputs == 1) ROWS(8)
+    ROWS(4)
+    ROWS(1)
 #undef ROWS
 }
 
@@ -91,7 +104,8 @@ INLINE void add_outer_sum(outer_sum o, int n_to, int n_vectors, bool squares) {
 }
 
 /* Up to 4 rows by up to 3 vectors. */
-static void add_outer_block(const outer_sum *o, int n_to, int n_vectors) {
+static void add_outer_block(const outer_sum *o, int n_to, int n_vectors, lookahead *upcoming) {
+    fetch_during(upcoming, o->count * n_to * n_vectors);
 #define SIZE(m, v) case m * 4 + v: add_outer_sum(*o, m, v, false); break;
 #define SIZES(m) SIZE(m, 1) SIZE(m, 2) SIZE(m, 3)
     switch (n_to * 4 + n_vectors) { SIZES(1) SIZES(2) SIZES(3) SIZES(4) }
@@ -120,7 +134,7 @@ INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
                        t->width, t->count};
         if (n == 1) add_outer_row(o, t->width / LANES, squares);
         else for (ptrdiff_t v = t->width / LANES; v > 0; v -= 3, o.to += 3 * LANES, o.rows += 3 * LANES)
-            add_outer_block(&o, n, at_most(3, v));
+            add_outer_block(&o, n, at_most(3, v), t->upcoming);
     }
 
     const int32_t *index = t->index;
@@ -170,7 +184,7 @@ void tile_gram(const tile *t, const real *weight, real *gram, ptrdiff_t stride, 
                 if (v < n_vectors) vstore(panel + i * panel_width + v * LANES, weight[i] * vload(dense + i * width + j + v * LANES));
         for (ptrdiff_t m = j; m < t->n_dense; m += 4) {
             outer_sum o = {gram + m * stride + j, dense + m, panel, stride, 1, width, panel_width, count};
-            add_outer_block(&o, at_most(4, t->n_dense - m), at_most(n_vectors, padded(m + 4 - j) / LANES));
+            add_outer_block(&o, at_most(4, t->n_dense - m), at_most(n_vectors, padded(m + 4 - j) / LANES), t->upcoming);
         }
     }
     if (t->has_sparse) add_sparse_gram(t, weight, gram, stride);

@@ -4,7 +4,6 @@
 
 enum {
     TILE_BYTES = 16 << 10, /* half of a first-level cache */
-    MOST_TILE_ROWS = 256,
     COLUMN_RUN = 128,            /* rows to read from each column at a time, when rows are not contiguous */
     LARGEST_TILE_BYTES = 2 << 20,
     WORK_PER_LOSS = 40,
@@ -12,6 +11,7 @@ enum {
     MOST_CHUNKS = 256,
     FREE_PARTIAL_BYTES = 1 << 18,
     TILES_PER_POLL = 8,
+    LOOKAHEAD_BYTES = 192 << 10, /* fits a second-level cache beside the work in hand */
 };
 
 typedef struct {
@@ -64,13 +64,23 @@ static bool prepare(workspace *w, const plan *p) {
     return true;
 }
 
+/* For the rows from `next` to `end`, if they are one stretch of memory. */
+static void look_ahead(workspace *w, const fg_block *block, ptrdiff_t next, ptrdiff_t end) {
+    const fg_column *first = block->columns;
+    if (!block->row_major || block->rows || first->stride != block->n_columns * first->itemsize) return;
+    const char *from = first->data + next * first->stride;
+    const ptrdiff_t bytes = (end - next) * first->stride;
+    lookahead *upcoming = w->tile.upcoming = w->held.upcoming = &w->upcoming;
+    upcoming->end = from + (bytes < LOOKAHEAD_BYTES ? bytes : LOOKAHEAD_BYTES);
+    if (upcoming->at < from || upcoming->at > upcoming->end) upcoming->at = from;
+}
+
 static bool sweep_chunk(plan *p, int chunk, int thread) {
     const sweep *s = p->sweep;
     const fg_block *block = &s->problem->block;
     workspace *w = p->workspaces[thread];
     if (!w->memory && !prepare(w, p)) return false;
     w->partial = p->partials + chunk * p->partial_size;
-    for (ptrdiff_t j = 0; j < s->n_maxima; j++) w->partial[s->n_sums + j] = -INFINITY;
 
     tile *t = &w->tile;
     const ptrdiff_t first = chunk * p->chunk_rows;
@@ -81,6 +91,7 @@ static bool sweep_chunk(plan *p, int chunk, int thread) {
         if (block->rows) memcpy(t->rows, block->rows + at, count * sizeof(int64_t));
         else for (ptrdiff_t i = 0; i < count; i++) t->rows[i] = at + i;
         t->count = count;
+        look_ahead(w, block, at + count, end);
         w->position = at;
         w->chunk_ends = at + count == end;
         if (!tile_pack(t, s->problem) || !s->visit(s, w)) return false;
@@ -102,7 +113,7 @@ fg_status run_sweep(const sweep *s) {
     workspace *workspaces[FG_MAX_THREADS];
     const ptrdiff_t per_line = CACHE_LINE / sizeof(real);
     plan p = {s, choose_tile_rows(s), .workspaces = workspaces,
-              .partial_size = (s->n_sums + s->n_maxima + per_line) / per_line * per_line};
+              .partial_size = (s->partial_size + per_line) / per_line * per_line};
     const int n_chunks = choose_chunks(s, p.partial_size), most_threads = fg_threads(s->problem->n_threads);
     const int n_threads = n_chunks < most_threads ? n_chunks : most_threads;
     p.chunk_rows = (s->problem->block.n_rows / n_chunks + 8) / 8 * 8;

@@ -26,11 +26,13 @@ class Conditioner:
         mixing, unmixing: A symmetric matrix for the dense slots, and its inverse.
         weakest: The smallest eigenvalue of the dense columns' correlations; 1 if they were not measured.
         row_norm: The mean squared length of a row, in the parameters' coordinates.
+        sparse_top: What the sparse slots add to the top eigenvalue there.
     """
 
     layout: Layout
     scale: Array
     row_norm: float
+    sparse_top: float
     mixing: Array | None = None
     unmixing: Array | None = None
     weakest: float = 1.0
@@ -54,9 +56,11 @@ class Conditioner:
 
 def with_centrable_columns(layout: Layout, mean: Array, mean_square: Array) -> Layout:
     """Promote the sparse columns that first-order steps would suffer from leaving uncentred."""
-    slots = np.arange(layout.n_dense, layout.n_slots)
     if layout.n_slots > MOST_PROMOTED:
-        slots = slots[layout.has_intercept & (2 * mean[slots] ** 2 > mean_square[slots])]
+        slots = np.flatnonzero(layout.has_intercept & (2 * mean * mean > mean_square))
+        slots = slots[slots >= layout.n_dense]
+    else:
+        slots = np.arange(layout.n_dense, layout.n_slots)
     return layout.promoted(slots) if len(slots) else layout
 
 
@@ -69,7 +73,8 @@ def expected_reach(layout: Layout, moments: Moments) -> Array:
 
 
 def identity(layout: Layout, moments: Moments) -> Conditioner:
-    return Conditioner(layout, np.ones(layout.n_slots), float(moments.mean_square.sum()))
+    scale = np.ones(layout.n_slots)
+    return Conditioner(layout, scale, float(moments.mean_square.sum()), _sparse_top(layout, moments, scale))
 
 
 def condition(
@@ -92,10 +97,12 @@ def condition(
     # A rare column scaled to unit variance would overshoot in the few batches that hold it.
     spread = np.maximum(variance, reach * reach / max(batch_size, 64)) + ridge
     scale = np.where(spread > 0, spread, 1) ** -0.5
+    # The epoch loop keeps a sparse slot's step count in the rest of its scale's bits.
+    scale[n_dense:].view(np.int64)[:] &= -1 << 51
     variance *= scale * scale
     standard = layout.standardised(centre, scale[:n_dense])
     scale[:n_dense] = 1
-    plain = Conditioner(standard, scale, float(variance.sum()))
+    plain = Conditioner(standard, scale, float(variance.sum()), _sparse_top(layout, moments, scale))
     return plain if gram is None else _decorrelated(plain, gram, variance[:n_dense], batch_size)
 
 
@@ -116,7 +123,7 @@ def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: 
     # Directions in which the rows do not vary at all are left out.
     kept, root = vectors[:, values > SINGULAR], np.sqrt(values[values > SINGULAR])
     mixing, unmixing = kept / root @ kept.T, kept * root @ kept.T
-    return Conditioner(plain.layout, plain.scale, row_norm, mixing, unmixing, float(values[0]))
+    return replace(plain, row_norm=row_norm, mixing=mixing, unmixing=unmixing, weakest=float(values[0]))
 
 
 def dense_gram(design: Design) -> Array | None:
@@ -124,22 +131,28 @@ def dense_gram(design: Design) -> Array | None:
     layout = design.layout
     if not 1 + layout.has_intercept <= layout.n_dense <= MOST_MIXED:
         return None
-    if layout.n_dense < layout.n_slots:
-        design = design.with_layout(layout.restricted(np.arange(layout.n_dense)))
-    return design.gram()
+    return _dense_part(design).gram()
 
 
 def top_eigenvalue(sample: Design, conditioner: Conditioner) -> float:
-    """A rough estimate for the rows' mean Gram matrix in the parameters' coordinates, by power iteration."""
-    layout = conditioner.layout
-    if conditioner.mixing is not None and layout.n_dense == layout.n_slots:
-        return 1.0
-    sample = sample.with_layout(layout).with_family(GAUSSIAN)
-    zero = np.zeros(sample.shape)
-    weight = sample.differentiate(zero, Request()).weight
-    vector, length = 1 + np.cos(np.arange(layout.n_slots)), 0.0
-    for _ in range(4):
-        vector /= np.linalg.norm(vector) or 1
-        vector = conditioner.apply(sample.multiply(zero, conditioner.apply(vector)))[0] / weight
-        length = float(np.linalg.norm(vector))
-    return length
+    """A rough estimate for the rows' mean Gram matrix in the parameters' coordinates."""
+    layout, top = conditioner.layout, 1.0
+    if conditioner.mixing is None and layout.n_dense > layout.has_intercept:
+        sample = _dense_part(sample.with_layout(layout)).with_family(GAUSSIAN)
+        zero, vector = np.zeros(sample.shape), 1 + np.cos(np.arange(layout.n_dense))
+        for _ in range(4):  # power iteration
+            vector = sample.multiply(zero, vector[None] / (np.linalg.norm(vector) or 1))[0]
+        top = float(np.linalg.norm(vector)) / sample.differentiate(zero, Request()).weight
+    return top + conditioner.sparse_top
+
+
+def _dense_part(design: Design) -> Design:
+    layout = design.layout
+    return design if layout.n_dense == layout.n_slots else design.with_layout(layout.restricted(np.arange(layout.n_dense)))
+
+
+def _sparse_top(layout: Layout, moments: Moments, scale: Array) -> float:
+    """The top eigenvalue that the sparse slots would have if they were independent, from their means."""
+    sparse = slice(layout.n_dense, None)
+    mean = moments.sum[sparse] * scale[sparse]
+    return float(mean @ mean / moments.weight**2 + (moments.sum_of_squares[sparse] * scale[sparse] ** 2).max(initial=0) / moments.weight)

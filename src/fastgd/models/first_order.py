@@ -16,7 +16,7 @@ from fastgd.models.objective import Evaluation, PenalisedLoss, Penalty
 from fastgd.models.passes import Moments, Request
 from fastgd.models.separation import runaway_slots
 from fastgd.models.settings import Settings, Solution
-from fastgd.models.survey import measure_sample, null_model, survey
+from fastgd.models.survey import measure_finite, null_model, stored_epsilon, survey, with_weight
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.proximal import lasso_by_products
 
@@ -44,14 +44,10 @@ class Setup:
 
 
 def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: float) -> Setup:
-    seen = survey(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
+    design, sample, moments = _measured(design, settings)
     layout = design.layout
     if settings.precondition:
-        layout = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
-    design, sample = design.with_layout(layout), seen.sample.with_layout(layout)
-    _, moments = measure_sample(design, design)
-    if settings.precondition:
-        curvature = mean_curvature(seen.sample, seen.null, seen.mean_square)
+        curvature = mean_curvature(sample, null_model(sample)) if settings.alpha else 1.0
         gram = None if settings.has_l1 else conditioning.dense_gram(sample)
         conditioner = condition_for(settings, design, moments, gram, curvature, batch_size)
         if conditioner.weakest < WEAK and sample.n_rows < design.n_rows:
@@ -73,8 +69,23 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
         moments,
         start,
         null,
-        seen.epsilon,
+        stored_epsilon(sample.block),
     )
+
+
+def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Moments]:
+    """The design and a sample of it, roughly centred and scaled if need be, and the moments of all the rows."""
+    layout, sample = design.layout, design.sample(SAMPLE_ROWS, 0)
+    if settings.precondition and not layout.n_stored_dense and layout.n_slots > conditioning.MOST_PROMOTED:
+        # Wide sparse data seldom have a column to centre, and then their first moments are the last.
+        sample, moments = with_weight(design, sample), measure_finite(design, design)
+        if conditioning.with_centrable_columns(layout, moments.mean, moments.mean_square) is layout:
+            return design, sample, moments
+    seen = survey(design, sample, settings.alpha)
+    if settings.precondition:
+        layout = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
+    design = design.with_layout(layout)
+    return design, seen.sample.with_layout(layout), measure_finite(design, design)
 
 
 def condition_for(

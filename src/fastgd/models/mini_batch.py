@@ -51,9 +51,10 @@ class _Run:
             setup.moments.weight / design.n_rows,
         )
         self.sampled_start = setup.sampled.first_usable([setup.start, setup.null])
-        self.null_value = setup.sampled.evaluate(setup.null.ravel()).value
-        self.trainer.single = self._float32_will_do()
+        at_null = self.sampled_start if setup.start is setup.null else setup.sampled.evaluate(setup.null.ravel())
+        self.null_value = at_null.value
         self.steps_per_epoch = -(-design.n_rows // batch_size)
+        self.trainer.single = self._float32_will_do()
         self.max_epochs = settings.max_iter or max(MOST_EPOCHS, MOST_STEPS // max(self.steps_per_epoch, 25))
         self.tol = TOLERANCE if settings.tol is None else settings.tol
         self.rng = np.random.default_rng(settings.seed)
@@ -66,6 +67,8 @@ class _Run:
         setup = self.setup
         level = float(np.abs(setup.null).max()) if self.design.family.is_quadratic else 0.0
         is_tame = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value
+        if setup.conditioner.sparse_top and not (self.steps_per_epoch < 2**22 and np.abs(np.log2(setup.conditioner.scale)).max() < 60):
+            return False  # a float32 could not hold a sparse slot's scale and step count
         return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and is_tame
 
     def at_given_rate(self) -> Array:
@@ -123,17 +126,15 @@ class _Run:
             loss = self._epoch(partial(_falling, rate * (1 - epoch / n_epochs), rate / (n_epochs * n_rows)))
             if not loss <= 1e3 * max(start.value, self.null_value) + start.noise:
                 return None
+        # Compared on the sample, where values are cheap.
+        sampled, coef = self.setup.sampled, trainer.coef
+        before = start if start is self.sampled_start else sampled.evaluate(start.x)
+        point = sampled.evaluate(coef.ravel())
+        if not point.value <= 1.2 * before.value + 1e-9 * self.null_value + start.noise:
+            return None
         if self.tol > 0 or (self.settings.has_l1 and self.settings.precondition):
-            point = self._judge(trainer.coef)
-        else:
-            point = self.setup.sampled.evaluate(trainer.coef.ravel())
-        # Compared on the sample, where the start's value is cheap to know.
-        before, after = (self.setup.sampled.evaluate(x).value for x in (start.x, point.x))
-        return (
-            point
-            if math.isfinite(point.value) and after <= 1.2 * before + 1e-9 * self.null_value + start.noise
-            else None
-        )
+            point = self._judge(coef)
+        return point if math.isfinite(point.value) else None
 
     def _epoch(self, rates: Rates) -> float:
         trainer = self.trainer

@@ -32,7 +32,7 @@ class Penalty:
         return self.l1 is None and not self.has_l2
 
     def __call__(self, coef: Array) -> float:
-        smooth = 0.5 * float(np.vdot(coef, self.l2 * coef)) if self.has_l2 else 0.0
+        smooth = 0.5 * float(np.einsum("kj,kj,j->", coef, coef, self.l2)) if self.has_l2 else 0.0
         return smooth if self.l1 is None else smooth + float((self.l1 * np.abs(coef)).sum())
 
 

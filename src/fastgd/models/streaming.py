@@ -16,7 +16,7 @@ from fastgd.models.layout import Layout
 from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Moments
 from fastgd.models.settings import MINI_BATCH_SOLVERS, Settings, Solution
-from fastgd.models.survey import measure_sample, null_model, survey
+from fastgd.models.survey import measure_finite, null_model, survey, with_weight
 from fastgd.models.trainer import Trainer, noise_dispersion, rule_for, weight_spread
 
 BATCH_SIZE = 16
@@ -90,6 +90,7 @@ def fit_batch(
         return None
     if before is not None and before.base.has_intercept != settings.fit_intercept:
         raise ValueError("fit_intercept has changed since the last call; use a new model, or call fit.")
+    sample = with_weight(design, sample)
     stream = _observe(design, sample, settings, before, batch_size, n_earlier_rows // batch_size)
 
     layout = stream.conditioner.layout
@@ -171,7 +172,7 @@ def _observe(
         seen = survey(design, sample, settings.alpha)
         base = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
     design, sample = design.with_layout(base), sample.with_layout(base)
-    _, moments = measure_sample(design, design)
+    moments = measure_finite(design, design)
     may_mix = settings.precondition and not settings.has_l1 and (before is None or before.gram is not None)
     gram = conditioning.dense_gram(design) if may_mix else None
     n_rows = design.n_rows

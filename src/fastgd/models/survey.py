@@ -55,7 +55,8 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
     Columns near zero are left uncentred: an indicator then stays zero in most rows, and an outlier cannot
     drag the centre away from all other values. Scales are powers of two, so they round nothing.
     """
-    sample, moments = measure_sample(design, sample)
+    sample = with_weight(design, sample)
+    moments = measure_finite(design, sample)
     layout = sample.layout
     with np.errstate(over="ignore", invalid="ignore"):
         if layout.has_intercept and layout.n_slots > layout.n_dense:
@@ -88,24 +89,29 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
     block = sample.block
     return Survey(
         scaled, scaled_sample, mean, mean_square, reach, null_model(scaled_sample), entries_per_row(block),
-        float(np.finfo(np.float32 if holds_float32(block) else np.float64).eps),
+        stored_epsilon(block),
     )  # fmt: skip
 
 
-def measure_sample(design: Design, sample: Design) -> tuple[Design, Moments]:
-    """The sample's moments, or, if it happens to have no weight, those of a larger one."""
-    moments = sample.measure()
-    while moments.weight == 0:
+def with_weight(design: Design, sample: Design) -> Design:
+    """The sample, or a larger one if it happens to have no weight."""
+    while sample.in_memory and (weight := sample.block.weight) is not None:
+        if (weight if sample.block.rows is None else weight[sample.block.rows]).any():
+            break
         larger = design.sample(16 * sample.n_rows, 1)
         if larger.n_rows <= sample.n_rows:
-            raise ValueError(
-                "Every row has zero weight; sample_weight must hold at least one non-zero number."
-            )
-        sample, moments = larger, larger.measure()
+            raise ValueError("Every row has zero weight; sample_weight must hold a non-zero number.")
+        sample = larger
+    return sample
+
+
+def measure_finite(design: Design, part: Design) -> Moments:
+    """The moments of some or all of a design's rows. If they are not finite, say why."""
+    moments = part.measure()
     if not np.isfinite(moments.sum_of_squares).all():
         design.raise_if_not_finite()
         design.raise_if_too_large(moments.sum_of_squares)
-    return sample, moments
+    return moments
 
 
 def null_model(sample: Design) -> Array:
@@ -158,6 +164,7 @@ def entries_per_row(block: Block) -> float:
     return 0.0 if block.codes is None else float(block.codes.shape[1])
 
 
-def holds_float32(block: Block) -> bool:
+def stored_epsilon(block: Block) -> float:
+    """The relative rounding error of the least precise column."""
     parts = block.dense if isinstance(block.dense, tuple) else (block.dense, block.sparse)
-    return any(part is not None and part.dtype == np.float32 for part in parts)
+    return 2.0**-23 if any(part is not None and part.dtype == np.float32 for part in parts) else 2.0**-52

@@ -9,7 +9,7 @@ import fastgd
 
 PAUSE = 0.2  # seconds for the last contender's threads to stop spinning
 SHORTEST_ROUND = 0.02
-LONG_RUN = 4.0  # a run this long is its own warm-up
+LONG_RUN = 2.5  # seconds; such a run is timed only once after its warm-up
 
 RESULTS = defaultdict(dict)
 
@@ -30,7 +30,7 @@ def race(benchmark):
             return benchmark.pedantic(function, setup=prepare)
         time.sleep(PAUSE)
         seconds = _time_once(function, setup)
-        if seconds < LONG_RUN:
+        if seconds < SHORTEST_ROUND * 10:
             seconds = _time_once(function, setup)
         calls = 1 if setup else max(1, int(SHORTEST_ROUND / seconds))
         rounds = 1 if seconds >= LONG_RUN else max(rounds, min(15, int(0.4 / (seconds * calls))))

@@ -16,6 +16,7 @@ static inline void monitor_enter(monitor *m) { AcquireSRWLockExclusive(&m->lock)
 static inline void monitor_leave(monitor *m) { ReleaseSRWLockExclusive(&m->lock); }
 static inline void monitor_wait(monitor *m) { SleepConditionVariableSRW(&m->changed, &m->lock, INFINITE, 0); }
 static inline void monitor_wake_all(monitor *m) { WakeAllConditionVariable(&m->changed); }
+static inline void give_way(void) { SwitchToThread(); }
 static inline void after_fork(void (*in_child)(void)) { (void)in_child; }
 
 static inline bool start_thread(LPTHREAD_START_ROUTINE run, void *argument) {
@@ -32,6 +33,7 @@ static inline int64_t nanoseconds(void) {
 
 #else
 #include <pthread.h>
+#include <sched.h>
 #include <time.h>
 
 typedef struct { pthread_mutex_t lock; pthread_cond_t changed; } monitor;
@@ -42,6 +44,7 @@ static inline void monitor_enter(monitor *m) { pthread_mutex_lock(&m->lock); }
 static inline void monitor_leave(monitor *m) { pthread_mutex_unlock(&m->lock); }
 static inline void monitor_wait(monitor *m) { pthread_cond_wait(&m->changed, &m->lock); }
 static inline void monitor_wake_all(monitor *m) { pthread_cond_broadcast(&m->changed); }
+static inline void give_way(void) { sched_yield(); }
 static inline void after_fork(void (*in_child)(void)) { pthread_atfork(NULL, NULL, in_child); }
 
 static inline bool start_thread(void *(*run)(void *), void *argument) {

@@ -4,7 +4,7 @@
 
 #include "platform.h"
 
-enum { SPIN_NANOSECONDS = 200000, POLL_NANOSECONDS = 100000000 };
+enum { SPIN_NANOSECONDS = 300000, AWAY_NANOSECONDS = 50000, POLL_NANOSECONDS = 100000000 };
 
 /* All that a worker needs in order to claim a task is in one word, so that a worker that wakes late
  * can never take a task of one job with the settings of another. */
@@ -22,6 +22,7 @@ static struct {
     _Atomic int n_sleeping;
     _Atomic bool caller_sleeping;
     int n_workers;
+    int64_t alone_until; /* the time before which the caller works alone */
     monitor work_posted, work_finished;
 } pool = {.work_posted = MONITOR_INIT, .work_finished = MONITOR_INIT};
 
@@ -55,14 +56,18 @@ static int claim(int thread) {
     return -1;
 }
 
-static bool spin_until(bool (*holds)(int), int argument) {
-    for (int64_t deadline = 0;;) {
+/* A worker that the system woke on the caller's own core must give way, yet stay runnable, or it would never
+ * be moved to an idle one. So it yields as it spins, and time spent away does not count. */
+static bool spin_until(bool (*holds)(int), int argument, bool gives_way) {
+    for (int64_t spent = 0, before = 0, round = 1; spent < SPIN_NANOSECONDS; round++) {
         for (int i = 0; i < 64; i++, relax())
             if (holds(argument)) return true;
-        int64_t now = nanoseconds();
-        if (deadline == 0) deadline = now + SPIN_NANOSECONDS;
-        if (now > deadline) return false;
+        const int64_t now = nanoseconds();
+        spent += now - before < AWAY_NANOSECONDS ? now - before : 1000;
+        before = now;
+        if (gives_way && round % 8 == 0) give_way();
     }
+    return false;
 }
 
 static void sleep_until(monitor *m, bool (*holds)(int), int argument) {
@@ -85,7 +90,7 @@ static THREAD_FUNCTION(work, argument) {
             pool.finished_by_workers++;
             if (pool.caller_sleeping) wake(&pool.work_finished);
         }
-        if (spin_until(has_work, thread)) continue;
+        if (spin_until(has_work, thread, true)) continue;
         pool.n_sleeping++;
         sleep_until(&pool.work_posted, has_work, thread);
         pool.n_sleeping--;
@@ -105,12 +110,7 @@ static void reset_pool(void) {
 
 __attribute__((constructor)) static void prepare_for_fork(void) { after_fork(reset_pool); }
 
-void fg_parallel(fg_task *run, void *context, int n_tasks, int n_threads) {
-    if (n_threads > n_tasks) n_threads = n_tasks;
-    if (n_threads <= 1 || atomic_exchange(&pool.in_use, true)) {
-        for (int task = 0; task < n_tasks; task++) run(context, task, 0);
-        return;
-    }
+static void share(fg_task *run, void *context, int first, int end, int n_threads, int64_t started) {
     while (pool.n_workers + 1 < n_threads && start_thread(work, (void *)(intptr_t)(pool.n_workers + 1)))
         pool.n_workers++;
 
@@ -118,18 +118,33 @@ void fg_parallel(fg_task *run, void *context, int n_tasks, int n_threads) {
     pool.context = context;
     atomic_store_explicit(&pool.finished_by_workers, 0, memory_order_relaxed);
     unclaimed_tasks tasks = {.bits = 0};
-    tasks.next = 1, tasks.end = (uint16_t)n_tasks, tasks.n_threads = (uint16_t)n_threads;
+    tasks.next = (uint16_t)(first + 1), tasks.end = (uint16_t)end, tasks.n_threads = (uint16_t)n_threads;
     pool.unclaimed = tasks.bits;
     if (pool.n_sleeping > 0) wake(&pool.work_posted);
 
-    int left_to_workers = n_tasks;
-    for (int task = 0; task >= 0; task = claim(0), left_to_workers--) run(context, task, 0);
+    int left_to_workers = end - first;
+    for (int task = first; task >= 0; task = claim(0), left_to_workers--) run(context, task, 0);
+    if (spin_until(workers_finished, left_to_workers, false)) return;
 
-    if (!spin_until(workers_finished, left_to_workers)) {
-        pool.caller_sleeping = true;
-        sleep_until(&pool.work_finished, workers_finished, left_to_workers);
-        pool.caller_sleeping = false;
+    const int64_t tired = nanoseconds();
+    pool.caller_sleeping = true;
+    sleep_until(&pool.work_finished, workers_finished, left_to_workers);
+    pool.caller_sleeping = false;
+    /* A wait far longer than the work means that a worker lost its core to another program. */
+    const int64_t now = nanoseconds(), waited = now - tired;
+    if (waited > 2 * (tired - started)) pool.alone_until = now + (waited < 10000000 ? 10 * waited : 100000000);
+}
+
+void fg_parallel(fg_task *run, void *context, int n_tasks, int n_threads) {
+    if (n_threads > n_tasks) n_threads = n_tasks;
+    if (n_threads <= 1 || atomic_exchange(&pool.in_use, true)) {
+        for (int task = 0; task < n_tasks; task++) run(context, task, 0);
+        return;
     }
+    int first = 0;
+    int64_t started;
+    while ((started = nanoseconds()) < pool.alone_until && first < n_tasks) run(context, first++, 0);
+    if (first < n_tasks) share(run, context, first, n_tasks, n_threads, started);
     atomic_store_explicit(&pool.in_use, false, memory_order_release);
 }
 

@@ -149,15 +149,20 @@ static void convert_row(real *restrict to, const char *row, fg_type type, ptrdif
     }
 }
 
-static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_columns) {
+static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_columns, bool scattered) {
     const ptrdiff_t whole = n_columns / LANES * LANES, rest = n_columns - whole, count = t->count, width = t->width;
     const real *shift = t->shift, *scale = t->scale;
     const char *data = first->data;
     const ptrdiff_t stride = first->stride;
     const int64_t *rows = t->rows;
     real *restrict to = t->dense;
+    /* The processor cannot guess where the next run of rows starts. */
+    const ptrdiff_t fetched_bytes = n_columns * sizeof(real) < 1024 ? n_columns * sizeof(real) : 1024;
+    const ptrdiff_t ahead = 1 + 2048 / (fetched_bytes + CACHE_LINE);
     for (ptrdiff_t i = 0; i < count; i++, to += width) {
         const char *row = data + rows[i] * stride;
+        if (scattered && i + ahead < count)
+            for (ptrdiff_t at = 0; at < fetched_bytes; at += CACHE_LINE) __builtin_prefetch(data + rows[i + ahead] * stride + at);
         for (ptrdiff_t j = 0; j < whole; j += LANES)
             vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j));
         if (rest) {
@@ -167,13 +172,13 @@ static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_column
     }
 }
 
-static void pack_dense(tile *t, const fg_problem *problem) {
+static void pack_dense(tile *t, const fg_problem *problem, bool consecutive) {
     const fg_block *block = &problem->block;
     const fg_column *first = block->columns;
     if (!block->row_major) {
         pack_columns(t, problem);
     } else if (first->type == NATIVE_TYPE) {
-        pack_native_rows(t, first, block->n_columns);
+        pack_native_rows(t, first, block->n_columns, !consecutive);
     } else {
         for (ptrdiff_t i = 0; i < t->count; i++)
             convert_row(t->dense + i * t->width, first->data + t->rows[i] * first->stride, first->type,
@@ -269,7 +274,7 @@ bool tile_pack(tile *t, const fg_problem *problem) {
     const fg_block *block = &problem->block;
     int64_t gaps = 0;
     for (ptrdiff_t i = 1; i < t->count; i++) gaps |= t->rows[i] - t->rows[i - 1] - 1;
-    pack_dense(t, problem);
+    pack_dense(t, problem, !gaps);
     pack_vector(t, &block->y, !gaps, t->y);
     pack_vector(t, &block->weight, !gaps, t->weight);
     pack_vector(t, &block->offset, !gaps, t->offset);

@@ -27,9 +27,9 @@ class Costs:
         return n_blocks * (n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 10 * entries))
 
     def hessian_rows(self, n_blocks: int, n_unknowns: int) -> int:
-        """How many rows a Hessian should be estimated from: all, or enough to cost about half a pass."""
+        """How many rows a Hessian should be estimated from: all, or enough to cost about a third of a pass."""
         n_rows, price = self.design.n_rows, self.hessian_row(n_blocks) + 1
-        rows = max(max(0.5 * self.one_pass, NEGLIGIBLE) / price, ROWS_PER_UNKNOWN * n_unknowns)
+        rows = max(max(0.35 * self.one_pass, NEGLIGIBLE) / price, ROWS_PER_UNKNOWN * n_unknowns)
         return n_rows if rows > n_rows / 2 else int(rows)
 
     def hessian(self, n_blocks: int, n_unknowns: int, n_factors: int = 1) -> float:

@@ -25,7 +25,7 @@ class NewtonCG:
     def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners) -> None:
         self._objective, self._preconditioners = objective, preconditioners
         self._spent = 0
-        self._is_improved = False
+        self._n_improvements = 0
         self._first_decrement = 0.0
         self._forcing = 0.3
         objective.request = Request(diagonal=True, curvature=objective.design.in_memory)
@@ -33,9 +33,9 @@ class NewtonCG:
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
         price = self._preconditioners.price
-        if self._spent >= price:
+        if self._spent >= price * 2**self._n_improvements:
             self._preconditioners.improve(point)
-            self._spent, self._is_improved = 0, True
+            self._spent, self._n_improvements = 0, self._n_improvements + 1
         single = self._preconditioners.prefers_float32 and point.fits_float32
 
         def product(vector: Array) -> Array:
@@ -43,7 +43,7 @@ class NewtonCG:
             return self._objective.multiply(point, vector, single)
 
         precondition = self._preconditioners.at(point)
-        budget = MOST_PRODUCTS if self._is_improved else int(min(MOST_PRODUCTS, max(10, price)))
+        budget = MOST_PRODUCTS if self._n_improvements else int(min(MOST_PRODUCTS, max(10, price)))
         direction = conjugate_gradient(
             product, point.gradient, precondition, rtol=self._forcing, max_iter=budget
         )

@@ -53,7 +53,7 @@ CASES = {
     "logistic, 500k x 60, uint8": logistic(converted(as_bytes, 500_000, 60), 500_000, CHOLESKY),
     "logistic, 20k x 3,000": logistic(partial(dense, 20_000, 3000), 20_000, LBFGS),
     "logistic, 20k x 3,000, unpenalised": Fit(partial(dense, 20_000, 3000), Model(), LBFGS, 2),
-    "logistic, 300 x 3,000": logistic(partial(dense, 300, 3000), 300, LBFGS, 1),
+    "logistic, 300 x 3,000": logistic(partial(dense, 300, 3000), 300, {"lbfgs": {"tol": 1e-8}}, 1),
     "logistic, CSR 200k x 2^18": logistic(partial(hashed, 200_000, 2**18, 30, "float64"), 200_000, CG),
     "logistic, category of 50,000 levels": logistic(partial(problems.table, M, 5, (20, 50_000)), M, CG),
     "softmax, 500k x 17, 3 classes": logistic(partial(classes, 500_000, 17, 3), 500_000, LBFGS),

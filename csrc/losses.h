@@ -91,9 +91,12 @@ INLINE terms binomial_log(vec eta, vec y) {
                     (terms){t.loss, -t.slope, t.curvature});
 }
 
+/* In terms of mean / y, so that huge counts do not cancel. Below SLIGHT, y is as good as zero. */
+#define SLIGHT BY_PRECISION(1e-15f, 1e-100)
+
 INLINE terms poisson(vec eta, vec y) {
-    vec mean = vexp(eta);
-    return (terms){vxlogx(y) - y * eta + (mean - y), mean - y, mean};
+    vec mean = vexp(eta), ratio = vselect(y > SLIGHT, mean / y, vsplat(1));
+    return (terms){vselect(y > SLIGHT, y * (ratio - 1 - vlog(ratio)), mean), mean - y, mean};
 }
 
 INLINE terms gamma_log(vec eta, vec y) {
@@ -114,11 +117,16 @@ INLINE terms tweedie(vec eta, vec y, real power, bool expected) {
                    expected && power > 2 ? from_mean : b * from_mean - a * from_y};
 }
 
+/* log(ratio), given ratio - 1 as well, whose digits count when it is small. */
+INLINE vec log_near_one(vec ratio, vec excess) {
+    return vlog(ratio) + vkeep(vabs(excess) < (real)0.01, (excess - (ratio - 1)) / ratio);
+}
+
 INLINE terms negative_binomial(vec eta, vec y, real dispersion) {
-    vec mean = vexp(eta), damping = 1 / (1 + dispersion * mean), slope = (mean - y) * damping;
-    vec gap = vlog1p(dispersion * y) - vlog1p(dispersion * mean);
-    return (terms){vxlogx(y) - y * eta - (y + 1 / dispersion) * gap, slope,
-                   mean * damping * (1 + dispersion * y) * damping};
+    vec mean = vexp(eta), of_mean = 1 + dispersion * mean, of_y = 1 + dispersion * y, gap = (mean - y) / of_y;
+    vec spread = of_mean / of_y, fit = log_near_one(vselect(y > SLIGHT, y / mean * spread, vsplat(1)), -gap / mean);
+    return (terms){vkeep(y > SLIGHT, y * fit) + log_near_one(spread, dispersion * gap) * (1 / dispersion),
+                   (mean - y) / of_mean, mean / (of_mean * spread)};
 }
 
 INLINE terms family_terms(fg_family family, const fg_loss *loss, vec eta, vec y) {

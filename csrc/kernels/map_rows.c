@@ -28,6 +28,18 @@ static bool add_offsets(const tile *t, table eta, const double *intercepts) {
     return !vany(bad);
 }
 
+static void write_labels(const tile *t, table eta, const double *labels, double *out) {
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        vec top = vload(eta.data + i), best = vkeep(top > 0, vsplat(eta.n_outputs == 1));
+        for (int k = 1; k < eta.n_outputs; k++) {
+            const vec margin = vload(table_row(eta, k) + i);
+            best = vselect(margin > top, vsplat((real)k), best), top = vmax(top, margin);
+        }
+        vstore(eta.data + i, best);
+    }
+    for (ptrdiff_t i = 0; i < t->count; i++) memcpy(out + i, labels + (int)eta.data[i], sizeof *out);
+}
+
 static bool map_tile(const sweep *s, workspace *w) {
     const row_pass *pass = s->context;
     fg_row_map *map = pass->map;
@@ -39,6 +51,7 @@ static bool map_tile(const sweep *s, workspace *w) {
 
     tile_forward(t, pass->coef, w->eta);
     if (!add_offsets(t, w->eta, map->intercepts)) map->finite = false;
+    if (map->result == FG_LABEL) return write_labels(t, w->eta, map->labels, out), true;
     real *eta = w->eta.data, *second = w->slope.data, *third = w->curvature.data;
     for (ptrdiff_t i = 0; map->result != FG_PREDICTOR && i < count; i += LANES) {
         if (loss->family == FG_SOFTMAX) {

@@ -105,12 +105,6 @@ def test_only_the_columns_needed_are_read(claims, folder, monkeypatch):
     np.testing.assert_array_equal(power, claims["power"])
 
 
-def test_one_row_costs_no_pass(folder):
-    source = open_source(scan_parquet(folder), "count")
-    (folder / "2.parquet").unlink()
-    assert source.sample(1, 0).n_rows == 1
-
-
 def test_vectors_in_memory(claims, folder, whole):
     scan, vectors = scan_parquet(folder, ["age"]), (claims["fuel"], claims["weight"].to_numpy(), 0.5)
     expected = whole(open_source(claims[["age"]], *vectors, labels=True))

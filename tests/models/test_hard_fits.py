@@ -230,3 +230,20 @@ def test_non_finite_x_is_named(bad, container, solver, simulate):
 def test_bad_input_is_named(model, y, weight, message):
     with pytest.raises(ValueError, match=message):
         model.fit([[1.0], [2.0], [4.0]], y, weight)
+
+
+@pytest.mark.parametrize("solver", ["auto", "gd"])
+def test_weight_in_only_a_few_of_many_rows(solver, simulate):
+    X, y = simulate(200_000, 1, "gaussian")
+    weight = np.isin(np.arange(len(y)), [77, 91_234, 150_001])
+    model = LinearRegression(solver=solver).fit(X, y, weight)
+    np.testing.assert_allclose(model.coef_, np.polyfit(X[weight, 0], y[weight], 1)[:1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_counts_in_the_billions(family):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((300, 1))
+    model = GLM(family, dispersion=1e-12).fit(x, rng.poisson(1e10 * np.exp(x[:, 0])))
+    assert model.coef_[0] == pytest.approx(1, abs=1e-5)
+    assert model.loss_curve_[-1] == pytest.approx(0.5, abs=0.15)

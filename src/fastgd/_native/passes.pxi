@@ -61,11 +61,13 @@ cdef extern from "pass.h" nogil:
         FG_PREDICTOR
         FG_MEAN
         FG_PROBABILITIES
+        FG_LABEL
         FG_TERMS
         FG_SLOTS
     ctypedef struct fg_row_map:
         const double *coef
         const double *intercepts
+        const double *labels
         fg_row_result result
         double *out
         Py_ssize_t width
@@ -95,6 +97,7 @@ ROW_RESULTS = {
     "predictor": FG_PREDICTOR,
     "mean": FG_MEAN,
     "probabilities": FG_PROBABILITIES,
+    "label": FG_LABEL,
     "terms": FG_TERMS,
     "slots": FG_SLOTS,
 }
@@ -283,16 +286,17 @@ cdef class Problem:
         return total_weight
 
     def row_width(self, str result):
-        widths = {"probabilities": 2, "terms": 3, "slots": self.c.layout.n_slots}
+        widths = {"label": 1, "probabilities": 2, "terms": 3, "slots": self.c.layout.n_slots}
         return widths.get(result, self.c.loss.n_outputs)
 
-    def map_rows(self, coef, intercepts, str result, out):
+    def map_rows(self, coef, intercepts, str result, out, labels=None):
         coef, intercepts = aligned(coef), aligned(intercepts)
         cdef fg_problem problem = self.c
         cdef fg_row_map row_map
         memset(&row_map, 0, sizeof(row_map))
         row_map.coef = doubles(coef, self.size)
         row_map.intercepts = doubles(intercepts, problem.loss.n_outputs)
+        row_map.labels = doubles(labels, max(2, problem.loss.n_outputs))
         row_map.result = ROW_RESULTS[result]
         row_map.width = self.row_width(result)
         row_map.out = doubles(out, problem.block.n_rows * row_map.width)

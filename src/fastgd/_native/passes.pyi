@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Doubles: TypeAlias = NDArray[np.floating[Any]]  # contiguous float64
-_RowResult: TypeAlias = Literal["predictor", "mean", "probabilities", "terms", "slots"]
+_RowResult: TypeAlias = Literal["predictor", "mean", "probabilities", "label", "terms", "slots"]
 
 class Problem:
     def __init__(
@@ -29,7 +29,7 @@ class Problem:
     def measure(self, by_slot: _Doubles) -> float: ...
     def row_width(self, result: _RowResult) -> int: ...
     def map_rows(
-        self, coef: _Doubles | None, intercepts: _Doubles | None, result: _RowResult, out: _Doubles
+        self, coef: _Doubles | None, intercepts: _Doubles | None, result: _RowResult, out: _Doubles, labels: NDArray[Any] | None = None
     ) -> bool: ...
 
 def coordinate_descent(

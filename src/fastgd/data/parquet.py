@@ -73,8 +73,6 @@ class ParquetSource(Source):
         return np.concatenate([function(block) for block in self.blocks()])
 
     def sample(self, n_rows: int, seed: int | None) -> Block:
-        if n_rows == 1:
-            return take(next(self.blocks()), np.zeros(1, np.int64))
         # A whole pass, since the heads of files or row groups misrepresent sorted data.
         total, rng = self.n_rows, np.random.default_rng(seed)
         wanted = sample_size(self.schema, total, n_rows)

@@ -16,16 +16,18 @@ from fastgd.errors import CollinearityWarning, SeparationWarning
 from fastgd.models import persistence
 from fastgd.models.design import Design, Kernel
 from fastgd.models.families import Family
-from fastgd.models.fitting import fit_design
+from fastgd.models.fitting import fit_design, serial_blas
 from fastgd.models.layout import Layout
 from fastgd.models.prediction import Predictor
 from fastgd.models.settings import Settings, Solution
-from fastgd.models.streaming import Stream, fit_batch
+from fastgd.models.stream import Stream
+from fastgd.models.streaming import fit_batch
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
     from fastgd.models.summary import Summary
 
+PREVIEW_ROWS = 200_000  # copied from data that are not in memory; a quarter as many over a network
 MOST_COEFFICIENTS = 2**28  # the solvers hold about a dozen copies, of 2 GiB each at this size
 
 
@@ -76,7 +78,8 @@ class LinearModel(BaseEstimator):
         if not is_first and design.family != self._family:
             raise ValueError("The family has changed since the last call; use a new model, or call fit.")
         earlier = (None, None, 0) if is_first else (self._raw(), self._stream, self._n_rows)
-        result = fit_batch(design, settings, *earlier)
+        with serial_blas(design):
+            result = fit_batch(design, settings, *earlier)
         if result is not None:
             solution, stream = result
             solution.loss_curve = ([] if is_first else self.loss_curve_) + solution.loss_curve
@@ -147,7 +150,7 @@ class LinearModel(BaseEstimator):
 
     def _design(self, source: Source, settings: Settings) -> Design:
         family = self._family_for(source.schema)
-        block: Block = source.block or source.sample(1, 0)
+        block: Block = source.block or source.sample(PREVIEW_ROWS // (4 if source.distributed else 1), 0)
         if family.n_outputs > 1 and block.offset is not None:
             raise ValueError(
                 "One offset for every class would cancel out of softmax; use it with two classes only."
@@ -158,7 +161,8 @@ class LinearModel(BaseEstimator):
                 f"{MOST_COEFFICIENTS:,} coefficients. Use fewer columns or classes."
             )
         layout = Layout.plain(source.schema, block, settings.fit_intercept)
-        return Design(source, Kernel(family, layout, settings.n_threads, self._class_weight_for(source)))
+        kernel = Kernel(family, layout, settings.n_threads, self._class_weight_for(source))
+        return Design(source, kernel, None if block is source.block else block)
 
     def _warm_coefficients(self, design: Design) -> Array | None:
         """The last fit's coefficients, matched to this design's columns."""

@@ -10,6 +10,7 @@ from fastgd.models.design import Design
 from fastgd.models.families import GAUSSIAN
 from fastgd.models.layout import Layout
 from fastgd.models.passes import Moments, Request
+from fastgd.solvers.factorisation import Cholesky
 
 MOST_PROMOTED = 128  # up to this many columns, sparse ones are treated as dense within tiles
 MOST_MIXED = 512
@@ -24,7 +25,7 @@ class Conditioner:
     Attributes:
         scale: For each slot; the dense ones are scaled by the layout instead.
         mixing, unmixing: A symmetric matrix for the dense slots, and its inverse.
-        weakest: The smallest eigenvalue of the dense columns' correlations; 1 if they were not measured.
+        weakest: The smallest eigenvalue of the dense columns' correlations; 1 if they are plainly mild.
         row_norm: The mean squared length of a row, in the parameters' coordinates.
         sparse_top: What the sparse slots add to the top eigenvalue there.
     """
@@ -115,9 +116,12 @@ def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: 
     unit[plain.layout.intercept] = 0
     matrix = gram * np.outer(unit, unit)
     np.fill_diagonal(matrix, 1)
-    values, vectors = eigh(matrix, driver="evd", check_finite=False)
     # Mixing costs each step as much as a batch with a row for each column.
-    if values[-1] <= values[0] * WORTH_MIXING * max(1, len(values) / batch_size):
+    bearable = WORTH_MIXING * max(1, len(matrix) / batch_size)
+    if Cholesky(matrix).rcond * bearable >= 1:  # a quick bound on the condition number
+        return plain
+    values, vectors = eigh(matrix, driver="evd", check_finite=False)
+    if values[-1] <= values[0] * bearable:
         return replace(plain, weakest=float(values[0]))
     row_norm = plain.row_norm - variance.sum() + np.count_nonzero(variance)
     # Directions in which the rows do not vary at all are left out.

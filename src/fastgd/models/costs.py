@@ -20,16 +20,16 @@ class Costs:
     def one_pass(self) -> float:
         n_outputs, layout = self.design.family.n_outputs, self.design.layout
         row = layout.n_dense * (14 + 2 * n_outputs) + n_outputs * (25 * self.entries_per_row + 250)
-        return self.design.n_rows * row * (1 if self.design.in_memory else 4)
+        return self.design.n_rows * row * (1 if self.design.in_memory or self.design.source.distributed else 3)
 
     def hessian_row(self, n_blocks: int) -> float:
         n_dense, entries = self.design.layout.n_dense, self.entries_per_row
         return n_blocks * (n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 10 * entries))
 
     def hessian_rows(self, n_blocks: int, n_unknowns: int) -> int:
-        """How many rows a Hessian should be estimated from: all, or enough to cost about a third of a pass."""
+        """How many rows a Hessian should be estimated from: all, or enough to cost about half a pass."""
         n_rows, price = self.design.n_rows, self.hessian_row(n_blocks) + 1
-        rows = max(max(0.35 * self.one_pass, NEGLIGIBLE) / price, ROWS_PER_UNKNOWN * n_unknowns)
+        rows = max(max(0.55 * self.one_pass, NEGLIGIBLE) / price, ROWS_PER_UNKNOWN * n_unknowns)
         return n_rows if rows > n_rows / 2 else int(rows)
 
     def hessian(self, n_blocks: int, n_unknowns: int, n_factors: int = 1) -> float:

@@ -66,13 +66,18 @@ class Kernel:
 
 
 class Design:
-    """Sums over all the rows of a source, wherever they are."""
+    """Sums over all the rows of a source, wherever they are.
 
-    def __init__(self, source: Source, kernel: Kernel, *, prepared: bool = False) -> None:
+    Attributes:
+        preview: For rows that are not in memory, a copy of some, from which samples are drawn.
+    """
+
+    def __init__(self, source: Source, kernel: Kernel, preview: Block | None = None, *, prepared: bool = False) -> None:
         if source.block is not None and not prepared:
             source = MemorySource(source.schema, kernel.prepare(source.block))
         self.source = source
         self.kernel = kernel
+        self.preview = preview
         self.family = kernel.family
         self.layout = kernel.layout
         self.shape = (self.family.n_outputs, self.layout.n_slots)
@@ -81,10 +86,10 @@ class Design:
         self.n_rows = source.n_rows if rows is None else len(rows)
 
     def with_layout(self, layout: Layout) -> "Design":
-        return Design(self.source, replace(self.kernel, layout=layout), prepared=True)
+        return Design(self.source, replace(self.kernel, layout=layout), self.preview, prepared=True)
 
     def with_family(self, family: Family) -> "Design":
-        return Design(self.source, replace(self.kernel, family=family), prepared=True)
+        return Design(self.source, replace(self.kernel, family=family), self.preview, prepared=True)
 
     def on(self, block: Block) -> "Design":
         """The design of a block that this one's source gave."""
@@ -93,6 +98,8 @@ class Design:
     def sample(self, n_rows: int, seed: int) -> "Design":
         if self.in_memory and n_rows >= self.n_rows:
             return self
+        if self.preview is not None:
+            return self.on(self.preview).sample(n_rows, seed)
         block = self.source.block
         if block is not None and block.rows is not None:
             return self.on(replace(block, rows=block.rows[:: -(-self.n_rows // n_rows)].copy()))

@@ -222,11 +222,11 @@ class LogisticRegression(ClassifierMixin, LinearModel):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest label of each row."""
-        return self._map(self._predictor("predictor").labels, X, offset)
+        return self._map(self._predictor("label").labels, X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
-        predictor = self._predictor("predictor")
+        predictor = self._predictor("label")
         if y is not None and not isinstance(y, str) and not isinstance(sample_weight, str):
             source = open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads)
             if source.block is not None:  # where a label unseen in training is a miss, and no error

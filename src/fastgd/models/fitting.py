@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -23,8 +23,7 @@ def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: 
     in_epochs = settings.solver in MINI_BATCH_SOLVERS
     fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
     progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
-    is_tiny = design.shape[0] * design.shape[1] < SMALLEST_THREADED_MATRIX and design.n_rows < 4096
-    with progress, nullcontext() if is_tiny else serial_blas():
+    with progress, serial_blas(design):
         return fit(design, settings, warm, progress)
 
 
@@ -33,12 +32,15 @@ _limits: list[Any] = []
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
+def serial_blas(design: Design) -> Iterator[None]:
     """Keeps BLAS to one thread, until the last of any concurrent fits ends.
 
     Its workers spin long after each small factorisation, on the cores that the next pass needs, and its
     results depend on how many there are.
     """
+    if design.shape[0] * design.shape[1] < SMALLEST_THREADED_MATRIX and design.n_rows < 4096:
+        yield
+        return
     with _lock:
         _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
     try:

@@ -12,7 +12,6 @@ from fastgd.data.block import Array
 from fastgd.models.costs import LARGEST_HESSIAN
 from fastgd.models.design import Design
 from fastgd.models.estimators import LinearRegression
-from fastgd.models.exact import SAMPLE_ROWS_PER_SLOT, SURVEY_ROWS
 from fastgd.models.fitting import serial_blas
 from fastgd.models.hessians import Unknowns
 from fastgd.models.information import Information, Totals, sum_block
@@ -22,7 +21,7 @@ from fastgd.models.objective import Penalty
 from fastgd.models.sandwich import cluster_scatter, row_scatter
 from fastgd.models.settings import Settings
 from fastgd.models.summary import Summary
-from fastgd.models.survey import Survey, survey
+from fastgd.models.survey import Survey, survey, surveyed_rows
 from fastgd.solvers.factorisation import EPSILON
 
 if TYPE_CHECKING:
@@ -45,10 +44,9 @@ def summarise(model: "LinearModel", design: Design, cov: str, level: float) -> S
     """The summary of a fitted model on `design`, which must hold the data that it was fitted to."""
     settings = Settings.of(model)
     _check_request(model, design, settings, cov, level)
-    design = Design(design.source, replace(design.kernel, expected=cov == "classical"), prepared=True)
-    n_surveyed = max(SURVEY_ROWS, SAMPLE_ROWS_PER_SLOT * design.layout.n_slots)
-    with serial_blas():
-        seen = survey(design, design.sample(n_surveyed, 0), settings.alpha)
+    design = Design(design.source, replace(design.kernel, expected=cov == "classical"), design.preview, prepared=True)
+    with serial_blas(design):
+        seen = survey(design, surveyed_rows(design), settings.alpha)
         return _Analysis(model, seen, settings).summary(cov, float(level))
 
 

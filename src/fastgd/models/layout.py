@@ -58,10 +58,7 @@ class Layout:
         """The column in each slot."""
         if self.chosen is not None:
             return self.chosen
-        columns = np.arange(self.n_slots)
-        columns[self.n_dense :] -= self.has_intercept
-        columns[self.intercept] = self.n_columns
-        return columns
+        return np.concatenate([self._dense_columns, np.arange(self.n_stored_dense, self.n_columns)])
 
     @cached_property
     def slot_scale(self) -> Array:
@@ -104,18 +101,29 @@ class Layout:
         return replace(self, shift=self.shift[dense], scale=self.scale[dense], chosen=self.columns[slots])
 
     def to_raw(self, coef: Array) -> Array:
-        scaled = coef.reshape(-1, self.n_slots) * self.slot_scale
-        raw = np.zeros((len(scaled), self.n_columns + 1))
-        raw[:, self.columns] = scaled
-        raw[:, -1] = -(scaled[:, : self.n_dense] @ self.shift)
+        coef = coef.reshape(-1, self.n_slots)
+        raw, dense = np.zeros((len(coef), self.n_columns + 1)), coef[:, : self.n_dense] * self.scale
+        raw[:, self._dense_columns], raw[:, self._sparse_columns] = dense, coef[:, self.n_dense :]
+        raw[:, -1] = -(dense @ self.shift)
         return raw
 
     def from_raw(self, raw: Array) -> Array:
-        scaled = raw.take(self.columns, axis=1)
+        dense = raw.take(self._dense_columns, axis=1)
         if self.has_intercept:
-            at = self.n_dense - 1
-            scaled[:, at] += scaled[:, :at] @ self.shift[:at]
-        return scaled / self.slot_scale
+            dense[:, -1] += dense[:, :-1] @ self.shift[:-1]
+        return np.ascontiguousarray(np.hstack([dense / self.scale, raw[:, self._sparse_columns]]))
+
+    @property
+    def _dense_columns(self) -> Array:
+        if self.chosen is not None:
+            return self.chosen[: self.n_dense]
+        columns = np.arange(self.n_dense)
+        columns[self.intercept] = self.n_columns
+        return columns
+
+    @property
+    def _sparse_columns(self) -> Array | slice:
+        return slice(self.n_stored_dense, self.n_columns) if self.chosen is None else self.chosen[self.n_dense :]
 
     def __reduce__(self) -> tuple[object, ...]:
         # Leaves out the cached arrays, which would travel with every Dask pass.

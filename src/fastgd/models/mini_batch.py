@@ -15,12 +15,19 @@ from fastgd.models.objective import Evaluation
 from fastgd.models.passes import Request
 from fastgd.models.progress import Progress
 from fastgd.models.settings import Settings, Solution
-from fastgd.models.trainer import Rates, Trainer, auto_batch_size, noise_dispersion, rule_for, weight_spread
+from fastgd.models.trainer import (
+    MOST_RETRIES,
+    Rates,
+    Trainer,
+    auto_batch_size,
+    noise_dispersion,
+    rule_for,
+    weight_spread,
+)
 
 TOLERANCE = 3e-4
 FIRST_ROUND_STEPS = 200
 MOST_EPOCHS, MOST_STEPS = 250, 250_000  # by default, whichever allows more
-MOST_RETRIES = 12
 
 
 def fit_mini_batch(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:

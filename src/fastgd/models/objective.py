@@ -21,11 +21,13 @@ class Penalty:
 
     @classmethod
     def on_raw_coefficients(cls, layout: Layout, alpha: float, l1_ratio: float) -> "Penalty":
-        unit = layout.slot_scale.copy()
-        unit[layout.intercept] = 0
-        return cls(
-            alpha * (1 - l1_ratio) * unit * unit, alpha * l1_ratio * unit if alpha * l1_ratio else None
-        )
+        def weights(strength: float, power: int) -> Array:
+            values = np.full(layout.n_slots, strength)
+            values[: layout.n_dense] *= layout.scale**power if strength else 0
+            values[layout.intercept] = 0
+            return values
+
+        return cls(weights(alpha * (1 - l1_ratio), 2), weights(alpha * l1_ratio, 1) if alpha * l1_ratio else None)
 
     @property
     def is_absent(self) -> bool:

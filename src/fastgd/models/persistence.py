@@ -9,7 +9,7 @@ from typing import Any
 
 from fastgd.data import Schema
 from fastgd.models.families import Family
-from fastgd.models.streaming import Stream
+from fastgd.models.stream import Stream
 
 FORMAT_VERSION = 1
 

@@ -28,10 +28,10 @@ class Predictor:
     result: "_RowResult"
     n_threads: int
 
-    def __call__(self, block: Block) -> Array:
+    def __call__(self, block: Block, labels: Array | None = None) -> Array:
         problem = Kernel(self.family, Layout.plain(self.schema, block, False), self.n_threads).bind(block)
         out = np.empty((block.n_rows, problem.row_width(self.result)))
-        if not problem.map_rows(self.coef, self.intercepts, self.result, out):
+        if not problem.map_rows(self.coef, self.intercepts, self.result, out, labels):
             raise_if_not_finite(block, self.schema)
         return out[:, 0] if out.shape[1] == 1 else out
 
@@ -42,12 +42,14 @@ class Predictor:
         )
 
     def class_indices(self, block: Block) -> Array:
-        margins = self(block)
-        return (margins > 0).view(np.uint8) if margins.ndim == 1 else margins.argmax(axis=1)
+        return self(block, np.arange(max(2, self.family.n_outputs), dtype=np.int64)).view(np.int64)
 
     def labels(self, block: Block) -> Array:
-        assert self.schema.classes is not None
-        return self.schema.classes[self.class_indices(block)]
+        classes = self.schema.classes
+        assert classes is not None
+        if classes.dtype.kind in "iuf" and classes.itemsize == 8:  # which the kernel can copy itself
+            return self(block, classes.copy()).view(classes.dtype)
+        return classes.take(self.class_indices(block))
 
     def accuracy(self, source: Source) -> float:
         right, total = source.reduce(self._right_and_total)

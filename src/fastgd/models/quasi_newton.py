@@ -27,6 +27,8 @@ class QuasiNewton:
         self._survey = survey
         self._factor: Cholesky | Whitening
         self._updates: LBFGS | None = None
+        self._is_well_conditioned = False
+        self._all_seen = bool(survey.mean_square.all())  # so that the reach of each slot is known
         self.null_space: NullSpace | None = None
         self.contraction: float | None = None
 
@@ -39,7 +41,18 @@ class QuasiNewton:
         if direction is None:
             direction = -self._solve(point.gradient)
         self._supply.plan(point, direction)
+        if not self._supply.is_final:
+            self.contraction = self._newton_contraction(point, direction)
         return direction
+
+    def _newton_contraction(self, point: Evaluation, direction: Array) -> float | None:
+        """Where the curvature changes no faster than exp(predictor), an exact step leaves about its own size."""
+        survey = self._survey
+        is_exact = self._supply.is_exact_at(point) and self._updates is None and self._is_well_conditioned
+        if not (is_exact and survey.design.family.has_steady_curvature and self._all_seen):
+            return None
+        size = float((np.abs(direction).reshape(survey.design.shape) * survey.reach).max())
+        return (3 * size) ** 2 + 1e-9 if size < 1e-3 else None
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
         assert isinstance(point, Evaluation)
@@ -47,7 +60,7 @@ class QuasiNewton:
         if supply.objective.design.family.loss == "binomial_log":
             # Only a search that ends near the line's minimum lands on the wall at probability one.
             result = wolfe(objective, point, direction, curvature=0.3)
-        elif supply.objective.request.pairs is not None or self.contraction:
+        elif supply.objective.request.pairs is not None or supply.is_final:
             result = backtrack(objective, point, direction)
         else:
             self._updates = self._updates or LBFGS(precondition=self._solve, rescale=False)
@@ -86,7 +99,7 @@ class QuasiNewton:
         if factor.rcond < TRUSTED and not supply.is_exact:
             supply.make_exact(point)
             factor = self._cholesky()
-        self._factor = factor
+        self._factor, self._is_well_conditioned = factor, factor.rcond >= TRUSTED
         if factor.rcond < TRUSTED:
             self._factor = whiten(
                 supply.matrix,

@@ -84,7 +84,7 @@ class Stopping:
         if window > 1:  # the decrements still to come, if they go on falling at this rate
             return (10 * recent * max(ratio / (1 - ratio), 0.1) if ratio < 1 else math.inf), 0.0
         known = getattr(self._method, "contraction", None)
-        return recent * (known if known is not None and not earlier else min(1.0, 3 * ratio or 1.0)), ratio
+        return recent * min(1.0 if known is None else known, 3 * ratio or 1.0), ratio
 
     def _squared_standard_error(self, point: Evaluation) -> float:
         design = self._objective.design

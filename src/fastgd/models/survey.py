@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from fastgd.data import Block
-from fastgd.data.block import Array
+from fastgd.data.block import Array, take
+from fastgd.data.source import MemorySource
 from fastgd.models.costs import Costs
 from fastgd.models.design import Design
 from fastgd.models.families import GAUSSIAN
@@ -47,6 +48,11 @@ class Survey:
         layout = self.design.layout
         entries = min(2 * float(self.frequency[slots[slots >= layout.n_dense]].sum()), self.entries_per_row)
         return Costs(self.design.with_layout(layout.restricted(slots)), entries)
+
+
+def surveyed_rows(design: Design) -> Design:
+    """Enough rows to fit a first model to."""
+    return design.sample(max(8192, 100 * design.layout.n_slots), 0)
 
 
 def survey(design: Design, sample: Design, alpha: float) -> Survey:
@@ -94,15 +100,29 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
 
 
 def with_weight(design: Design, sample: Design) -> Design:
-    """The sample, or a larger one if it happens to have no weight."""
-    while sample.in_memory and (weight := sample.block.weight) is not None:
-        if (weight if sample.block.rows is None else weight[sample.block.rows]).any():
-            break
-        larger = design.sample(16 * sample.n_rows, 1)
-        if larger.n_rows <= sample.n_rows:
-            raise ValueError("Every row has zero weight; sample_weight must hold a non-zero number.")
-        sample = larger
-    return sample
+    """The sample, or, if it happens to have no weight, some rows that do."""
+    weight, rows = sample.block.weight, sample.block.rows
+    if weight is None or (weight if rows is None else weight[rows]).any():
+        return sample
+    if not (found := design.reduce_blocks(_WeightedRows.of)).block:
+        raise ValueError("Every row has zero weight; sample_weight must hold a non-zero number.")
+    return Design(MemorySource(design.source.schema, found.block), design.kernel, prepared=True)
+
+
+@dataclass(frozen=True)
+class _WeightedRows:
+    """From the first block that has any."""
+
+    block: Block | None
+
+    @classmethod
+    def of(cls, block: Block) -> "_WeightedRows":
+        assert block.weight is not None
+        rows = np.flatnonzero(block.weight)
+        return cls(take(block, rows[:: 1 + len(rows) // 4096]) if len(rows) else None)
+
+    def __add__(self, other: "_WeightedRows") -> "_WeightedRows":
+        return self if self.block else other
 
 
 def measure_finite(design: Design, part: Design) -> Moments:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -19,11 +20,17 @@ from fastgd.optimizers import Rule, resolve_method
 Rates: TypeAlias = Callable[[Array, Array], Array]
 
 LARGEST_AUTO_BATCH = 256
+MOST_RETRIES = 12  # of an automatic rate that blew up, each at a quarter of the last
 
 
 def rule_for(solver: str, settings: Settings) -> Rule:
     # `alpha` is the estimators' penalty; AdamW's own default decay would move the optimum.
-    return resolve_method(solver, {"weight_decay": 0.0, **settings.options}).rule
+    return _default_rule(solver) if not settings.options else resolve_method(solver, {"weight_decay": 0.0, **settings.options}).rule
+
+
+@cache
+def _default_rule(solver: str) -> Rule:
+    return resolve_method(solver, {"weight_decay": 0.0}).rule
 
 
 def auto_batch_size(n_rows: int) -> int:
@@ -106,7 +113,11 @@ class Trainer:
         if rule.kind == "adagrad":
             noise *= math.sqrt(n_steps) / 2
         if "eps" not in self._settings.options:
-            self.rule = replace(rule, eps=noise / 2)
+            rule = replace(rule, eps=noise / 2)
+        # A short memory forgets a rare column between its appearances, which biases its steps.
+        if self.conditioner.sparse_top and rule.smoothing and not self._settings.options.keys() & {"alpha", "betas"}:
+            rule = replace(rule, smoothing=max(rule.smoothing, 1 - 10 / n_steps))
+        self.rule = rule
         return 1.5 * rate * noise
 
 

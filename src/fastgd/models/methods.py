@@ -1,0 +1,36 @@
+"""The choice of method for an exact fit, by the problem's shape."""
+
+import numpy as np
+
+from fastgd.models.costs import Costs
+from fastgd.models.hessians import HessianSupply, Unknowns
+from fastgd.models.lasso import ProximalNewton, WorkingSets
+from fastgd.models.matrix_free import NewtonCG, WideLBFGS
+from fastgd.models.objective import PenalisedLoss
+from fastgd.models.preconditioners import Preconditioners
+from fastgd.models.quasi_newton import QuasiNewton
+from fastgd.models.survey import Survey
+from fastgd.solvers.driver import Method
+
+
+def choose_method(
+    objective: PenalisedLoss, seen: Survey, solver: str, memory: int = 10
+) -> tuple[Method, HessianSupply | None]:
+    """The method, and its supply of dense Hessians if it uses them."""
+    design = objective.design
+    costs = Costs(design, seen.entries_per_row)
+    is_smooth = objective.penalty.l1 is None
+    commonest = (
+        int(seen.null[:, design.layout.intercept].sum(axis=1).argmax()) if design.shape[0] > 1 else None
+    )
+    unknowns = Unknowns(design.shape, commonest if is_smooth else None)
+    n_outputs = len(unknowns.outputs)
+    if costs.hessian_is_cheap(n_outputs) or (solver == "newton" and costs.whole_hessian(n_outputs) < np.inf):
+        supply = HessianSupply(objective, unknowns, costs, seen.reach, always_exact=solver == "newton")
+        return (QuasiNewton(supply, seen) if is_smooth else ProximalNewton(supply)), supply
+    if not is_smooth:
+        return WorkingSets(objective, seen), None
+    preconditioners = Preconditioners(objective, seen, unknowns)
+    if solver == "lbfgs":
+        return WideLBFGS(objective, preconditioners, memory), None
+    return NewtonCG(objective, preconditioners), None

@@ -47,7 +47,7 @@ class Model:
         return linear_model.TweedieRegressor(power=POWERS[self.family], link="log", alpha=alpha, **options)
 
     def fit(self, contender, X, y, **options):
-        """The coefficients and the intercept. scikit-learn's time for a frame includes its one-hot encoding."""
+        """The coefficients and intercept. For a frame, scikit-learn's time includes one-hot encoding."""
         if contender == "numpy":
             return reference.irls(X, y, family=self.family, alpha=self.alpha, tol=1e-8)
         estimator = self.estimator(contender, len(y), **options)
@@ -70,7 +70,7 @@ class Model:
         )
 
     def gap(self, fit, X, y):
-        """How far above the optimum a fit is, relatively. Every peer that comes close confirms that optimum."""
+        """How far above the optimum a fit is, relatively. Each peer that comes close confirms that optimum."""
         value, best = (self.objective(f, X, y) for f in (fit, self.fit("fastgd", X, y, tol=1e-13)))
         return value / best - 1
 

@@ -28,7 +28,9 @@ def read(paths):
 
 
 def duration(seconds):
-    unit, size = next(pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= pair[1])
+    unit, size = next(
+        pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= pair[1]
+    )
     return f"{float(f'{seconds / (size or 1e-9):.3g}'):g} {unit}"
 
 
@@ -50,13 +52,22 @@ def ratio_cell(contenders, name):
 
 
 def table(cases):
-    lines = ["| case | fastgd | fastest peer | ratio (target) | NumPy ratio (target) |", "|---|---|---|---|---|"]
+    lines = [
+        "| case | fastgd | fastest peer | ratio (target) | NumPy ratio (target) |",
+        "|---|---|---|---|---|",
+    ]
     for case, contenders in cases.items():
         peer = fastest_peer(contenders)
-        variants = [f"{name.partition(' ')[2]} {duration(contenders[name][0])}" for name in contenders if name.startswith("fastgd") and name != "fastgd"]
+        variants = [
+            f"{name.partition(' ')[2]} {duration(contenders[name][0])}"
+            for name in contenders
+            if name.startswith("fastgd") and name != "fastgd"
+        ]
         ours = [duration(contenders["fastgd"][0])] if "fastgd" in contenders else []
         cells = [case, "; ".join(ours + variants), f"{peer}, {duration(contenders[peer][0])}" if peer else ""]
-        lines.append("| " + " | ".join([*cells, ratio_cell(contenders, peer), ratio_cell(contenders, "numpy")]) + " |")
+        lines.append(
+            "| " + " | ".join([*cells, ratio_cell(contenders, peer), ratio_cell(contenders, "numpy")]) + " |"
+        )
     return "\n".join(lines)
 
 

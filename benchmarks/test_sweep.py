@@ -79,7 +79,7 @@ CASES = {
         2,
         1e-7,
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("name", "contender"), rows(CASES))

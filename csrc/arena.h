@@ -9,9 +9,6 @@
 
 enum { CACHE_LINE = 64 };
 
-/* calloc, with huge pages for large sizes. */
-void *fg_allocate_zeroed(size_t bytes);
-
 typedef struct {
     void *memory; /* to free */
     size_t used;
@@ -26,7 +23,7 @@ static inline void *arena_take(arena *a, size_t bytes) {
 #define TAKE(a, type, count) ((type *)arena_take(a, sizeof(type) * (size_t)(count)))
 
 static inline bool arena_allocate(arena *a) {
-    *a = (arena){fg_allocate_zeroed(a->used + CACHE_LINE), 0};
+    *a = (arena){calloc(a->used + CACHE_LINE, 1), 0};
     return a->memory != NULL;
 }
 

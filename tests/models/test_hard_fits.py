@@ -247,3 +247,25 @@ def test_counts_in_the_billions(family):
     model = GLM(family, dispersion=1e-12).fit(x, rng.poisson(1e10 * np.exp(x[:, 0])))
     assert model.coef_[0] == pytest.approx(1, abs=1e-5)
     assert model.loss_curve_[-1] == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_separated_levels_among_thousands(solver):
+    rng = np.random.default_rng(0)
+    level = np.arange(30_000) // 6
+    y = np.tile([0, 1, 0, 1, 0, 0], 5000) | (rng.random(30_000) < 0.3) * (np.arange(30_000) % 6 > 0)
+    y[level == 1234], y[level == 4321] = 1, 0
+    X = sparse.csr_array((np.ones(30_000), level, np.arange(30_001)))[:, 1:]
+    with pytest.warns(fastgd.SeparationWarning, match=r"by x1233, x4320\."):
+        model = LogisticRegression(solver=solver).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X)[::6, 1], y.reshape(-1, 6).mean(axis=1), atol=1e-4)
+
+
+def test_separable_digits():
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    with pytest.warns(fastgd.SeparationWarning), pytest.warns(fastgd.CollinearityWarning):
+        model = LogisticRegression().fit(X, y)
+    assert model.n_iter_ < 60
+    assert model.score(X, y) == 1

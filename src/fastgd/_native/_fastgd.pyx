@@ -3,6 +3,7 @@
 
 include "machine.pxi"
 include "steps.pxi"
+include "tensors.pxi"
 include "vectors.pxi"
 include "passes.pxi"
 include "epochs.pxi"

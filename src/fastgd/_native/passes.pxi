@@ -120,7 +120,8 @@ cdef class Loan:
         cdef Py_ssize_t size = self.view.itemsize
         cdef fg_column column = fg_column(<const char *>self.view.buf, self.view.strides[0], size, FG_F64)
         if code in b"?bBhHiIlLqQ":  # fg_type lists each width unsigned, then signed
-            column.type = <fg_type>(<int>FG_U8 + 2 * ((size > 1) + (size > 2) + (size > 4)) + (code in b"bhilq"))
+            doublings = (size > 1) + (size > 2) + (size > 4)
+            column.type = <fg_type>(<int>FG_U8 + 2 * doublings + (code in b"bhilq"))
         elif code == c"f":
             column.type = FG_F32
         elif code != c"d":
@@ -169,7 +170,9 @@ cdef class Problem:
     cdef list held
     cdef Py_ssize_t size, n_stored_rows
 
-    def __cinit__(self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads):
+    def __cinit__(
+        self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads
+    ):
         shift, scale, slot_of = aligned(layout.shift), aligned(layout.scale), aligned(layout.slot_of)
         self.held = [shift, scale, slot_of]
         self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected)
@@ -219,7 +222,10 @@ cdef class Problem:
             raise MemoryError
         for slot in range(n):
             j = slot if subset is None else subset[slot]
-            self.columns[slot] = self.vector(dense[j], self.n_stored_rows) if matrix is None else matrix.column(j)
+            if matrix is None:
+                self.columns[slot] = self.vector(dense[j], self.n_stored_rows)
+            else:
+                self.columns[slot] = matrix.column(j)
         self.c.block.n_columns = n
         if matrix is not None and subset is None:
             self.c.block.row_major = n > 0 and matrix.view.strides[1] == matrix.view.itemsize
@@ -314,5 +320,7 @@ def coordinate_descent(hessian, l1, x, slope, double tolerance, int max_sweeps):
     cdef double *position = doubles(x, n)
     cdef double *gradient = doubles(slope, n)
     with nogil:
-        settled = fg_coordinate_descent(FG_FLOAT64)(n, matrix, weights, position, gradient, tolerance, max_sweeps)
+        settled = fg_coordinate_descent(FG_FLOAT64)(
+            n, matrix, weights, position, gradient, tolerance, max_sweeps
+        )
     return settled

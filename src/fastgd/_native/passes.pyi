@@ -8,7 +8,14 @@ _RowResult: TypeAlias = Literal["predictor", "mean", "probabilities", "label", "
 
 class Problem:
     def __init__(
-        self, block: Any, layout: Any, loss: str, parameter: float, n_outputs: int, expected: bool, n_threads: int
+        self,
+        block: Any,
+        layout: Any,
+        loss: str,
+        parameter: float,
+        n_outputs: int,
+        expected: bool,
+        n_threads: int,
     ) -> None: ...
     @property
     def n_rows(self) -> int: ...
@@ -29,7 +36,12 @@ class Problem:
     def measure(self, by_slot: _Doubles) -> float: ...
     def row_width(self, result: _RowResult) -> int: ...
     def map_rows(
-        self, coef: _Doubles | None, intercepts: _Doubles | None, result: _RowResult, out: _Doubles, labels: NDArray[Any] | None = None
+        self,
+        coef: _Doubles | None,
+        intercepts: _Doubles | None,
+        result: _RowResult,
+        out: _Doubles,
+        labels: NDArray[Any] | None = None,
     ) -> bool: ...
 
 def coordinate_descent(

@@ -273,6 +273,3 @@ cdef class Stepper:
             else:
                 high = middle
         return view.len > 0 and low < self.n_arrays and self.param_ranges[low].start < start + view.len
-
-
-include "tensors.pxi"

@@ -188,17 +188,17 @@ class LinearModel(BaseEstimator):
 
         if len(solution.collinear):
             warnings.warn(
-                f"These columns are constant or combinations of others: {listed(solution.collinear)}. The data do "
-                "not determine their coefficients, so the smallest that fit were chosen; predictions are not "
-                "affected. Drop the redundant columns, or set alpha > 0.",
+                f"These columns are constant or combinations of others: {listed(solution.collinear)}. "
+                "The data do not determine their coefficients, so the smallest that fit were chosen; "
+                "predictions are not affected. Drop the redundant columns, or set alpha > 0.",
                 CollinearityWarning,
                 stacklevel=3,
             )
         if len(solution.separated):
             warnings.warn(
-                f"The outcomes of some rows are predicted perfectly by {listed(solution.separated)}. The best "
-                "coefficients for these are infinite, so the fit stopped once the predictions had settled. For "
-                "finite ones, set alpha > 0.",
+                f"The outcomes of some rows are predicted perfectly by {listed(solution.separated)}. "
+                "The best coefficients for these are infinite, so the fit stopped once the predictions had "
+                "settled. For finite ones, set alpha > 0.",
                 SeparationWarning,
                 stacklevel=3,
             )

@@ -95,7 +95,7 @@ def resolve_wide(design: Design, coef: Array, epsilon: float) -> tuple[Array, Ar
         involved[np.delete(slots, null_space.slots)] = False
     elif involved.any():
         # Under this preconditioner, conjugate gradients move only in the span of the raw rows.
-        raw_metric = centred_diagonal(layout, moments.mean, (spread > 0) / layout.slot_scale[None] ** 2)
+        raw_metric = centred_diagonal(layout, moments.mean[None], (spread > 0) / layout.slot_scale[None] ** 2)
         for row in coef:
             unseen = _unseen_part(design, moments.weight, row, spread, raw_metric)
             row -= 0 if unseen is None else unseen

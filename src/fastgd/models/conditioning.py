@@ -1,4 +1,4 @@
-"""The coordinates in which first-order solvers step: columns centred, scaled and, where cheap, decorrelated."""
+"""The coordinates of first-order steps: columns centred, scaled and, where cheap, decorrelated."""
 
 from dataclasses import dataclass, replace
 
@@ -66,7 +66,7 @@ def with_centrable_columns(layout: Layout, mean: Array, mean_square: Array) -> L
 
 
 def expected_reach(layout: Layout, moments: Moments) -> Array:
-    """Each slot's largest size. A sparse column that has not appeared yet is taken to be like those that have."""
+    """Each slot's largest size. A sparse column not seen yet is taken to be like the others."""
     reach = moments.reach
     sparse = reach[layout.n_dense :]
     sparse[sparse == 0] = sparse.sum() / max(np.count_nonzero(sparse), 1)
@@ -152,11 +152,18 @@ def top_eigenvalue(sample: Design, conditioner: Conditioner) -> float:
 
 def _dense_part(design: Design) -> Design:
     layout = design.layout
-    return design if layout.n_dense == layout.n_slots else design.with_layout(layout.restricted(np.arange(layout.n_dense)))
+    return (
+        design
+        if layout.n_dense == layout.n_slots
+        else design.with_layout(layout.restricted(np.arange(layout.n_dense)))
+    )
 
 
 def _sparse_top(layout: Layout, moments: Moments, scale: Array) -> float:
     """The top eigenvalue that the sparse slots would have if they were independent, from their means."""
     sparse = slice(layout.n_dense, None)
     mean = moments.sum[sparse] * scale[sparse]
-    return float(mean @ mean / moments.weight**2 + (moments.sum_of_squares[sparse] * scale[sparse] ** 2).max(initial=0) / moments.weight)
+    return float(
+        mean @ mean / moments.weight**2
+        + (moments.sum_of_squares[sparse] * scale[sparse] ** 2).max(initial=0) / moments.weight
+    )

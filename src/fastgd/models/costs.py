@@ -20,7 +20,9 @@ class Costs:
     def one_pass(self) -> float:
         n_outputs, layout = self.design.family.n_outputs, self.design.layout
         row = layout.n_dense * (14 + 2 * n_outputs) + n_outputs * (25 * self.entries_per_row + 250)
-        return self.design.n_rows * row * (1 if self.design.in_memory or self.design.source.distributed else 3)
+        return (
+            self.design.n_rows * row * (1 if self.design.in_memory or self.design.source.distributed else 3)
+        )
 
     def hessian_row(self, n_blocks: int) -> float:
         n_dense, entries = self.design.layout.n_dense, self.entries_per_row
@@ -42,6 +44,6 @@ class Costs:
     def whole_hessian(self, n_outputs: int) -> float:
         return self.hessian(n_outputs * (n_outputs + 1) // 2, n_outputs * self.design.layout.n_slots)
 
-    def hessian_is_cheap(self, n_outputs: int) -> bool:
-        """Whether it costs less than the conjugate gradients that it would save on easy data."""
-        return self.whole_hessian(n_outputs) <= 10 * self.one_pass + 10 * NEGLIGIBLE
+    def hessian_is_cheap(self, n_outputs: int, patience: float) -> bool:
+        """Whether it costs less than `patience` times the products that it would save on easy data."""
+        return self.whole_hessian(n_outputs) < patience * 10 * (self.one_pass + NEGLIGIBLE)

@@ -72,7 +72,9 @@ class Design:
         preview: For rows that are not in memory, a copy of some, from which samples are drawn.
     """
 
-    def __init__(self, source: Source, kernel: Kernel, preview: Block | None = None, *, prepared: bool = False) -> None:
+    def __init__(
+        self, source: Source, kernel: Kernel, preview: Block | None = None, *, prepared: bool = False
+    ) -> None:
         if source.block is not None and not prepared:
             source = MemorySource(source.schema, kernel.prepare(source.block))
         self.source = source

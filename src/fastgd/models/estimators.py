@@ -45,8 +45,8 @@ class LinearRegression(_Regressor):
         alpha: The strength of the penalty, on the coefficients of the columns as given.
         l1_ratio: The penalty's share that is L1: 0 for ridge, 1 for the lasso.
         fit_intercept: Whether to fit an intercept, which is never penalised.
-        solver: "auto", "newton" (or "irls"), "lbfgs", full-batch "gd", or one of the mini-batch solvers "sgd",
-            "momentum", "nesterov", "adagrad", "rmsprop", "adam" and "adamw".
+        solver: "auto", "newton" (or "irls"), "lbfgs", full-batch "gd", or one of the mini-batch solvers
+            "sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam" and "adamw".
         lr: For "gd" and the mini-batch solvers: "auto", a number, or a function of the step count.
         batch_size: Rows in each mini-batch step; 1 is stochastic descent.
         max_iter: The most iterations, or epochs for a mini-batch solver.
@@ -238,8 +238,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         n_classes = len(schema.classes)
         if n_classes < 2:
             raise ValueError(
-                f"y holds only one class, {schema.classes.tolist()[0]!r}, and a classifier needs two. For a stream, "
-                "name them all in partial_fit(classes=...)."
+                f"y holds only one class, {schema.classes.tolist()[0]!r}, and a classifier needs two. "
+                "For a stream, name them all in partial_fit(classes=...)."
             )
         if n_classes > MOST_CLASSES:
             raise ValueError(

@@ -1,6 +1,5 @@
 """The fit of the solvers that see every row at every step: a start, a method for the shape, and a finish."""
 
-
 import numpy as np
 
 from fastgd.data.block import Array
@@ -10,15 +9,15 @@ from fastgd.models.design import Design
 from fastgd.models.matrix_free import WideLBFGS
 from fastgd.models.methods import choose_method
 from fastgd.models.objective import PenalisedLoss, Penalty
+from fastgd.models.passes import Request
 from fastgd.models.progress import Progress
 from fastgd.models.quasi_newton import QuasiNewton
-from fastgd.models.separation import runaway_slots
+from fastgd.models.separation import runaway_slots, spent_slots
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.starts import starting_point
 from fastgd.models.stopping import CLOSE, EXACT, Stopping
 from fastgd.models.survey import survey, surveyed_rows
 from fastgd.solvers.driver import Outcome, Status, descend
-
 
 
 def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
@@ -29,13 +28,19 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     objective = PenalisedLoss(design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio))
     method, supply = choose_method(objective, seen, settings.solver, settings.options.get("memory", 10))
 
-    given = layout.from_raw(warm) if warm is not None else None if settings.precondition else np.zeros(design.shape)
+    given = (
+        layout.from_raw(warm)
+        if warm is not None
+        else None
+        if settings.precondition
+        else np.zeros(design.shape)
+    )
     start = starting_point(objective, seen, supply, given)
 
     is_first_order = isinstance(method, WideLBFGS)
     cheap = Costs(design, seen.entries_per_row).one_pass < NEGLIGIBLE and not is_first_order
     stop = Stopping(
-        objective, method, seen.reach, EXACT if cheap else CLOSE, settings.tol, 10 if is_first_order else 1
+        objective, method, seen.reach, EXACT if cheap else CLOSE, settings.tol, 4 if is_first_order else 1
     )
     max_iter = settings.max_iter or (10_000 if is_first_order else 300)
     outcome = descend(
@@ -48,10 +53,17 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     )
     coef, solution = conclude(objective, outcome, stop, settings, max_iter)
 
+    separated = np.empty(0, np.intp)
     if stop.separated:
-        solution.separated = layout.columns[
-            runaway_slots(outcome.direction.reshape(design.shape), seen.reach)
-        ]
+        separated = runaway_slots(outcome.direction.reshape(design.shape), seen.reach)
+    if supply is None and solution.converged and objective.penalty.is_absent and design.family.can_separate:
+        sums = design.differentiate(coef, Request(diagonal=True))
+        assert sums.diagonal is not None
+        spent = spent_slots(sums.diagonal, sums.weight / design.n_rows, seen.reach)
+        separated = np.union1d(
+            separated, spent[design.measure().mean_square[spent] > 0] if len(spent) else spent
+        )
+    solution.separated = layout.columns[separated]
     if objective.penalty.is_absent:
         if not isinstance(method, QuasiNewton):
             coef, slots = resolve_wide(design, coef, seen.epsilon)

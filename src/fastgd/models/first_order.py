@@ -74,7 +74,7 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
 
 
 def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Moments]:
-    """The design and a sample of it, roughly centred and scaled if need be, and the moments of all the rows."""
+    """The design and a sample, roughly centred and scaled if need be, and the moments of all rows."""
     layout, sample = design.layout, design.sample(SAMPLE_ROWS, 0)
     if settings.precondition and not layout.n_stored_dense and layout.n_slots > conditioning.MOST_PROMOTED:
         # Wide sparse data seldom have a column to centre, and then their first moments are the last.
@@ -166,7 +166,7 @@ def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution, me
 def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:
     smaller = f"lr={lr / 10:.3g}" if isinstance(lr, float) else "rates a tenth the size"
     raise DivergenceError(
-        f"Training diverged: the loss rose to {loss_curve[-1]:.3g}. The learning rate is too large; try a smaller "
-        f"one, such as {smaller}, or leave lr='auto'.",
+        f"Training diverged: the loss rose to {loss_curve[-1]:.3g}. The learning rate is too large; "
+        f"try a smaller one, such as {smaller}, or leave lr='auto'.",
         loss_curve,
     )

@@ -78,7 +78,7 @@ def fit_gradient_descent(
         gain = objective.decrement(point, direction)
         if tol == 0 or gain > min(2 * goal, check_below):
             return None
-        # A small gradient step may only mean a narrow valley, so measure the gap, and predict when to try again.
+        # A small step may only mean a narrow valley, so measure the gap, and predict when to try again.
         gap = objective.decrement(point, first_order.model_step(objective, setup.conditioner, point)) / 2
         check_below = gain * goal / max(gap, goal, 1e-300) / 2
         return Status.CONVERGED if gap <= goal else None
@@ -98,7 +98,7 @@ def fit_gradient_descent(
             settings.lr, losses if point.value > start.value else [*losses, math.inf]
         )
     converged = outcome.status is Status.CONVERGED
-    trouble = f"After {len(losses)} steps of gradient descent it had not settled; raise max_iter, or use solver='auto'."
+    trouble = f"After {len(losses)} steps it had not settled; raise max_iter, or use solver='auto'."
     solution = Solution(
         np.empty(0), losses or [point.value], converged, None if converged or tol == 0 else trouble
     )
@@ -108,7 +108,7 @@ def fit_gradient_descent(
 
 
 def _lipschitz_constant(setup: Setup) -> float:
-    """The largest eigenvalue that the Hessian can have; without a bound on the curvature, that near the start."""
+    """The largest eigenvalue that the Hessian can have; if the loss has no bound, that at the start."""
     objective, conditioner = setup.objective, setup.conditioner
     design, n = objective.design.with_family(GAUSSIAN), objective.design.layout.n_slots
     curvature = objective.design.family.greatest_curvature or first_order.mean_curvature(

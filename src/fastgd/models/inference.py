@@ -44,7 +44,9 @@ def summarise(model: "LinearModel", design: Design, cov: str, level: float) -> S
     """The summary of a fitted model on `design`, which must hold the data that it was fitted to."""
     settings = Settings.of(model)
     _check_request(model, design, settings, cov, level)
-    design = Design(design.source, replace(design.kernel, expected=cov == "classical"), design.preview, prepared=True)
+    design = Design(
+        design.source, replace(design.kernel, expected=cov == "classical"), design.preview, prepared=True
+    )
     with serial_blas(design):
         seen = survey(design, surveyed_rows(design), settings.alpha)
         return _Analysis(model, seen, settings).summary(cov, float(level))

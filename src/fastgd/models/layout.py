@@ -66,7 +66,7 @@ class Layout:
 
     @cached_property
     def slot_of(self) -> Array | None:
-        """The slot of each column that is stored sparsely, or None if they follow the dense slots in order."""
+        """The slot of each sparsely stored column, or None if they follow the dense slots in order."""
         if self.chosen is None:
             return None
         slots = np.full(self.n_columns + 1, -1, np.int32)
@@ -123,7 +123,9 @@ class Layout:
 
     @property
     def _sparse_columns(self) -> Array | slice:
-        return slice(self.n_stored_dense, self.n_columns) if self.chosen is None else self.chosen[self.n_dense :]
+        return (
+            slice(self.n_stored_dense, self.n_columns) if self.chosen is None else self.chosen[self.n_dense :]
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         # Leaves out the cached arrays, which would travel with every Dask pass.

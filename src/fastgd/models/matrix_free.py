@@ -33,7 +33,7 @@ class NewtonCG:
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
         price = self._preconditioners.price
-        if self._spent >= price * 2**self._n_improvements:
+        if self._spent >= price * (1 if self._preconditioners.is_stale(point) else 2**self._n_improvements):
             self._preconditioners.improve(point)
             self._spent, self._n_improvements = 0, self._n_improvements + 1
         single = self._preconditioners.prefers_float32 and point.fits_float32

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgd.models.costs import Costs
+from fastgd.models.costs import NEGLIGIBLE, Costs
 from fastgd.models.hessians import HessianSupply, Unknowns
 from fastgd.models.lasso import ProximalNewton, WorkingSets
 from fastgd.models.matrix_free import NewtonCG, WideLBFGS
@@ -25,12 +25,16 @@ def choose_method(
     )
     unknowns = Unknowns(design.shape, commonest if is_smooth else None)
     n_outputs = len(unknowns.outputs)
-    if costs.hessian_is_cheap(n_outputs) or (solver == "newton" and costs.whole_hessian(n_outputs) < np.inf):
+    # Without a penalty a factored Hessian is worth more: it settles collinearity and separation too.
+    patience = np.inf if solver == "newton" else 5 if objective.penalty.is_absent else 1
+    if costs.hessian_is_cheap(n_outputs, patience):
         supply = HessianSupply(objective, unknowns, costs, seen.reach, always_exact=solver == "newton")
         return (QuasiNewton(supply, seen) if is_smooth else ProximalNewton(supply)), supply
     if not is_smooth:
         return WorkingSets(objective, seen), None
     preconditioners = Preconditioners(objective, seen, unknowns)
-    if solver == "lbfgs":
+    # On large dense data a gradient costs no more than a product, and L-BFGS needs fewer of them.
+    is_large_and_dense = design.shape == (1, design.layout.n_dense) and costs.one_pass > 5 * NEGLIGIBLE
+    if solver == "lbfgs" or (solver == "auto" and is_large_and_dense):
         return WideLBFGS(objective, preconditioners, memory), None
     return NewtonCG(objective, preconditioners), None

@@ -58,7 +58,9 @@ class _Run:
             setup.moments.weight / design.n_rows,
         )
         self.sampled_start = setup.sampled.first_usable([setup.start, setup.null])
-        at_null = self.sampled_start if setup.start is setup.null else setup.sampled.evaluate(setup.null.ravel())
+        at_null = (
+            self.sampled_start if setup.start is setup.null else setup.sampled.evaluate(setup.null.ravel())
+        )
         self.null_value = at_null.value
         self.steps_per_epoch = -(-design.n_rows // batch_size)
         self.trainer.single = self._float32_will_do()
@@ -70,11 +72,13 @@ class _Run:
         self.mean_loss = math.inf
 
     def _float32_will_do(self) -> bool:
-        """For float32 data, unless cancellation among the columns, or against y's mean, would use up its digits."""
+        """For float32 data, unless cancellation among columns, or against y's mean, would use up its digits."""
         setup = self.setup
         level = float(np.abs(setup.null).max()) if self.design.family.is_quadratic else 0.0
         is_tame = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value
-        if setup.conditioner.sparse_top and not (self.steps_per_epoch < 2**22 and np.abs(np.log2(setup.conditioner.scale)).max() < 60):
+        if setup.conditioner.sparse_top and not (
+            self.steps_per_epoch < 2**22 and np.abs(np.log2(setup.conditioner.scale)).max() < 60
+        ):
             return False  # a float32 could not hold a sparse slot's scale and step count
         return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and is_tame
 

@@ -27,7 +27,9 @@ class Penalty:
             values[layout.intercept] = 0
             return values
 
-        return cls(weights(alpha * (1 - l1_ratio), 2), weights(alpha * l1_ratio, 1) if alpha * l1_ratio else None)
+        return cls(
+            weights(alpha * (1 - l1_ratio), 2), weights(alpha * l1_ratio, 1) if alpha * l1_ratio else None
+        )
 
     @property
     def is_absent(self) -> bool:
@@ -103,8 +105,8 @@ class PenalisedLoss:
                 return point
             self.design.raise_if_not_finite()
         raise ValueError(
-            f"The {self.design.family.name} loss is not finite at the start of the fit. Rescale y and the offset, "
-            "or, if the link restricts the predictor, fit an intercept."
+            f"The {self.design.family.name} loss is not finite at the start of the fit. "
+            "Rescale y and the offset, or, if the link restricts the predictor, fit an intercept."
         )
 
     def multiply(self, at: Evaluation, directions: Array, single: bool = False) -> Array:

@@ -43,7 +43,7 @@ class Sums:
 
 @dataclass(slots=True)
 class Moments:
-    """For each slot, the weighted sums of z and z², and the range of z, which for a sparse slot includes 0."""
+    """For each slot, the weighted sums of z and z², and z's range, which if it is sparse includes 0."""
 
     weight: float
     sum: Array

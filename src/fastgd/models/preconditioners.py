@@ -31,13 +31,13 @@ class Head:
 
 
 def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | None = None) -> Preconditioner:
-    """Multiplies by `inverse` (outputs x slots) in the coordinates where every column has its `mean` removed.
+    """Multiplies by `inverse` where each column has its `mean` removed; both are outputs x slots.
 
     That is how sparse columns are centred without being touched. The `head` is solved for instead.
     """
     at = layout.intercept.start
-    mean = mean / mean[at] if layout.has_intercept else mean.copy()
-    mean[layout.intercept if head is None else head.slots] = 0
+    mean = mean / mean[:, at, None] if layout.has_intercept else mean.copy()
+    mean[:, layout.intercept if head is None else head.slots] = 0
 
     def apply(vector: Array) -> Array:
         rows = vector.reshape(inverse.shape)
@@ -51,7 +51,7 @@ def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | N
             for row, out, factor in zip(rows, step, head.factors, strict=True):
                 out[head.slots] = factor.solve(row[head.slots])
         if layout.has_intercept:
-            step[:, at] -= step @ mean
+            step[:, at] -= np.vecdot(step, mean)
         return (step if len(step) == 1 else step - step.mean(axis=0)).ravel()
 
     return apply
@@ -66,9 +66,14 @@ def jacobi(
     head: Head | None = None,
 ) -> Preconditioner:
     """From the diagonal of the mean loss's Hessian, less the part that centring removes."""
+    mean = np.broadcast_to(mean, diagonal.shape)
     if layout.has_intercept:
-        varying = np.maximum(1 - mean * mean / np.maximum(mean_square, 1e-300), 1e-3)
-        varying[layout.intercept] = 1
+        # The mean under the curvature's weights, which for an indicator is exactly its share of the diagonal.
+        share = diagonal / np.maximum(diagonal[:, layout.intercept], 1e-300)
+        ratio = mean / np.maximum(mean_square, 1e-300)
+        mean = ratio * share
+        varying = np.clip(1 - ratio * mean, 1e-3, 1)
+        varying[:, layout.intercept], mean[:, layout.intercept] = 1, 1
         diagonal = diagonal * varying
     diagonal = diagonal + l2
     return centred_diagonal(layout, mean, (diagonal > 0) / np.maximum(diagonal, 1e-150), head)
@@ -77,8 +82,8 @@ def jacobi(
 class Preconditioners:
     """The Hessian's diagonal at each point, and on request something better that lasts for several.
 
-    That is a sampled Hessian if it is affordable. Otherwise it is the Hessian, class by class, of the head: the
-    dense slots and the commonest sparse ones, among which the worst dependencies usually lie.
+    That is a sampled Hessian if it is affordable. Otherwise it is the Hessian, class by class, of the head:
+    the dense slots and the commonest sparse ones, among which the worst dependencies usually lie.
 
     Attributes:
         price: Of `improve`, in passes.
@@ -89,6 +94,7 @@ class Preconditioners:
         self._objective, self._survey, self._unknowns = objective, survey, unknowns
         self._whole: Cholesky | None = None
         self._head: Head | None = None
+        self._diagonal = np.zeros(1)
         design, n_outputs = objective.design, unknowns.shape[0]
         costs = Costs(design, survey.entries_per_row)
         is_dense = design.layout.n_dense == design.layout.n_slots
@@ -112,6 +118,15 @@ class Preconditioners:
             self._objective.design.layout, survey.mean, survey.mean_square, diagonal, l2, self._head
         )
 
+    def is_stale(self, point: Evaluation) -> bool:
+        """Whether the curvature of some slot has changed severalfold since `improve`."""
+        assert point.sums.diagonal is not None
+        now = (
+            point.sums.diagonal.take(self._slots, axis=1) / point.sums.weight
+            + self._objective.penalty.l2[self._slots]
+        )
+        return bool(((now > 5 * self._diagonal) | (5 * now < self._diagonal)).any())
+
     def improve(self, point: Evaluation) -> None:
         unknowns, slots, design = self._unknowns, self._slots, self._costs.design
         n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[slots]
@@ -122,7 +137,7 @@ class Preconditioners:
         )
         n_rows = self._costs.hessian_rows(len(pairs), unknowns.size if self._is_whole else len(slots))
         assert point.sums.diagonal is not None
-        diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
+        self._diagonal = diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
         chances = importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
         single = self.prefers_float32 and not self._is_whole and point.fits_float32
         request = Request(pairs=pairs, importance=chances, single=single)

@@ -46,7 +46,7 @@ class QuasiNewton:
         return direction
 
     def _newton_contraction(self, point: Evaluation, direction: Array) -> float | None:
-        """Where the curvature changes no faster than exp(predictor), an exact step leaves about its own size."""
+        """If curvature changes no faster than exp(predictor), an exact step leaves about its own square."""
         survey = self._survey
         is_exact = self._supply.is_exact_at(point) and self._updates is None and self._is_well_conditioned
         if not (is_exact and survey.design.family.has_steady_curvature and self._all_seen):
@@ -93,7 +93,10 @@ class QuasiNewton:
             and (factor.rcond < TRUSTED or not supply.matrix.diagonal().all())
         ):
             self.null_space = find_null_space(
-                objective.design, point.sums.weight, survey.epsilon, supply.matrix if supply.is_final else None
+                objective.design,
+                point.sums.weight,
+                survey.epsilon,
+                supply.matrix if supply.is_final else None,
             )
             factor = self._cholesky()
         if factor.rcond < TRUSTED and not supply.is_exact:

@@ -52,6 +52,15 @@ def _in_piece(kernel: Kernel, coef: Array, step: Array, block: Block) -> Movemen
     return Movement(float(change.max()), float(change[~saturated].max(initial=0)))
 
 
+def spent_slots(diagonal: Array, mean_weight: float, reach: Array) -> Array:
+    """The slots all of whose rows are saturated, from the summed Hessian's diagonal.
+
+    This does without the step, which conjugate gradients find too roughly to show separation reliably.
+    """
+    information = diagonal / (mean_weight * reach**2)
+    return np.flatnonzero((information < SATURATED).any(axis=0))
+
+
 def runaway_slots(step: Array, reach: Array) -> Array:
     """The slots that a separating step (outputs x slots) sends to infinity."""
     size = np.abs(step).max(axis=0) * reach

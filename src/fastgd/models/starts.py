@@ -27,7 +27,10 @@ def starting_point(
 
     null = seen.sample.differentiate(seen.null, Request(diagonal=True))
     assert null.diagonal is not None
-    x, diagonal = given if given is not None else seen.null, null.diagonal / null.weight + objective.penalty.l2
+    x, diagonal = (
+        given if given is not None else seen.null,
+        null.diagonal / null.weight + objective.penalty.l2,
+    )
     weight_per_row = null.weight / seen.sample.n_rows
     if may_sample:
         x, diagonal = _fit_samples(objective, seen, diagonal, weight_per_row)
@@ -62,7 +65,9 @@ def _fit_samples(
         if supply is None:
             continue
         supply.expect(diagonal + prior, weight_per_row * sample.n_rows)
-        outcome = descend(stage, method, stage.evaluate(x), max_iter=30, stop=partial(_one_step_from_noise, stage))
+        outcome = descend(
+            stage, method, stage.evaluate(x), max_iter=30, stop=partial(_one_step_from_noise, stage)
+        )
         if outcome.status is not Status.CONVERGED:
             break
         x = outcome.point.x + outcome.direction
@@ -74,4 +79,6 @@ def _one_step_from_noise(stage: PenalisedLoss, point: Point, direction: Array) -
     """Stop when the step proposed will leave less error than the sampling does."""
     assert isinstance(point, Evaluation)
     dispersion = 2 * point.mean_loss if stage.design.family.estimates_dispersion else 1.0
-    return Status.CONVERGED if stage.decrement(point, direction) <= 0.03 * min(dispersion, point.value) else None
+    return (
+        Status.CONVERGED if stage.decrement(point, direction) <= 0.01 * min(dispersion, point.value) else None
+    )

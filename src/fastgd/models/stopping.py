@@ -38,7 +38,7 @@ class Stopping:
         tol: float | None,
         window: int = 1,
     ) -> None:
-        """`tol`, a gap relative to the value, replaces `goal`. A first-order method needs a longer `window`."""
+        """`tol`, a gap relative to the value, replaces `goal`. L-BFGS needs a `window` of several steps."""
         self._objective, self._method, self._reach = objective, method, reach
         self._goal, self._tol, self._window = goal, tol, window
         self._decrements: list[float] = []

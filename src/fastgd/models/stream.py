@@ -73,7 +73,9 @@ def _plain(record: Any) -> dict[str, Any]:
     return {part.name: getattr(record, part.name) for part in fields(record)}
 
 
-def observe(design: Design, sample: Design, settings: Settings, before: Stream | None, batch_size: int) -> Stream:
+def observe(
+    design: Design, sample: Design, settings: Settings, before: Stream | None, batch_size: int
+) -> Stream:
     """Add a batch to the sums, and renew the conditioner if they have moved on from it."""
     base = design.layout if before is None else before.base
     if before is None and settings.precondition:
@@ -88,7 +90,11 @@ def observe(design: Design, sample: Design, settings: Settings, before: Stream |
         gram = None if gram is None else gram + before.gram
     ranges = np.maximum(moments.highest, -moments.lowest)
     ranges[: base.n_dense] = moments.highest[: base.n_dense] - moments.lowest[: base.n_dense]
-    if before is not None and moments.weight < GROWTH * before.conditioned_weight and (ranges <= before.safe_ranges).all():
+    if (
+        before is not None
+        and moments.weight < GROWTH * before.conditioned_weight
+        and (ranges <= before.safe_ranges).all()
+    ):
         return replace(before, moments=moments, gram=gram, n_rows=n_rows)
 
     curvature = first_order.mean_curvature(sample, null_model(sample)) if before is None else before.curvature

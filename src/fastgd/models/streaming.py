@@ -47,7 +47,9 @@ def fit_batch(
 
     rule = rule_for(_solver(design, settings), settings)
     stream = _with_noise_of(stream, sample, start, design.n_rows, keep_largest=rule.kind == "adagrad")
-    trainer = Trainer(rule, stream.conditioner, sampled.penalty, settings, batch_size, stream.moments.weight / stream.n_rows)
+    trainer = Trainer(
+        rule, stream.conditioner, sampled.penalty, settings, batch_size, stream.moments.weight / stream.n_rows
+    )
     rate_at = _schedule(trainer, stream, sample, settings)
     ceiling = (100 if settings.lr else 2) * max(start.value, stream.dispersion / 2) + start.noise
     for attempt in range(MOST_RETRIES):
@@ -62,7 +64,9 @@ def fit_batch(
         if value <= ceiling:
             weight = stream.moments.weight - (0 if before is None else before.moments.weight)
             solution = Solution(layout.to_raw(coef), [loss / weight + sampled.penalty(coef)], False)
-            return solution, replace(stream, rule_kind=rule.kind, state=trainer.state, n_steps=trainer.n_steps)
+            return solution, replace(
+                stream, rule_kind=rule.kind, state=trainer.state, n_steps=trainer.n_steps
+            )
         if settings.lr is not None:
             first_order.raise_divergence(settings.lr, [value])
     raise DivergenceError("Training diverged on this batch at every rate tried.")
@@ -75,15 +79,19 @@ def _solver(design: Design, settings: Settings) -> str:
     return "sgd" if is_dense and not design.family.is_categorical else "adagrad"
 
 
-def _with_noise_of(stream: Stream, sample: Design, start: Evaluation, n_rows: int, keep_largest: bool) -> Stream:
-    """Update the running curvature and dispersion. Adagrad's sums remember the largest gradients, so it must too."""
+def _with_noise_of(
+    stream: Stream, sample: Design, start: Evaluation, n_rows: int, keep_largest: bool
+) -> Stream:
+    """Update the running curvature and dispersion. Adagrad's sums remember the largest gradients."""
     share = min(1.0, 4 * n_rows / stream.n_rows)  # recent batches count for more, since the fit has moved on
     curvature = stream.curvature + share * (first_order.mean_curvature(sample, start.x) - stream.curvature)
     dispersion = stream.dispersion + share * (noise_dispersion(sample, start.mean_loss) - stream.dispersion)
     return replace(stream, curvature=curvature, dispersion=max(dispersion, keep_largest * stream.dispersion))
 
 
-def _schedule(trainer: Trainer, stream: Stream, sample: Design, settings: Settings) -> Callable[[Array], Array]:
+def _schedule(
+    trainer: Trainer, stream: Stream, sample: Design, settings: Settings
+) -> Callable[[Array], Array]:
     if (lr := settings.lr) is not None:
         return lambda counts: schedules.rates(lr, counts)
     rate = trainer.rate_for(1.0, stream.curvature, stream.dispersion, 4)

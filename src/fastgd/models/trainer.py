@@ -25,7 +25,11 @@ MOST_RETRIES = 12  # of an automatic rate that blew up, each at a quarter of the
 
 def rule_for(solver: str, settings: Settings) -> Rule:
     # `alpha` is the estimators' penalty; AdamW's own default decay would move the optimum.
-    return _default_rule(solver) if not settings.options else resolve_method(solver, {"weight_decay": 0.0, **settings.options}).rule
+    return (
+        _default_rule(solver)
+        if not settings.options
+        else resolve_method(solver, {"weight_decay": 0.0, **settings.options}).rule
+    )
 
 
 @cache
@@ -93,7 +97,7 @@ class Trainer:
         return 0.5 / max(top_eigenvalue + weight_spread * self.conditioner.row_norm / self.batch_size, 1e-300)
 
     def rate_for(self, step: float, curvature: float, dispersion: float, n_steps: float) -> float:
-        """The rate at which the rule, in gradient noise, moves as plain descent would with `step / curvature`.
+        """The rate at which the rule, in gradient noise, moves as plain descent at `step / curvature`.
 
         An adaptive rule's eps is set to a share of that noise. Otherwise it would take whole steps for the
         tiniest gradients, and rare columns and perfect fits would never settle.
@@ -115,7 +119,11 @@ class Trainer:
         if "eps" not in self._settings.options:
             rule = replace(rule, eps=noise / 2)
         # A short memory forgets a rare column between its appearances, which biases its steps.
-        if self.conditioner.sparse_top and rule.smoothing and not self._settings.options.keys() & {"alpha", "betas"}:
+        if (
+            self.conditioner.sparse_top
+            and rule.smoothing
+            and not self._settings.options.keys() & {"alpha", "betas"}
+        ):
             rule = replace(rule, smoothing=max(rule.smoothing, 1 - 10 / n_steps))
         self.rule = rule
         return 1.5 * rate * noise

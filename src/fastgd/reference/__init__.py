@@ -1,4 +1,4 @@
-"""The same algorithms in plain NumPy: the oracle for tests and the baseline for benchmarks, never a fallback."""
+"""The same algorithms in plain NumPy: an oracle for tests and a baseline for benchmarks, never a fallback."""
 
 from .optimizers import SGD as SGD
 from .optimizers import Adagrad as Adagrad

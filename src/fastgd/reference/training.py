@@ -55,7 +55,7 @@ def train(
 def irls(
     X: Array, y: Array, *, family: str = "binomial", alpha: float = 0.0, tol: float = 1e-10
 ) -> tuple[Array, float]:
-    """Newton's method from zero, until a step gains less than ``tol``. Returns the coefficients and intercept."""
+    """The coefficients and intercept by Newton's method from zero, until a step gains under ``tol``."""
     mean, variance = _FAMILIES[family]
     Z = np.column_stack([X, np.ones(len(X))])
     theta, ridge = np.zeros(Z.shape[1]), np.r_[np.full(X.shape[1], alpha), 0]

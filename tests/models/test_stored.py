@@ -1,0 +1,49 @@
+"""Stored models. The files in stored/ stand for users' own: never write them again."""
+
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastgd
+
+STORED = Path(__file__).parent / "stored"
+
+
+def table(rows):
+    """Rows that depend on no random generator."""
+    i = np.arange(*rows)
+    X = pd.DataFrame({"kind": np.array(["a", "b", "c"])[i * i % 7 % 3], "size": 1000 + 37.0 * (i % 11)})
+    return X, (i * 5 % 13 + i % 11) // 8
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.pickle")), ids=lambda path: path.stem)
+def test_a_stored_model_predicts_and_goes_on_as_it_did(path, isa):
+    stored = pickle.loads(path.read_bytes())
+    model, (X, y) = stored["model"], table((200, 260))
+    predict = getattr(model, "predict_proba", model.predict)
+
+    assert model.get_params() == stored["parameters"]
+    assert model.coef_names_ == stored["names"]
+    np.testing.assert_allclose(predict(X), stored["predictions"], rtol=1e-12)
+    if "std_errors" in stored:
+        np.testing.assert_allclose(model.summary(*table((0, 200))).std_errors, stored["std_errors"], rtol=1e-8)
+    else:
+        np.testing.assert_allclose(model.partial_fit(X, y).coef_, stored["next_coef"], rtol=1e-8)
+
+
+def test_the_stored_form_names_only_public_classes_and_holds_no_rows():
+    small, large = (
+        pickle.dumps(fastgd.LogisticRegression(solver="adam").partial_fit(*table((0, n)))) for n in (200, 20_000)
+    )
+    assert len(large) < len(small) + 50
+    assert {str(text) for _, text, _ in pickletools.genops(small) if "fastgd" in str(text)} == {"fastgd"}
+
+
+def test_a_later_format_is_refused():
+    state = fastgd.GLM().fit(*table((0, 200))).__getstate__() | {"format_version": 99}
+    with pytest.raises(ValueError, match="upgrade"):
+        fastgd.GLM().__setstate__(state)

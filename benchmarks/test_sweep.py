@@ -40,11 +40,20 @@ def least_squares(n, p, alpha=1e-6, target=2, **options):
 
 
 CASES = {
-    "logistic, 50 x 3": logistic(partial(dense, 50, 3), 50, LBFGS | CHOLESKY | {"liblinear": {"intercept_scaling": 1e3, "tol": 1e-7}}, 1),
+    "logistic, 50 x 3": logistic(
+        partial(dense, 50, 3),
+        50,
+        LBFGS | CHOLESKY | {"liblinear": {"intercept_scaling": 1e3, "tol": 1e-7}},
+        1,
+    ),
     "logistic, 5,000 x 17": logistic(partial(dense, 5000, 17), 5000, LBFGS | CHOLESKY, 1),
     "logistic, 20M x 3": logistic(partial(dense, 20 * M, 3), 20 * M, LBFGS),
-    "logistic, 3M x 17, float32": Fit(partial(dense, 3 * M, 17, dtype="float32"), Model(alpha=1e-6), {"lbfgs": {}}, 2, 1e-6),
-    "logistic, 2M x 17, 0.1% positives": logistic(partial(dense, 2 * M, 17, intercept=-8.0), 2 * M, {"lbfgs": {"tol": 1e-7}}),
+    "logistic, 3M x 17, float32": Fit(
+        partial(dense, 3 * M, 17, dtype="float32"), Model(alpha=1e-6), {"lbfgs": {}}, 2, 1e-6
+    ),
+    "logistic, 2M x 17, 0.1% positives": logistic(
+        partial(dense, 2 * M, 17, intercept=-8.0), 2 * M, {"lbfgs": {"tol": 1e-7}}
+    ),
     "logistic, 2,000 x 300": logistic(partial(dense, 2000, 300), 2000, LBFGS, 1),
     "logistic, 200k x 300": logistic(partial(dense, 200_000, 300), 200_000, LBFGS),
     "logistic, 200k x 300, raw": logistic(partial(dense, 200_000, 300, raw=True), 200_000, CHOLESKY),
@@ -67,10 +76,16 @@ CASES = {
     "ridge, 20k x 3,000": least_squares(20_000, 3000),
     "ridge, 50 x 3,000": least_squares(50, 3000, alpha=0.1, target=1),
     "lasso, 500 x 3,000": Fit(
-        partial(dense, 500, 3000, "gaussian", n_active=30), Model("gaussian", 0.07, 1), {"Lasso": {"tol": 1e-5}, "skglm": {"tol": 1e-5}}, 1
+        partial(dense, 500, 3000, "gaussian", n_active=30),
+        Model("gaussian", 0.07, 1),
+        {"Lasso": {"tol": 1e-5}, "skglm": {"tol": 1e-5}},
+        1,
     ),
     "lasso, 20k x 3,000": Fit(
-        partial(dense, 20_000, 3000, "gaussian", n_active=100), Model("gaussian", 0.02, 1), {"Lasso": {}, "skglm": {}}, 2
+        partial(dense, 20_000, 3000, "gaussian", n_active=100),
+        Model("gaussian", 0.02, 1),
+        {"Lasso": {}, "skglm": {}},
+        2,
     ),
     "L1 logistic, CSR 200k x 2^18": Fit(
         partial(hashed, 200_000, 2**18, 30, "float64"),

@@ -25,7 +25,7 @@ typedef struct {
     /* Private to active.c. */
     real *records;
     ptrdiff_t record_size;
-    const int32_t *slot; /* of each active sparse place */
+    const int32_t *slot;                /* of each active sparse place */
     double *decay_before, *drift_after; /* for each step */
     double drift_ratio;
     real *missed, *decay, *drift;

@@ -11,6 +11,7 @@
  * every coordinate that gains no more than `tolerance`, and says whether it was the latter. The arrays
  * are of the kernel's precision. */
 FG_KERNEL(bool, fg_coordinate_descent,
-          (ptrdiff_t n, const void *hessian, const void *l1, void *x, void *slope, double tolerance, int max_sweeps))
+          (ptrdiff_t n, const void *hessian, const void *l1, void *x, void *slope, double tolerance,
+           int max_sweeps))
 
 #endif

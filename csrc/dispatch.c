@@ -23,8 +23,9 @@ static bool x86_supports(unsigned leaf7_features, unsigned register_states) {
 
 bool fg_isa_available(fg_isa isa) {
     switch (isa) {
-        FG_IF_AVX512(case FG_AVX512: return x86_supports(bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512VL, 0xe6);)
-        FG_IF_AVX2(case FG_AVX2: return x86_supports(bit_AVX2, 0x06);)
+        FG_IF_AVX512(
+            case FG_AVX512 : return x86_supports(bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512VL, 0xe6);)
+        FG_IF_AVX2(case FG_AVX2 : return x86_supports(bit_AVX2, 0x06);)
         FG_IF_NEON(case FG_NEON:)
         case FG_BASELINE: return true;
         default: return false;

@@ -13,7 +13,7 @@ typedef struct {
     double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_slots; NULL for state that the rule lacks */
     const double *mixing;                  /* n_dense x n_dense, or NULL */
     const double *scale;                   /* 1 for dense slots; for sparse ones, of two significant bits */
-    const double *l2, *l1;                 /* for each slot's coefficient, the same for all sparse ones; or NULL */
+    const double *l2, *l1; /* for each slot's coefficient, the same for all sparse ones; or NULL */
 
     ptrdiff_t batch_size;
     const double *rates; /* one for each batch */
@@ -27,6 +27,6 @@ typedef struct {
     bool refused; /* out: some gradient was not finite, and the epoch was cut short */
 } fg_epoch_plan;
 
-FG_KERNEL(fg_status, fg_epoch, (fg_problem *problem, fg_epoch_plan *plan))
+FG_KERNEL(fg_status, fg_epoch, (fg_problem * problem, fg_epoch_plan *plan))
 
 #endif

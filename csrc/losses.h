@@ -10,7 +10,9 @@
 #include "model.h"
 
 /* The loss and its first two derivatives in eta. */
-typedef struct { vec loss, slope, curvature; } terms;
+typedef struct {
+    vec loss, slope, curvature;
+} terms;
 
 INLINE terms gaussian(vec eta, vec y) {
     vec residual = eta - y;
@@ -19,7 +21,8 @@ INLINE terms gaussian(vec eta, vec y) {
 
 INLINE terms gaussian_log(vec eta, vec y, bool expected) {
     vec mean = vexp(eta), residual = mean - y;
-    return (terms){residual * residual * (real)0.5, residual * mean, mean * (expected ? mean : mean + residual)};
+    return (terms){residual * residual * (real)0.5, residual * mean,
+                   mean * (expected ? mean : mean + residual)};
 }
 
 /* Mixes the terms for y = 1 and y = 0. An outcome with no share adds nothing, even if it is infinite. */
@@ -34,7 +37,9 @@ INLINE terms binomial(vec y, terms success, terms failure) {
 }
 
 /* The probabilities of success and failure, each to full precision however small. */
-typedef struct { vec success, failure; } chances;
+typedef struct {
+    vec success, failure;
+} chances;
 
 INLINE chances order_chances(vec eta, vec larger, vec smaller) {
     return (chances){vselect(eta >= 0, larger, smaller), vselect(eta >= 0, smaller, larger)};
@@ -60,7 +65,8 @@ INLINE vec bell(vec eta) { return vexp((real)-0.5 * eta * eta); }
 INLINE terms binomial_probit(vec eta, vec y) {
     const real peak_density = (real)0.3989422804014327;
     vec scaled = scaled_tail(eta), height = bell(eta), tail = scaled * height;
-    chances loss = order_chances(eta, vlog1p_of_fraction(tail / (1 - tail)), (real)0.5 * eta * eta - vlog(scaled));
+    chances loss =
+        order_chances(eta, vlog1p_of_fraction(tail / (1 - tail)), (real)0.5 * eta * eta - vlog(scaled));
     chances hazard = order_chances(eta, peak_density * height / (1 - tail), peak_density / scaled);
     return binomial(y, (terms){loss.success, -hazard.success, vabs(hazard.success * (hazard.success + eta))},
                     (terms){loss.failure, hazard.failure, vabs(hazard.failure * (hazard.failure - eta))});
@@ -77,7 +83,8 @@ INLINE terms binomial_cloglog(vec eta, vec y) {
     vec bounded = vmin(vsplat(7), vmax(vsplat(-40), eta)), rate = vexp(bounded), hazard = vexp(eta);
     terms t = complement_of_exp(rate);
     vec slope = t.slope * rate;
-    return binomial(y, (terms){t.loss + vmax(vsplat(0), bounded - eta), slope, vabs(slope * (slope + 1 - rate))},
+    return binomial(y,
+                    (terms){t.loss + vmax(vsplat(0), bounded - eta), slope, vabs(slope * (slope + 1 - rate))},
                     (terms){hazard, hazard, hazard});
 }
 
@@ -124,7 +131,8 @@ INLINE vec log_near_one(vec ratio, vec excess) {
 
 INLINE terms negative_binomial(vec eta, vec y, real dispersion) {
     vec mean = vexp(eta), of_mean = 1 + dispersion * mean, of_y = 1 + dispersion * y, gap = (mean - y) / of_y;
-    vec spread = of_mean / of_y, fit = log_near_one(vselect(y > SLIGHT, y / mean * spread, vsplat(1)), -gap / mean);
+    vec spread = of_mean / of_y,
+        fit = log_near_one(vselect(y > SLIGHT, y / mean * spread, vsplat(1)), -gap / mean);
     return (terms){vkeep(y > SLIGHT, y * fit) + log_near_one(spread, dispersion * gap) * (1 / dispersion),
                    (mean - y) / of_mean, mean / (of_mean * spread)};
 }
@@ -173,7 +181,8 @@ INLINE vec softmax(const real *eta, real *probability, ptrdiff_t stride, int n_c
         vstore(probability + k * stride, odds);
     }
     vec share = 1 / (of_observed + of_others);
-    for (int k = 0; k < n_classes; k++) vstore(probability + k * stride, vload(probability + k * stride) * share);
+    for (int k = 0; k < n_classes; k++)
+        vstore(probability + k * stride, vload(probability + k * stride) * share);
     /* Grouped so that a loss near zero keeps its digits. */
     return vlog1p((of_observed - 1) + of_others) - observed;
 }

@@ -9,10 +9,10 @@
 #include "pool.h"
 
 /* Each element type that is read in place: its tag and its C type. */
-#define FG_EACH_TYPE(apply)                                                                          \
-    apply(FG_U8, uint8_t) apply(FG_I8, int8_t) apply(FG_U16, uint16_t) apply(FG_I16, int16_t)        \
-    apply(FG_U32, uint32_t) apply(FG_I32, int32_t) apply(FG_U64, uint64_t) apply(FG_I64, int64_t)    \
-    apply(FG_F32, float) apply(FG_F64, double)
+#define FG_EACH_TYPE(apply)                                                                           \
+    apply(FG_U8, uint8_t) apply(FG_I8, int8_t) apply(FG_U16, uint16_t) apply(FG_I16, int16_t)         \
+        apply(FG_U32, uint32_t) apply(FG_I32, int32_t) apply(FG_U64, uint64_t) apply(FG_I64, int64_t) \
+            apply(FG_F32, float) apply(FG_F64, double)
 #define FG_LIST_TAG(tag, type) tag,
 typedef enum { FG_EACH_TYPE(FG_LIST_TAG) } fg_type;
 
@@ -50,10 +50,10 @@ typedef struct {
 } fg_layout;
 
 /* The families with one linear predictor. */
-#define FG_EACH_SINGLE_FAMILY(apply)                                                                 \
-    apply(FG_GAUSSIAN) apply(FG_GAUSSIAN_LOG) apply(FG_BINOMIAL_LOGIT) apply(FG_BINOMIAL_PROBIT)     \
-    apply(FG_BINOMIAL_CLOGLOG) apply(FG_BINOMIAL_LOG) apply(FG_POISSON) apply(FG_GAMMA_LOG)          \
-    apply(FG_GAMMA_INVERSE) apply(FG_TWEEDIE) apply(FG_NEGATIVE_BINOMIAL)
+#define FG_EACH_SINGLE_FAMILY(apply)                                                             \
+    apply(FG_GAUSSIAN) apply(FG_GAUSSIAN_LOG) apply(FG_BINOMIAL_LOGIT) apply(FG_BINOMIAL_PROBIT) \
+        apply(FG_BINOMIAL_CLOGLOG) apply(FG_BINOMIAL_LOG) apply(FG_POISSON) apply(FG_GAMMA_LOG)  \
+            apply(FG_GAMMA_INVERSE) apply(FG_TWEEDIE) apply(FG_NEGATIVE_BINOMIAL)
 #define FG_LIST_FAMILY(family) family,
 typedef enum { FG_EACH_SINGLE_FAMILY(FG_LIST_FAMILY) FG_SOFTMAX } fg_family;
 

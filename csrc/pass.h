@@ -20,15 +20,16 @@ typedef struct {
      * min(1, sum of importance * curvature * z^2 over outputs and slots), decided by its number. */
     const double *importance;
 } fg_derivatives;
-FG_KERNEL(fg_status, fg_differentiate, (fg_problem *problem, const fg_derivatives *request))
+FG_KERNEL(fg_status, fg_differentiate, (fg_problem * problem, const fg_derivatives *request))
 
 /* product += Hessian direction, at `coef`, or more cheaply at the point that `curvature` came from. */
 FG_KERNEL(fg_status, fg_product,
-          (fg_problem *problem, const double *coef, const double *curvature, const double *direction, double *product))
+          (fg_problem * problem, const double *coef, const double *curvature, const double *direction,
+           double *product))
 
 /* `by_slot` has four rows: the sums of z and z^2, and, among rows with weight, the largest z and -z.
  * The range of a sparse slot always includes zero. */
-FG_KERNEL(fg_status, fg_moments, (fg_problem *problem, double *by_slot, double *total_weight))
+FG_KERNEL(fg_status, fg_moments, (fg_problem * problem, double *by_slot, double *total_weight))
 
 /* One row of results for each row of the block. */
 typedef enum {
@@ -47,6 +48,6 @@ typedef struct {
     ptrdiff_t width;
     _Atomic bool finite; /* cleared if any predictor is not */
 } fg_row_map;
-FG_KERNEL(fg_status, fg_map_rows, (fg_problem *problem, fg_row_map *map))
+FG_KERNEL(fg_status, fg_map_rows, (fg_problem * problem, fg_row_map *map))
 
 #endif

@@ -8,7 +8,10 @@
 #ifdef _WIN32
 #include <windows.h>
 
-typedef struct { SRWLOCK lock; CONDITION_VARIABLE changed; } monitor;
+typedef struct {
+    SRWLOCK lock;
+    CONDITION_VARIABLE changed;
+} monitor;
 #define MONITOR_INIT {SRWLOCK_INIT, CONDITION_VARIABLE_INIT}
 #define THREAD_FUNCTION(name, argument) DWORD WINAPI name(void *argument)
 
@@ -36,7 +39,10 @@ static inline int64_t nanoseconds(void) {
 #include <sched.h>
 #include <time.h>
 
-typedef struct { pthread_mutex_t lock; pthread_cond_t changed; } monitor;
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+} monitor;
 #define MONITOR_INIT {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}
 #define THREAD_FUNCTION(name, argument) void *name(void *argument)
 

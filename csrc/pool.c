@@ -9,7 +9,9 @@ enum { SPIN_NANOSECONDS = 300000, AWAY_NANOSECONDS = 50000, POLL_NANOSECONDS = 1
 /* All that a worker needs in order to claim a task is in one word, so that a worker that wakes late
  * can never take a task of one job with the settings of another. */
 typedef union {
-    struct { uint16_t next, end, n_threads; };
+    struct {
+        uint16_t next, end, n_threads;
+    };
     uint64_t bits;
 } unclaimed_tasks;
 
@@ -132,7 +134,8 @@ static void share(fg_task *run, void *context, int first, int end, int n_threads
     pool.caller_sleeping = false;
     /* A wait far longer than the work means that a worker lost its core to another program. */
     const int64_t now = nanoseconds(), waited = now - tired;
-    if (waited > 2 * (tired - started)) pool.alone_until = now + (waited < 10000000 ? 10 * waited : 100000000);
+    if (waited > 2 * (tired - started))
+        pool.alone_until = now + (waited < 10000000 ? 10 * waited : 100000000);
 }
 
 void fg_parallel(fg_task *run, void *context, int n_tasks, int n_threads) {

@@ -28,7 +28,8 @@ int32_t fg_renumber(const int32_t *columns, ptrdiff_t n, int32_t *restrict disti
         const int32_t column = distinct[count] = columns[e];
         uint32_t cell = (uint32_t)column * 0x9e3779b1u >> shift;
         int32_t place;
-        while (place = cells[cell] < count ? cells[cell] : count, distinct[place] != column) cell = (cell + 1) & mask;
+        while (place = cells[cell] < count ? cells[cell] : count, distinct[place] != column)
+            cell = (cell + 1) & mask;
         places[e] = cells[cell] = place;
         count += place == count;
     }

@@ -17,6 +17,7 @@ bool fg_reserve(fg_integers *space, ptrdiff_t count);
 
 /* Lists the distinct ones among n columns, and writes each column's place in that list. Returns the list's
  * length, or -1 when out of memory. `table` is scratch. */
-int32_t fg_renumber(const int32_t *columns, ptrdiff_t n, int32_t *distinct, int32_t *places, fg_integers *table);
+int32_t fg_renumber(const int32_t *columns, ptrdiff_t n, int32_t *distinct, int32_t *places,
+                    fg_integers *table);
 
 #endif

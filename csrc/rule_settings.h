@@ -29,14 +29,17 @@ typedef enum {
     FG_STATE_COUNT
 } fg_state_role;
 
-static inline bool fg_rule_is_adam(fg_rule_kind kind) { return kind == FG_RULE_adam || kind == FG_RULE_amsgrad; }
+static inline bool fg_rule_is_adam(fg_rule_kind kind) {
+    return kind == FG_RULE_adam || kind == FG_RULE_amsgrad;
+}
 
 static inline bool fg_rule_is_centered(fg_rule_kind kind) {
     return kind == FG_RULE_rmsprop_centered || kind == FG_RULE_rmsprop_centered_momentum;
 }
 
 static inline bool fg_rule_keeps(fg_rule_kind kind, fg_state_role role) {
-    if (role == FG_SQUARES) return kind != FG_RULE_sgd && kind != FG_RULE_momentum && kind != FG_RULE_nesterov;
+    if (role == FG_SQUARES)
+        return kind != FG_RULE_sgd && kind != FG_RULE_momentum && kind != FG_RULE_nesterov;
     if (role == FG_EXTRA) return kind == FG_RULE_amsgrad || fg_rule_is_centered(kind);
     return kind != FG_RULE_sgd && kind != FG_RULE_adagrad && kind != FG_RULE_rmsprop &&
            kind != FG_RULE_rmsprop_centered;

@@ -13,10 +13,14 @@
 #include "simd.h"
 
 /* The state arrays, by fg_state_role. Those that the rule does not keep are never touched. */
-typedef struct { real *array[FG_STATE_COUNT]; } fg_rule_state;
+typedef struct {
+    real *array[FG_STATE_COUNT];
+} fg_rule_state;
 
 /* One vector of parameters with their state. */
-typedef struct { vec param, state[FG_STATE_COUNT]; } fg_rule_lanes;
+typedef struct {
+    vec param, state[FG_STATE_COUNT];
+} fg_rule_lanes;
 
 /* An fg_rule_step in registers. */
 typedef struct {
@@ -32,7 +36,8 @@ INLINE fg_rule_vectors fg_splat_step(fg_rule_kind kind, const fg_rule_step *step
     return (fg_rule_vectors){
         .grad_scale = vsplat(step->grad_scale),
         .grad_decay = vsplat(step->grad_decay),
-        .grad_limit = vsplat(fg_rule_keeps(kind, FG_SQUARES) ? greatest_root : BY_PRECISION(FLT_MAX, DBL_MAX)),
+        .grad_limit =
+            vsplat(fg_rule_keeps(kind, FG_SQUARES) ? greatest_root : BY_PRECISION(FLT_MAX, DBL_MAX)),
         .param_keep = vsplat(step->param_keep),
         .velocity_keep = vsplat(step->velocity_keep),
         .velocity_gain = vsplat(step->velocity_gain),
@@ -77,12 +82,17 @@ INLINE fg_rule_lanes fg_rule_update(fg_rule_kind kind, const fg_rule_vectors *k,
 /* Each element's step size: how far a step moves it for each unit of a gradient that stays the same.
  * Soft-thresholding by this times an L1 weight has the penalised optimum as its fixed point. */
 INLINE vec fg_rule_step_size(fg_rule_kind kind, const fg_rule_vectors *k, const fg_rule_lanes *x) {
-    return fg_rule_keeps(kind, FG_SQUARES) ? k->steady_rate / fg_rule_denominator(kind, k, x) : k->steady_rate;
+    return fg_rule_keeps(kind, FG_SQUARES) ? k->steady_rate / fg_rule_denominator(kind, k, x)
+                                           : k->steady_rate;
 }
 
-INLINE vec fg_rule_load(const real *from, ptrdiff_t n) { return n == LANES ? vload(from) : vload_first(from, n); }
+INLINE vec fg_rule_load(const real *from, ptrdiff_t n) {
+    return n == LANES ? vload(from) : vload_first(from, n);
+}
 
-INLINE void fg_rule_store(real *to, vec v, ptrdiff_t n) { n == LANES ? vstore(to, v) : vstore_first(to, v, n); }
+INLINE void fg_rule_store(real *to, vec v, ptrdiff_t n) {
+    n == LANES ? vstore(to, v) : vstore_first(to, v, n);
+}
 
 INLINE fg_rule_lanes fg_load_state(fg_rule_kind kind, fg_rule_state state, ptrdiff_t at, ptrdiff_t n) {
     fg_rule_lanes x = {0};
@@ -118,7 +128,8 @@ INLINE ptrdiff_t fg_apply_kind(fg_rule_kind kind, const fg_rule_step *step, real
                                fg_rule_state state, ptrdiff_t n) {
     const fg_rule_vectors k = fg_splat_step(kind, step);
     ptrdiff_t at = 0, n_refused = 0;
-    for (; at + LANES <= n; at += LANES) n_refused += fg_apply_to_lanes(kind, &k, param, grad, state, at, LANES);
+    for (; at + LANES <= n; at += LANES)
+        n_refused += fg_apply_to_lanes(kind, &k, param, grad, state, at, LANES);
     if (at < n) n_refused += fg_apply_to_lanes(kind, &k, param, grad, state, at, n % LANES);
     return n_refused;
 }
@@ -126,9 +137,10 @@ INLINE ptrdiff_t fg_apply_kind(fg_rule_kind kind, const fg_rule_step *step, real
 /* One step on n contiguous elements, in one pass. An element whose gradient is NaN or infinite, or too
  * large for an adaptive rule to square, is refused: it and its state stay as they were. Returns the
  * number refused. */
-static inline ptrdiff_t fg_apply_rule(const fg_rule_step *step, real *param, const real *grad, fg_rule_state state,
-                                      ptrdiff_t n) {
-#define FG_APPLY_CASE(name) case FG_RULE_##name: return fg_apply_kind(FG_RULE_##name, step, param, grad, state, n);
+static inline ptrdiff_t fg_apply_rule(const fg_rule_step *step, real *param, const real *grad,
+                                      fg_rule_state state, ptrdiff_t n) {
+#define FG_APPLY_CASE(name) \
+    case FG_RULE_##name: return fg_apply_kind(FG_RULE_##name, step, param, grad, state, n);
     switch (step->kind) {
         FG_EACH_RULE(FG_APPLY_CASE)
         default: __builtin_unreachable();
@@ -136,7 +148,8 @@ static inline ptrdiff_t fg_apply_rule(const fg_rule_step *step, real *param, con
 }
 
 /* sizes[0 .. n) = fg_rule_step_size of each element, from the state that the step left. */
-static inline void fg_rule_step_sizes(const fg_rule_step *step, fg_rule_state state, real *sizes, ptrdiff_t n) {
+static inline void fg_rule_step_sizes(const fg_rule_step *step, fg_rule_state state, real *sizes,
+                                      ptrdiff_t n) {
     const fg_rule_kind kind = step->kind;
     const fg_rule_vectors k = fg_splat_step(kind, step);
     for (ptrdiff_t at = 0; at < n; at += LANES) {

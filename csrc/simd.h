@@ -76,7 +76,8 @@ INLINE void vstore(real *to, vec v) { memcpy(to, &v, sizeof v); }
 /* True in the first n lanes, for any n that fits a lane. */
 INLINE vmask vfirst(ptrdiff_t n) {
     vmask lane;
-    UNROLL for (int i = 0; i < LANES; i++) lane[i] = i;
+    UNROLL for (int i = 0; i < LANES; i++)
+        lane[i] = i;
     return (vmask)(lane < (real_bits)n);
 }
 
@@ -89,7 +90,8 @@ INLINE vec vload_first(const void *from, ptrdiff_t n) {
 #else
     vec v = {0};
     typedef real unaligned_real __attribute__((aligned(1)));
-    UNROLL for (int i = 0; i < LANES; i++) if (i < n) v[i] = ((const unaligned_real *)from)[i];
+    UNROLL for (int i = 0; i < LANES; i++)
+        if (i < n) v[i] = ((const unaligned_real *)from)[i];
     return v;
 #endif
 }
@@ -98,7 +100,8 @@ INLINE void vstore_first(real *to, vec v, ptrdiff_t n) {
 #if defined(FG_ISA_avx512)
     X86(mask_storeu)(to, (1u << n) - 1, v);
 #else /* AVX2's masked store is microcoded on AMD */
-    UNROLL for (int i = 0; i < LANES; i++) if (i < n) to[i] = v[i];
+    UNROLL for (int i = 0; i < LANES; i++)
+        if (i < n) to[i] = v[i];
 #endif
 }
 
@@ -119,7 +122,8 @@ INLINE vec vsqrt(vec x) {
 #elif defined(NEON)
     return NEON(vsqrtq)(x);
 #else
-    UNROLL for (int i = 0; i < LANES; i++) x[i] = BY_PRECISION(sqrtf, sqrt)(x[i]);
+    UNROLL for (int i = 0; i < LANES; i++)
+        x[i] = BY_PRECISION(sqrtf, sqrt)(x[i]);
     return x;
 #endif
 }
@@ -156,7 +160,8 @@ INLINE bool vany_bits(vmask where) {
     return vmaxvq_u32((uint32x4_t)where) != 0;
 #else
     real_bits any = 0;
-    UNROLL for (int i = 0; i < LANES; i++) any |= where[i];
+    UNROLL for (int i = 0; i < LANES; i++)
+        any |= where[i];
     return any != 0;
 #endif
 }
@@ -165,9 +170,12 @@ INLINE bool vany_bits(vmask where) {
 /* The sum of the lanes, added as a tree. */
 INLINE real vsum(vec v) {
     typedef real quarter __attribute__((vector_size(16)));
-    union { vec whole; quarter part[VECTOR_BYTES / 16]; } u = {v};
-    UNROLL for (int half = VECTOR_BYTES / 32; half > 0; half /= 2)
-        UNROLL for (int i = 0; i < half; i++) u.part[i] += u.part[i + half];
+    union {
+        vec whole;
+        quarter part[VECTOR_BYTES / 16];
+    } u = {v};
+    UNROLL for (int half = VECTOR_BYTES / 32; half > 0; half /= 2) UNROLL
+        for (int i = 0; i < half; i++) u.part[i] += u.part[i + half];
     quarter q = u.part[0];
     return BY_PRECISION((q[0] + q[2]) + (q[1] + q[3]), q[0] + q[1]);
 }

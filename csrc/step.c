@@ -114,9 +114,11 @@ static step_job plan(fg_step_array *arrays, ptrdiff_t n_arrays, int n_threads) {
     for (ptrdiff_t i = 0; i < n_arrays; i++) arrays[i].end = total += active_size(&arrays[i]);
     step_job job = {arrays, n_arrays, .task_size = total, .n_tasks = 1, .n_threads = 1, .grad_scale = 1};
     if (total == 0) return job;
-    if (total < (fg_rule_keeps(arrays->rule->kind, FG_SQUARES) ? THREADS_PAY_ADAPTIVE : THREADS_PAY_PLAIN)) return job;
+    if (total < (fg_rule_keeps(arrays->rule->kind, FG_SQUARES) ? THREADS_PAY_ADAPTIVE : THREADS_PAY_PLAIN))
+        return job;
 
-    /* More tasks cost more hand-offs, and fewer leave threads idle at the end: a square root balances them. */
+    /* More tasks cost more hand-offs, and fewer leave threads idle at the end: a square root balances them.
+     */
     job.n_tasks = 2 * (int)fmin(MAX_TASKS / 2, fmax(1, sqrt((double)total / 4096)));
     job.task_size = (total / job.n_tasks / CUT_MULTIPLE + 1) * CUT_MULTIPLE;
     job.n_threads = fg_threads(n_threads);

@@ -32,7 +32,8 @@ fg_step_outcome fg_step(fg_step_array *arrays, ptrdiff_t n_arrays, double clip_n
 
 /* The kernels, on n elements from `first`. One returns the number refused, and the other the sum of the
  * squares of `scale` times the gradient. */
-FG_KERNEL(ptrdiff_t, fg_update_range, (const fg_step_array *array, ptrdiff_t first, ptrdiff_t n, const fg_rule_step *step))
+FG_KERNEL(ptrdiff_t, fg_update_range,
+          (const fg_step_array *array, ptrdiff_t first, ptrdiff_t n, const fg_rule_step *step))
 FG_KERNEL(double, fg_grad_squares, (const fg_step_array *array, ptrdiff_t first, ptrdiff_t n, double scale))
 
 #endif

@@ -32,7 +32,7 @@ typedef struct sweep {
     bool (*visit)(const struct sweep *sweep, workspace *w);
     const void *context;
     ptrdiff_t least_tile_rows, held_rows;
-    double work_per_row; /* beyond reading it, in multiply-adds */
+    double work_per_row;    /* beyond reading it, in multiply-adds */
     ptrdiff_t partial_size; /* it starts as zeros */
     /* Is given each chunk's partial, in order. */
     void (*merge)(const struct sweep *sweep, const real *partial);
@@ -43,7 +43,9 @@ fg_status run_sweep(const sweep *s);
 
 /* The stride of a table over the slots. */
 INLINE ptrdiff_t slot_stride(const fg_problem *problem) { return padded(problem->layout.n_slots); }
-INLINE ptrdiff_t slot_table_size(const fg_problem *problem) { return problem->loss.n_outputs * slot_stride(problem); }
+INLINE ptrdiff_t slot_table_size(const fg_problem *problem) {
+    return problem->loss.n_outputs * slot_stride(problem);
+}
 INLINE table slot_table(const fg_problem *problem, real *data) {
     return (table){data, slot_stride(problem), problem->loss.n_outputs};
 }

@@ -8,7 +8,9 @@
 
 /* The user's memory that will be packed next. Long products fetch it as they go, so that memory and
  * arithmetic work at the same time. */
-typedef struct { const char *at, *end; } lookahead;
+typedef struct {
+    const char *at, *end;
+} lookahead;
 
 typedef struct {
     ptrdiff_t capacity, count; /* rows; the capacity is whole vectors */
@@ -46,7 +48,8 @@ void tile_free(tile *t);
 bool tile_pack(tile *t, const fg_problem *problem);
 
 INLINE ptrdiff_t integer_at(const fg_column *array, ptrdiff_t i) {
-    return array->type == FG_I32 ? ((const int32_t *)array->data)[i] : (ptrdiff_t)((const int64_t *)array->data)[i];
+    return array->type == FG_I32 ? ((const int32_t *)array->data)[i]
+                                 : (ptrdiff_t)((const int64_t *)array->data)[i];
 }
 
 /* Where a row's sparse entries begin. */

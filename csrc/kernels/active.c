@@ -4,9 +4,9 @@
 #include "elementary.h"
 
 enum {
-    LAZY_ABOVE = 16,   /* sparse slots for each entry of a batch; below it, stepping them all is quicker */
-    LEAST_LAZY = 256,  /* sparse slots */
-    FETCH_AHEAD = 32,  /* records */
+    LAZY_ABOVE = 16,  /* sparse slots for each entry of a batch; below it, stepping them all is quicker */
+    LEAST_LAZY = 256, /* sparse slots */
+    FETCH_AHEAD = 32, /* records */
     FINISH_AT_ONCE = 1024,
 };
 
@@ -14,7 +14,10 @@ enum {
  * their size sets the pace: the stamp is the slot's scale, with the number of steps that the slot has had in
  * the bits that the scale leaves zero. */
 typedef real_bits __attribute__((may_alias)) stamp;
-typedef union { real value; real_bits bits; } scale_bits;
+typedef union {
+    real value;
+    real_bits bits;
+} scale_bits;
 enum { VALUES_AT = 1 };
 #define STEP_BITS (((real_bits)1 << (MANTISSA_BITS - 1)) - 1)
 
@@ -36,25 +39,35 @@ static void lay_out(active_set *a, arena *memory, int n_outputs, ptrdiff_t n_ste
 static void tabulate_steps(active_set *a, ptrdiff_t n_steps) {
     const fg_epoch_plan *plan = a->plan;
     const fg_rule *rule = &plan->rule;
-    const double l2 = fg_rule_keeps(rule->kind, FG_SQUARES) ? 0 : rule->weight_decay + (plan->l2 ? plan->l2[a->n_dense] : 0);
+    const double l2 = fg_rule_keeps(rule->kind, FG_SQUARES)
+                          ? 0
+                          : rule->weight_decay + (plan->l2 ? plan->l2[a->n_dense] : 0);
     a->drift_ratio = rule->momentum;
-    if (rule->kind == FG_RULE_adam) a->drift_ratio = fmin(rule->momentum / sqrt(rule->smoothing), (1 + rule->momentum) / 2);
+    if (rule->kind == FG_RULE_adam)
+        a->drift_ratio = fmin(rule->momentum / sqrt(rule->smoothing), (1 + rule->momentum) / 2);
     for (ptrdiff_t t = 0; t < n_steps; t++) {
         const fg_rule_step step = fg_prepare_step(rule, plan->rates[t], plan->steps_before + t + 1);
         const double shrinks = l2 * step.steady_rate;
-        a->decay_before[t + 1] = a->decay_before[t] + (shrinks > 0 && shrinks < 1 ? -log1p(-shrinks) / l2 : step.steady_rate);
+        a->decay_before[t + 1] =
+            a->decay_before[t] + (shrinks > 0 && shrinks < 1 ? -log1p(-shrinks) / l2 : step.steady_rate);
         a->drift_after[t] = step.rate * (rule->kind == FG_RULE_nesterov ? rule->momentum : 1);
     }
-    for (ptrdiff_t t = n_steps - 1; t >= 0; t--) a->drift_after[t] = a->drift_ratio * (a->drift_after[t] + a->drift_after[t + 1]);
+    for (ptrdiff_t t = n_steps - 1; t >= 0; t--)
+        a->drift_after[t] = a->drift_ratio * (a->drift_after[t] + a->drift_after[t + 1]);
 }
 
 /* The arrays that hold a slot's values, in a record's order. */
-typedef struct { int count; real *active[1 + FG_STATE_COUNT]; double *stored[1 + FG_STATE_COUNT]; } fields;
+typedef struct {
+    int count;
+    real *active[1 + FG_STATE_COUNT];
+    double *stored[1 + FG_STATE_COUNT];
+} fields;
 
 static fields fields_of(const active_set *a) {
     fields f = {1, {a->param.data}, {a->plan->param}};
     for (int role = 0; role < FG_STATE_COUNT; role++)
-        if (a->plan->state[role]) f.active[f.count] = a->state[role].data, f.stored[f.count++] = a->plan->state[role];
+        if (a->plan->state[role])
+            f.active[f.count] = a->state[role].data, f.stored[f.count++] = a->plan->state[role];
     return f;
 }
 
@@ -69,14 +82,17 @@ static ptrdiff_t longest_row(const fg_block *block) {
 
 bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *plan, ptrdiff_t n_steps) {
     const int n_outputs = problem->loss.n_outputs;
-    const ptrdiff_t n_dense = problem->layout.n_dense, n_slots = problem->layout.n_slots, n_sparse = n_slots - n_dense;
+    const ptrdiff_t n_dense = problem->layout.n_dense, n_slots = problem->layout.n_slots,
+                    n_sparse = n_slots - n_dense;
     *a = (active_set){plan, n_dense, n_slots};
-    a->is_lazy = n_sparse > LEAST_LAZY && n_sparse > LAZY_ABOVE * plan->batch_size * problem->block.entries_per_row &&
+    a->is_lazy = n_sparse > LEAST_LAZY &&
+                 n_sparse > LAZY_ABOVE * plan->batch_size * problem->block.entries_per_row &&
                  problem->block.indices.data && n_steps <= STEP_BITS;
     a->count = a->is_lazy ? n_dense : n_slots;
     a->capacity = n_slots;
     if (a->is_lazy)
-        a->capacity = (ptrdiff_t)fmin(n_slots, n_dense + FINISH_AT_ONCE + (double)plan->batch_size * longest_row(&problem->block));
+        a->capacity = (ptrdiff_t)fmin(
+            n_slots, n_dense + FINISH_AT_ONCE + (double)plan->batch_size * longest_row(&problem->block));
     a->record_size = VALUES_AT + n_outputs * fields_of(a).count;
     arena memory = {0};
     lay_out(a, &memory, n_outputs, n_steps);
@@ -95,7 +111,8 @@ bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *
         *(record ? record : a->scale + j) = (real)plan->scale[j];
         for (int k = 0, at = VALUES_AT; k < n_outputs; k++)
             for (int i = 0; i < f.count; i++, at++)
-                *(record ? record + at : f.active[i] + k * a->param.stride + j) = (real)f.stored[i][k * n_slots + j];
+                *(record ? record + at : f.active[i] + k * a->param.stride + j) =
+                    (real)f.stored[i][k * n_slots + j];
     }
     if (a->is_lazy) tabulate_steps(a, n_steps);
     return true;
@@ -103,36 +120,42 @@ bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *
 
 /* (1 - exp(-x)) / x for x >= 0, which is nearly always small. */
 INLINE vec average_of_decay(vec x) {
-    static const double taylor[] = {1, -1. / 2, 1. / 6, -1. / 24, 1. / 120, -1. / 720, 1. / 5040, -1. / 40320};
+    static const double taylor[] = {1,        -1. / 2,   1. / 6,    -1. / 24,
+                                    1. / 120, -1. / 720, 1. / 5040, -1. / 40320};
     const vmask large = (vmask)(x > BY_PRECISION(0.5f, 0.04));
     const vec series = polynomial(x, taylor, 8);
     return vany(large) ? vselect(large, -vexpm1(-x) / x, series) : series;
 }
 
-/* Gives the active sparse slots the steps that they missed. That is exact for plain descent under any penalty,
- * and for the other rules without one, apart from Adam's eps. Otherwise it holds the step size as it was. */
+/* Gives the active sparse slots the steps that they missed. That is exact for plain descent under any
+ * penalty, and for the other rules without one, apart from Adam's eps. Otherwise it holds the step size as it
+ * was. */
 static void catch_up(const active_set *set, ptrdiff_t step) {
     const active_set copy = *set, *a = &copy; /* which the stores below cannot alias */
     const fg_epoch_plan plan_copy = *a->plan, *plan = &plan_copy;
     const fg_rule *rule = &plan->rule;
     const fg_rule_kind kind = rule->kind;
     const bool drifts = fg_rule_keeps(kind, FG_VELOCITY), adapts = fg_rule_keeps(kind, FG_SQUARES);
-    const bool forgets = adapts && kind != FG_RULE_adagrad, shrinks = plan->l2 || plan->l1 || rule->weight_decay > 0;
+    const bool forgets = adapts && kind != FG_RULE_adagrad,
+               shrinks = plan->l2 || plan->l1 || rule->weight_decay > 0;
     if (!(drifts || forgets || shrinks)) return;
     const fg_rule_step scalars = fg_prepare_step(rule, 1, plan->steps_before + step + 1);
     const fg_rule_vectors constants = fg_splat_step(kind, &scalars);
-    const real log_ratio = (real)log(fmax(a->drift_ratio, DBL_MIN)), log_momentum = (real)log(fmax(rule->momentum, DBL_MIN));
+    const real log_ratio = (real)log(fmax(a->drift_ratio, DBL_MIN)),
+               log_momentum = (real)log(fmax(rule->momentum, DBL_MIN));
     const real log_smoothing = (real)log(fmax(rule->smoothing, DBL_MIN));
 
     for (int k = 0; k < a->param.n_outputs; k++) {
         const fg_rule_state state = active_state(a, k);
         for (ptrdiff_t j = a->n_dense; j < a->count; j += LANES) {
             const fg_rule_lanes x = fg_load_state(kind, state, j, LANES);
-            const vec missed = vload(a->missed + j), denominator = adapts ? fg_rule_denominator(kind, &constants, &x) : vsplat(1);
+            const vec missed = vload(a->missed + j),
+                      denominator = adapts ? fg_rule_denominator(kind, &constants, &x) : vsplat(1);
             vec param = vload(table_row(a->param, k) + j);
             if (drifts) {
                 vec distance = vload(a->drift + j) - vexp(missed * log_ratio) * (real)a->drift_after[step];
-                param -= distance * (fg_rule_is_adam(kind) ? x.state[FG_VELOCITY] / denominator : x.state[FG_VELOCITY]);
+                param -= distance *
+                         (fg_rule_is_adam(kind) ? x.state[FG_VELOCITY] / denominator : x.state[FG_VELOCITY]);
                 vstore(state.array[FG_VELOCITY] + j, x.state[FG_VELOCITY] * vexp(missed * log_momentum));
             }
             if (forgets) {
@@ -165,7 +188,8 @@ INLINE void exchange(bool waking, int n_fields, int n_outputs, const active_set 
     for (ptrdiff_t place = 0, j = a.n_dense; place < n; place++, j++) {
         real *record = a.records + a.slot[place] * a.record_size;
         if (waking) {
-            __builtin_prefetch(a.records + a.slot[place + FETCH_AHEAD < n ? place + FETCH_AHEAD : place] * a.record_size, 1);
+            __builtin_prefetch(
+                a.records + a.slot[place + FETCH_AHEAD < n ? place + FETCH_AHEAD : place] * a.record_size, 1);
             const real_bits since = *(const stamp *)record & STEP_BITS;
             a.scale[j] = (scale_bits){.bits = *(const stamp *)record - since}.value;
             a.decay[j] = (real)(decay_now - a.decay_before[since]);
@@ -174,8 +198,8 @@ INLINE void exchange(bool waking, int n_fields, int n_outputs, const active_set 
             *(stamp *)record = (scale_bits){a.scale[j]}.bits + (real_bits)step;
         }
         real *value = record + VALUES_AT;
-        for (int k = 0; k < n_outputs; k++)
-            UNROLL for (int i = 0; i < 1 + FG_STATE_COUNT; i++) {
+        for (int k = 0; k < n_outputs; k++) UNROLL
+            for (int i = 0; i < 1 + FG_STATE_COUNT; i++) {
                 if (i >= n_fields) break;
                 real *active = f.active[i] + k * a.param.stride + j;
                 if (waking) *active = *value++;

@@ -3,14 +3,16 @@
 #include "simd.h"
 
 /* Returns about twice what the sweep gained. */
-static double sweep_coordinates(ptrdiff_t n, const real *hessian, const real *l1, real *x, real *restrict slope,
-                                bool zeros_too) {
+static double sweep_coordinates(ptrdiff_t n, const real *hessian, const real *l1, real *x,
+                                real *restrict slope, bool zeros_too) {
     double gain = 0;
     for (ptrdiff_t j = 0; j < n; j++) {
         const real *row = hessian + j * n;
         if ((x[j] == 0 && !zeros_too) || !(row[j] > 0)) continue;
         const real pull = row[j] * x[j] - slope[j];
-        const real best = pull > l1[j] ? (pull - l1[j]) / row[j] : pull < -l1[j] ? (pull + l1[j]) / row[j] : 0;
+        const real best = pull > l1[j]    ? (pull - l1[j]) / row[j]
+                          : pull < -l1[j] ? (pull + l1[j]) / row[j]
+                                          : 0;
         const real change = best - x[j];
         if (change == 0) continue;
         x[j] = best;

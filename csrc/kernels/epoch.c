@@ -1,4 +1,5 @@
-/* The epoch loop. Steps depend on one another, so one thread trains; the others gather the rows that come next. */
+/* The epoch loop. Steps depend on one another, so one thread trains; the others gather the rows that come
+ * next. */
 #include "active.h"
 #include "algebra.h"
 #include "arena.h"
@@ -37,11 +38,13 @@ static void update_coefficients(trainer *t) {
     if (t->plan->mixing) tile_forward(&t->mixing, a->param, a->coef);
 }
 
-/* Turns the batch's summed gradient in the coefficients into the penalised mean gradient in the parameters. */
+/* Turns the batch's summed gradient in the coefficients into the penalised mean gradient in the parameters.
+ */
 static void finish_gradient(trainer *t) {
     const fg_epoch_plan *plan = t->plan;
     const active_set a = t->active;
-    const real share = (real)(1 / (plan->mean_weight * (plan->even_steps ? plan->batch_size : t->rows_in_batch)));
+    const real share =
+        (real)(1 / (plan->mean_weight * (plan->even_steps ? plan->batch_size : t->rows_in_batch)));
     for (int k = 0; k < a.param.n_outputs; k++) {
         real *gradient = table_row(a.gradient, k);
         for (ptrdiff_t j = 0; j < a.count; j += LANES) {
@@ -53,26 +56,31 @@ static void finish_gradient(trainer *t) {
     if (!plan->mixing) return;
     memset(t->mixed.data, 0, t->mixed.n_outputs * t->mixed.stride * sizeof(real));
     tile_backward(&t->mixing, a.gradient, t->mixed);
-    for (int k = 0; k < a.param.n_outputs; k++) memcpy(table_row(a.gradient, k), table_row(t->mixed, k), a.n_dense * sizeof(real));
+    for (int k = 0; k < a.param.n_outputs; k++)
+        memcpy(table_row(a.gradient, k), table_row(t->mixed, k), a.n_dense * sizeof(real));
 }
 
 static void take_step(trainer *t) {
     const fg_epoch_plan *plan = t->plan;
     active_set *a = &t->active;
     const ptrdiff_t n = padded(a->count);
-    const fg_rule_step step = fg_prepare_step(&plan->rule, plan->rates[t->step], plan->steps_before + t->step + 1);
+    const fg_rule_step step =
+        fg_prepare_step(&plan->rule, plan->rates[t->step], plan->steps_before + t->step + 1);
     finish_gradient(t);
     for (int k = 0; k < a->param.n_outputs; k++) {
         real *param = table_row(a->param, k), *gradient = table_row(a->gradient, k);
         const fg_rule_state state = active_state(a, k);
-        /* Lanes past the active slots may hold leftovers, which must not be mistaken for a refused gradient. */
-        if (n > a->count) vstore(gradient + n - LANES, vkeep(vfirst(a->count + LANES - n), vload(gradient + n - LANES)));
+        /* Lanes past the active slots may hold leftovers, which must not be mistaken for a refused gradient.
+         */
+        if (n > a->count)
+            vstore(gradient + n - LANES, vkeep(vfirst(a->count + LANES - n), vload(gradient + n - LANES)));
         t->stopped |= fg_apply_rule(&step, param, gradient, state, n) > 0;
         memset(gradient, 0, n * sizeof(real));
         if (!plan->l1) continue;
         fg_rule_step_sizes(&step, state, a->scratch, n);
         for (ptrdiff_t j = 0; j < n; j += LANES)
-            vstore(param + j, vshrink(vload(param + j), vload(a->scratch + j) * (vload(a->l1 + j) * vload(a->scale + j))));
+            vstore(param + j, vshrink(vload(param + j),
+                                      vload(a->scratch + j) * (vload(a->l1 + j) * vload(a->scale + j))));
     }
     t->step++;
     t->rows_in_batch = 0;
@@ -93,7 +101,8 @@ static void train(trainer *t, const gathered_rows *gathered) {
         if (count > n_rows - at) count = n_rows - at;
         const tile rows = tile_slice(&gathered->tile, at, count);
         if (t->active.is_lazy)
-            active_wake(&t->active, gathered->distinct.items + rows.start[0], gathered->n_distinct[batch], t->step);
+            active_wake(&t->active, gathered->distinct.items + rows.start[0], gathered->n_distinct[batch],
+                        t->step);
         if (t->rows_in_batch == 0) update_coefficients(t);
         tile_forward(&rows, t->active.coef, t->eta);
         t->loss += tile_losses(&rows, &t->problem->loss, t->eta, t->slope, t->curvature);
@@ -119,11 +128,15 @@ typedef struct {
 
 static bool renumber_batches(gathered_rows *gathered, ptrdiff_t batch_size, fg_integers *scratch) {
     tile *t = &gathered->tile;
-    if (!fg_reserve(&gathered->distinct, t->start[t->count]) || !fg_reserve(&gathered->places, t->start[t->count])) return false;
+    if (!fg_reserve(&gathered->distinct, t->start[t->count]) ||
+        !fg_reserve(&gathered->places, t->start[t->count]))
+        return false;
     for (ptrdiff_t at = 0, batch = 0; at < t->count; at += batch_size, batch++) {
-        const ptrdiff_t first = t->start[at], end = t->start[at + batch_size < t->count ? at + batch_size : t->count];
-        gathered->n_distinct[batch] = fg_renumber(t->index + first, end - first, gathered->distinct.items + first,
-                                                  gathered->places.items + first, scratch);
+        const ptrdiff_t first = t->start[at],
+                        end = t->start[at + batch_size < t->count ? at + batch_size : t->count];
+        gathered->n_distinct[batch] =
+            fg_renumber(t->index + first, end - first, gathered->distinct.items + first,
+                        gathered->places.items + first, scratch);
         if (gathered->n_distinct[batch] < 0) return false;
     }
     t->index = gathered->places.items;
@@ -137,7 +150,8 @@ static void gather(pipeline *p, int index, int thread) {
     t->count = left < 0 ? 0 : left < p->tile_rows ? left : p->tile_rows;
     if (t->count == 0) return;
     fg_rows_at(&p->order, first, t->count, t->rows);
-    if (!tile_pack(t, p->problem) || (p->lazy_batch && !renumber_batches(gathered, p->lazy_batch, p->scratch + thread)))
+    if (!tile_pack(t, p->problem) ||
+        (p->lazy_batch && !renumber_batches(gathered, p->lazy_batch, p->scratch + thread)))
         t->count = 0, p->out_of_memory = true;
 }
 
@@ -145,7 +159,8 @@ static void advance(void *context, int task, int thread) {
     pipeline *p = context;
     const fg_float_mode mode = fg_flush_denormals();
     if (task > 0) gather(p, task - 1, thread);
-    else for (int i = 0; i < p->n_tiles; i++) train(&p->trainer, &p->windows[!p->filling][i]);
+    else
+        for (int i = 0; i < p->n_tiles; i++) train(&p->trainer, &p->windows[!p->filling][i]);
     fg_restore_float_mode(mode);
 }
 
@@ -156,7 +171,8 @@ static void lay_out(trainer *t, arena *a, ptrdiff_t n_rows) {
     for (int i = 0; i < 3; i++) *tables[i] = (table){TAKE(a, real, n_outputs * n_rows), n_rows, n_outputs};
     if (!t->plan->mixing) return;
     t->mixed = (table){TAKE(a, real, n_outputs * width), width, n_outputs};
-    t->mixing = (tile){.count = n_dense, .n_dense = n_dense, .width = width, .dense = TAKE(a, real, n_dense * width)};
+    t->mixing =
+        (tile){.count = n_dense, .n_dense = n_dense, .width = width, .dense = TAKE(a, real, n_dense * width)};
 }
 
 static bool start_trainer(trainer *t, arena *memory, ptrdiff_t tile_rows) {
@@ -165,22 +181,26 @@ static bool start_trainer(trainer *t, arena *memory, ptrdiff_t tile_rows) {
     if (!arena_allocate(memory)) return false;
     lay_out(t, memory, tile_rows);
     for (ptrdiff_t i = 0, n = t->mixing.count; i < n; i++)
-        for (ptrdiff_t j = 0; j < n; j++) t->mixing.dense[i * t->mixing.width + j] = (real)plan->mixing[i * n + j];
+        for (ptrdiff_t j = 0; j < n; j++)
+            t->mixing.dense[i * t->mixing.width + j] = (real)plan->mixing[i * n + j];
     return true;
 }
 
 fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
     const ptrdiff_t n_rows = problem->block.n_rows;
-    const double row_bytes = sizeof(real) * (problem->layout.n_dense + 2 * problem->block.entries_per_row + 1);
+    const double row_bytes =
+        sizeof(real) * (problem->layout.n_dense + 2 * problem->block.entries_per_row + 1);
     const bool is_cached = n_rows * row_bytes < CACHED_BYTES;
     const int n_threads = is_cached ? 1 : (int)fmin(fg_threads(problem->n_threads), 1 + MOST_GATHERERS);
 
     pipeline p = {{problem, plan, .rows_left = n_rows}, problem, .n_tiles = n_threads > 1 ? WINDOW_TILES : 1};
     /* A power of two, so that the usual batch sizes are whole tiles, or whole parts of one. */
-    for (p.tile_rows = 16; 2 * p.tile_rows * row_bytes <= TILE_BYTES && p.tile_rows < fmin(MOST_TILE_ROWS, n_rows);) p.tile_rows *= 2;
+    for (p.tile_rows = 16;
+         2 * p.tile_rows * row_bytes <= TILE_BYTES && p.tile_rows < fmin(MOST_TILE_ROWS, n_rows);)
+        p.tile_rows *= 2;
     ptrdiff_t run_length = 1;
-    while (!is_cached && run_length * row_bytes < RUN_BYTES && 2 * run_length * LEAST_RUNS_IN_BATCH <= plan->batch_size &&
-           run_length * run_length < n_rows / 256)
+    while (!is_cached && run_length * row_bytes < RUN_BYTES &&
+           2 * run_length * LEAST_RUNS_IN_BATCH <= plan->batch_size && run_length * run_length < n_rows / 256)
         run_length *= 2;
 
     arena memory = {0};
@@ -191,7 +211,8 @@ fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
     }
     ready = ready && start_trainer(&p.trainer, &memory, padded(p.tile_rows));
     ready = ready && (!plan->shuffle || fg_shuffle(&p.order, n_rows, run_length, plan->seed));
-    for (int i = 0; ready && i < 2 * p.n_tiles; i++) ready = tile_init(&p.windows[i % 2][i / 2].tile, problem, p.tile_rows);
+    for (int i = 0; ready && i < 2 * p.n_tiles; i++)
+        ready = tile_init(&p.windows[i % 2][i / 2].tile, problem, p.tile_rows);
 
     while (ready && p.trainer.rows_left > 0 && !p.trainer.stopped && !p.out_of_memory) {
         if (fg_interrupted(&problem->interrupt, 0)) break;

@@ -13,12 +13,16 @@ static const double FADE = 0.9;   /* what is left of the sums of squares after e
 static const double UNEVEN = 2.0; /* D replaces the identity once it fits the pairs this many times better */
 
 /* Runs the statements for each vector from start to end, with `i` its offset and `width` its lanes in use. */
-#define EACH_VECTOR(start, end, ...)                                                                 \
-    do {                                                                                             \
-        ptrdiff_t i = start;                                                                         \
-        for (const ptrdiff_t width = LANES; i + LANES <= end; i += LANES) { __VA_ARGS__ }            \
-        const ptrdiff_t width = end - i;                                                             \
-        if (width > 0) { __VA_ARGS__ }                                                               \
+#define EACH_VECTOR(start, end, ...)                                        \
+    do {                                                                    \
+        ptrdiff_t i = start;                                                \
+        for (const ptrdiff_t width = LANES; i + LANES <= end; i += LANES) { \
+            __VA_ARGS__                                                     \
+        }                                                                   \
+        const ptrdiff_t width = end - i;                                    \
+        if (width > 0) {                                                    \
+            __VA_ARGS__                                                     \
+        }                                                                   \
     } while (0)
 
 INLINE vec load(const void *array, ptrdiff_t i, ptrdiff_t width) {
@@ -38,11 +42,10 @@ static void add_dots(double *sums, void *const *rows, int count, const void *v, 
     for (int first = 0; first < count; first += 4) {
         const void *row[4];
         vec total[4] = {0};
-        UNROLL for (int k = 0; k < 4; k++) row[k] = rows[smaller(first + k, count - 1)];
-        EACH_VECTOR(start, end,
-            vec x = load(v, i, width);
-            UNROLL for (int k = 0; k < 4; k++) total[k] = vfma(load(row[k], i, width), x, total[k]);
-        );
+        UNROLL for (int k = 0; k < 4; k++)
+            row[k] = rows[smaller(first + k, count - 1)];
+        EACH_VECTOR(start, end, vec x = load(v, i, width);
+                    UNROLL for (int k = 0; k < 4; k++) total[k] = vfma(load(row[k], i, width), x, total[k]););
         real dots[4];
         vstore_sums(dots, total[0], total[1], total[2], total[3]);
         for (int k = 0; k < 4 && first + k < count; k++) sums[first + k] += dots[k];
@@ -59,11 +62,9 @@ static void add_rows(void *out, real scale, const void *base, void *const *rows,
             row[k] = rows[smaller(first + k, count - 1)];
             weight[k] = vsplat(first + k < count ? (real)weights[first + k] : 0);
         }
-        EACH_VECTOR(start, end,
-            vec total = scale * load(base, i, width);
-            UNROLL for (int k = 0; k < 4; k++) total = vfma(load(row[k], i, width), weight[k], total);
-            store(out, i, width, total);
-        );
+        EACH_VECTOR(start, end, vec total = scale * load(base, i, width);
+                    UNROLL for (int k = 0; k < 4; k++) total = vfma(load(row[k], i, width), weight[k], total);
+                    store(out, i, width, total););
     }
 }
 
@@ -98,7 +99,8 @@ static double *run(sweep job) {
     job.task_size = TILE * (tiles > LEAST_TILES_PER_TASK ? tiles : LEAST_TILES_PER_TASK);
     int n_tasks = (int)((h->size + job.task_size - 1) / job.task_size);
     if (n_tasks > 2) fg_parallel(run_task, &job, n_tasks, fg_threads(h->n_threads));
-    else for (int task = 0; task < n_tasks; task++) run_task(&job, task, 0);
+    else
+        for (int task = 0; task < n_tasks; task++) run_task(&job, task, 0);
     for (int task = 1; task < n_tasks; task++)
         for (int k = 0; k < job.n_sums; k++) h->sums[k] += task_sums(h, task)[k];
     return h->sums;
@@ -112,10 +114,8 @@ static void observe_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdif
     const fg_history *h = job->history;
     void *s = h->steps[h->count], *y = h->changes[h->count];
     const void *x = job->x, *last_x = job->last_x, *g = job->gradient, *last_g = job->last_gradient;
-    EACH_VECTOR(start, end,
-        store(s, i, width, load(x, i, width) - load(last_x, i, width));
-        store(y, i, width, load(g, i, width) - load(last_g, i, width));
-    );
+    EACH_VECTOR(start, end, store(s, i, width, load(x, i, width) - load(last_x, i, width));
+                store(y, i, width, load(g, i, width) - load(last_g, i, width)););
     add_dots(sums, h->steps, h->count + 1, g, start, end);
     add_dots(sums + h->count + 1, h->steps, h->count + 1, y, start, end);
 }
@@ -140,9 +140,9 @@ static double bend(double fall, double noise, double end_slope, double curvature
 void VARIANT(fg_observe)(fg_history *h, const void *x, const void *gradient, const void *last_x,
                          const void *last_gradient, double fall, double noise) {
     int newest = h->count;
-    const double *with_gradient = run((sweep){observe_tile, h, .n_sums = 2 * (newest + 1), .x = x,
-                                              .gradient = gradient, .last_x = last_x,
-                                              .last_gradient = last_gradient});
+    const double *with_gradient =
+        run((sweep){observe_tile, h, .n_sums = 2 * (newest + 1), .x = x, .gradient = gradient,
+                    .last_x = last_x, .last_gradient = last_gradient});
     const double *with_change = with_gradient + newest + 1;
     h->fresh = with_change[newest] > BY_PRECISION(FLT_MIN, DBL_MIN) && isfinite(with_change[newest]);
     if (h->fresh) {
@@ -169,21 +169,17 @@ static void scale_tile(const fg_history *h, void *q, double *sums, ptrdiff_t sta
     const vec least = vsplat(BY_PRECISION(FLT_MIN, DBL_MIN)), typical = vsplat(h->typical);
     const bool empty = h->typical == 0, uneven = h->uneven;
     vec a_total = {0}, b_total = {0}, mixed = {0}, scaled = {0};
-    EACH_VECTOR(start, end,
-        vec step = load(s, i, width), change = load(y, i, width), diagonal = vsplat(1);
+    EACH_VECTOR(
+        start, end, vec step = load(s, i, width), change = load(y, i, width), diagonal = vsplat(1);
         vec a = weight * step * step, b = weight * change * change;
         if (!empty) a += fade * load(step_squares, i, width), b += fade * load(change_squares, i, width);
         store(step_squares, i, width, vkeep(a > least, a)); /* subnormal numbers are slow and never fade */
-        store(change_squares, i, width, vkeep(b > least, b));
-        vec root = vsqrt(a / b);
+        store(change_squares, i, width, vkeep(b > least, b)); vec root = vsqrt(a / b);
         vmask known = (vmask)(root > 0) & (vmask)(root < (real)INFINITY);
-        a_total += a, b_total += b, mixed += vkeep(known, root * b);
-        if (uneven) {
+        a_total += a, b_total += b, mixed += vkeep(known, root * b); if (uneven) {
             diagonal = vselect(known, root, typical);
             store(q, i, width, diagonal * load(q, i, width));
-        }
-        scaled = vfma(diagonal * change, change, scaled);
-    );
+        } scaled = vfma(diagonal * change, change, scaled););
     sums[STEP_TOTAL] += vsum(a_total), sums[CHANGE_TOTAL] += vsum(b_total);
     sums[MIXED_TOTAL] += vsum(mixed), sums[SCALED_CHANGE] += vsum(scaled);
 }

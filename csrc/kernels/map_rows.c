@@ -12,7 +12,8 @@ typedef struct {
 static void write_slots(const tile *t, double *out, ptrdiff_t width) {
     for (ptrdiff_t i = 0; i < t->count; i++, out += width) {
         for (ptrdiff_t j = 0; j < width; j++) out[j] = j < t->n_dense ? t->dense[i * t->width + j] : 0;
-        for (ptrdiff_t e = t->start[i]; t->has_sparse && e < t->start[i + 1]; e++) out[t->n_dense + t->index[e]] += t->value[e];
+        for (ptrdiff_t e = t->start[i]; t->has_sparse && e < t->start[i + 1]; e++)
+            out[t->n_dense + t->index[e]] += t->value[e];
     }
 }
 
@@ -21,7 +22,8 @@ static bool add_offsets(const tile *t, table eta, const double *intercepts) {
     vmask bad = {0};
     for (int k = 0; k < eta.n_outputs; k++)
         for (ptrdiff_t i = 0; i < t->count; i += LANES) {
-            vec predictor = vload(table_row(eta, k) + i) + vload(t->offset + i) + (real)(intercepts ? intercepts[k] : 0);
+            vec predictor =
+                vload(table_row(eta, k) + i) + vload(t->offset + i) + (real)(intercepts ? intercepts[k] : 0);
             bad |= vfirst(t->count - i) & ~(vmask)(vabs(predictor) < INFINITY);
             vstore(table_row(eta, k) + i, predictor);
         }
@@ -81,7 +83,8 @@ fg_status VARIANT(fg_map_rows)(fg_problem *problem, fg_row_map *map) {
         if (!(copy = calloc(slot_table_size(problem) + LANES, sizeof(real)))) return FG_NO_MEMORY;
         pass.coef = load_slots(problem, copy, map->coef);
     }
-    sweep s = {problem, map_tile, &pass, .work_per_row = work_to_read_row(problem) * (problem->loss.n_outputs - 1)};
+    sweep s = {problem, map_tile, &pass,
+               .work_per_row = work_to_read_row(problem) * (problem->loss.n_outputs - 1)};
     fg_status status = run_sweep(&s);
     free(copy);
     return status;

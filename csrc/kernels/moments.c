@@ -3,10 +3,14 @@
 #include "pass.h"
 #include "sweep.h"
 
-typedef struct { double *by_slot, *total_weight; } moments;
+typedef struct {
+    double *by_slot, *total_weight;
+} moments;
 
 /* A sparse slot's moments lie together, so that an entry costs one cache miss. */
-typedef struct { real sum, squares, highest, lowest_negated; } record;
+typedef struct {
+    real sum, squares, highest, lowest_negated;
+} record;
 
 /* A partial is the total weight, four rows over the dense slots, and a record for each sparse slot. */
 enum { ROWS_AT = 16, FETCH_AHEAD = 32 };
@@ -58,15 +62,17 @@ static bool measure_tile(const sweep *s, workspace *w) {
 
 static void merge_moments(const sweep *s, const real *partial) {
     const moments *m = s->context;
-    const ptrdiff_t n = s->problem->layout.n_slots, n_dense = s->problem->layout.n_dense, width = padded(n_dense);
+    const ptrdiff_t n = s->problem->layout.n_slots, n_dense = s->problem->layout.n_dense,
+                    width = padded(n_dense);
     const real *rows = partial + ROWS_AT;
     const record *records = (const record *)(rows + 4 * width);
     const bool has_ranges = partial[0] > 0;
     double *sum = m->by_slot, *squares = sum + n, *highest = squares + n, *lowest_negated = highest + n;
     *m->total_weight += partial[0];
     for (ptrdiff_t j = 0; j < n; j++) {
-        const record r = j < n_dense ? (record){rows[j], rows[width + j], rows[2 * width + j], rows[3 * width + j]}
-                                     : records[j - n_dense];
+        const record r = j < n_dense
+                             ? (record){rows[j], rows[width + j], rows[2 * width + j], rows[3 * width + j]}
+                             : records[j - n_dense];
         sum[j] += r.sum, squares[j] += r.squares;
         if (!has_ranges) continue;
         highest[j] = highest[j] > r.highest ? highest[j] : r.highest;
@@ -76,7 +82,11 @@ static void merge_moments(const sweep *s, const real *partial) {
 
 fg_status VARIANT(fg_moments)(fg_problem *problem, double *by_slot, double *total_weight) {
     const ptrdiff_t n_dense = problem->layout.n_dense, n_sparse = problem->layout.n_slots - n_dense;
-    sweep s = {problem, measure_tile, &(moments){by_slot, total_weight}, .merge = merge_moments,
-               .work_per_row = 2 * work_to_read_row(problem), .partial_size = ROWS_AT + 4 * (padded(n_dense) + n_sparse)};
+    sweep s = {problem,
+               measure_tile,
+               &(moments){by_slot, total_weight},
+               .merge = merge_moments,
+               .work_per_row = 2 * work_to_read_row(problem),
+               .partial_size = ROWS_AT + 4 * (padded(n_dense) + n_sparse)};
     return run_sweep(&s);
 }

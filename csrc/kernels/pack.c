@@ -27,7 +27,8 @@ bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity) {
     t->memory = a.memory;
     t->has_sparse = problem->block.indices.data && layout->n_slots > layout->n_dense;
 
-    for (ptrdiff_t j = 0; j < t->n_dense; j++) t->shift[j] = (real)layout->shift[j], t->scale[j] = (real)layout->scale[j];
+    for (ptrdiff_t j = 0; j < t->n_dense; j++)
+        t->shift[j] = (real)layout->shift[j], t->scale[j] = (real)layout->scale[j];
     /* What the block does not supply is the same in every row, so it is written once. */
     for (ptrdiff_t i = 0; i < t->capacity; i++) {
         t->y[i] = t->weight[i] = 1;
@@ -51,15 +52,16 @@ static void pack_vector(const tile *t, const fg_column *column, bool consecutive
     const char *data = column->data;
     const ptrdiff_t stride = column->stride, count = t->count;
     switch (column->type) {
-#define CASE(tag, type)                                                                              \
-    case tag: {                                                                                      \
-        UNALIGNED(type, item);                                                                       \
-        const item *from = (const item *)(data + t->rows[0] * stride);                               \
-        if (consecutive && stride == sizeof(item))                                                   \
-            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)from[i];                             \
-        else                                                                                         \
-            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)*(const item *)(data + t->rows[i] * stride); \
-        break;                                                                                       \
+#define CASE(tag, type)                                                      \
+    case tag: {                                                              \
+        UNALIGNED(type, item);                                               \
+        const item *from = (const item *)(data + t->rows[0] * stride);       \
+        if (consecutive && stride == sizeof(item))                           \
+            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)from[i];     \
+        else                                                                 \
+            for (ptrdiff_t i = 0; i < count; i++)                            \
+                to[i] = (real) * (const item *)(data + t->rows[i] * stride); \
+        break;                                                               \
     }
         FG_EACH_TYPE(CASE)
 #undef CASE
@@ -73,12 +75,12 @@ static void pack_column(tile *t, const fg_problem *problem, ptrdiff_t j) {
     const int64_t *rows = t->rows;
     real *restrict to = t->dense + j;
     switch (column.type) {
-#define CASE(tag, type)                                                                              \
-    case tag: {                                                                                      \
-        UNALIGNED(type, item);                                                                       \
-        for (ptrdiff_t i = 0; i < count; i++)                                                        \
+#define CASE(tag, type)                                                                                     \
+    case tag: {                                                                                             \
+        UNALIGNED(type, item);                                                                              \
+        for (ptrdiff_t i = 0; i < count; i++)                                                               \
             to[i * width] = STANDARD(*(const item *)(column.data + rows[i] * column.stride), shift, scale); \
-        break;                                                                                       \
+        break;                                                                                              \
     }
         FG_EACH_TYPE(CASE)
 #undef CASE
@@ -97,16 +99,16 @@ static void pack_four_columns(tile *t, const fg_problem *problem, ptrdiff_t j) {
     const int64_t *rows = t->rows;
     real *to = t->dense + j;
     switch (columns->type) {
-#define CASE(tag, type)                                                                              \
-    case tag: {                                                                                      \
-        UNALIGNED(type, item);                                                                       \
-        for (ptrdiff_t i = 0; i < count; i++, to += width) {                                         \
-            const ptrdiff_t at = rows[i] * stride;                                                   \
+#define CASE(tag, type)                                                                                  \
+    case tag: {                                                                                          \
+        UNALIGNED(type, item);                                                                           \
+        for (ptrdiff_t i = 0; i < count; i++, to += width) {                                             \
+            const ptrdiff_t at = rows[i] * stride;                                                       \
             four_doubles x = {*(const item *)(a + at), *(const item *)(b + at), *(const item *)(c + at), \
-                              *(const item *)(d + at)};                                              \
-            *(four_reals *)to = __builtin_convertvector((x - shift) * scale, four_reals);            \
-        }                                                                                            \
-        break;                                                                                       \
+                              *(const item *)(d + at)};                                                  \
+            *(four_reals *)to = __builtin_convertvector((x - shift) * scale, four_reals);                \
+        }                                                                                                \
+        break;                                                                                           \
     }
         FG_EACH_TYPE(CASE)
 #undef CASE
@@ -121,28 +123,32 @@ static bool four_are_alike(const fg_column *columns) {
 
 /* With many columns there are more streams than the processor follows by itself. */
 INLINE void prefetch_column(const tile *t, const fg_column *column) {
-    const ptrdiff_t step = column->stride > 0 && column->stride < CACHE_LINE ? CACHE_LINE / column->stride : 1;
-    for (ptrdiff_t i = 0; i < t->count; i += step) __builtin_prefetch(column->data + t->rows[i] * column->stride);
+    const ptrdiff_t step =
+        column->stride > 0 && column->stride < CACHE_LINE ? CACHE_LINE / column->stride : 1;
+    for (ptrdiff_t i = 0; i < t->count; i += step)
+        __builtin_prefetch(column->data + t->rows[i] * column->stride);
 }
 
 static void pack_columns(tile *t, const fg_problem *problem) {
     enum { AHEAD = 8 };
     const fg_block *block = &problem->block;
     for (ptrdiff_t j = 0, fetched = 4, n; j < block->n_columns; j += n) {
-        for (; fetched < j + AHEAD && fetched < block->n_columns; fetched++) prefetch_column(t, block->columns + fetched);
+        for (; fetched < j + AHEAD && fetched < block->n_columns; fetched++)
+            prefetch_column(t, block->columns + fetched);
         n = j + 4 <= block->n_columns && four_are_alike(block->columns + j) ? 4 : 1;
         (n == 4 ? pack_four_columns : pack_column)(t, problem, j);
     }
 }
 
-static void convert_row(real *restrict to, const char *row, fg_type type, ptrdiff_t n, const fg_layout *layout) {
+static void convert_row(real *restrict to, const char *row, fg_type type, ptrdiff_t n,
+                        const fg_layout *layout) {
     const double *shift = layout->shift, *scale = layout->scale;
     switch (type) {
-#define CASE(tag, type)                                                                              \
-    case tag: {                                                                                      \
-        UNALIGNED(type, item);                                                                       \
+#define CASE(tag, type)                                                                                 \
+    case tag: {                                                                                         \
+        UNALIGNED(type, item);                                                                          \
         for (ptrdiff_t j = 0; j < n; j++) to[j] = STANDARD(((const item *)row)[j], shift[j], scale[j]); \
-        break;                                                                                       \
+        break;                                                                                          \
     }
         FG_EACH_TYPE(CASE)
 #undef CASE
@@ -150,7 +156,8 @@ static void convert_row(real *restrict to, const char *row, fg_type type, ptrdif
 }
 
 static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_columns, bool scattered) {
-    const ptrdiff_t whole = n_columns / LANES * LANES, rest = n_columns - whole, count = t->count, width = t->width;
+    const ptrdiff_t whole = n_columns / LANES * LANES, rest = n_columns - whole, count = t->count,
+                    width = t->width;
     const real *shift = t->shift, *scale = t->scale;
     const char *data = first->data;
     const ptrdiff_t stride = first->stride;
@@ -162,7 +169,8 @@ static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_column
     for (ptrdiff_t i = 0; i < count; i++, to += width) {
         const char *row = data + rows[i] * stride;
         if (scattered && i + ahead < count)
-            for (ptrdiff_t at = 0; at < fetched_bytes; at += CACHE_LINE) __builtin_prefetch(data + rows[i + ahead] * stride + at);
+            for (ptrdiff_t at = 0; at < fetched_bytes; at += CACHE_LINE)
+                __builtin_prefetch(data + rows[i + ahead] * stride + at);
         for (ptrdiff_t j = 0; j < whole; j += LANES)
             vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j));
         if (rest) {
@@ -224,12 +232,14 @@ static void route_entries(tile *t, const fg_problem *problem) {
     ptrdiff_t at = 0;
     for (ptrdiff_t i = 0; i < t->count; i++) {
         t->start[i] = at;
-        for (ptrdiff_t e = first_entry(&block, t->rows[i]), end = first_entry(&block, t->rows[i] + 1); e < end; e++) {
-            ptrdiff_t column = integer_at(&block.indices, e), slot = column < 0 ? -1 : layout->slot_of[column];
+        for (ptrdiff_t e = first_entry(&block, t->rows[i]), end = first_entry(&block, t->rows[i] + 1);
+             e < end; e++) {
+            ptrdiff_t column = integer_at(&block.indices, e),
+                      slot = column < 0 ? -1 : layout->slot_of[column];
             if (slot >= n_dense)
-                t->own_index[at] = (int32_t)(slot - n_dense), t->own_value[at++] = (real)value_at(&block.values, e);
-            else if (slot >= 0)
-                wide_row[slot] += value_at(&block.values, e);
+                t->own_index[at] = (int32_t)(slot - n_dense),
+                t->own_value[at++] = (real)value_at(&block.values, e);
+            else if (slot >= 0) wide_row[slot] += value_at(&block.values, e);
         }
         real *restrict to = t->dense + i * t->width;
         for (ptrdiff_t j = n_own; j < n_dense; j++) {

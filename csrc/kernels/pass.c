@@ -72,7 +72,8 @@ static bool add_sampled_hessian(const sweep *s, workspace *w) {
     real *chances = w->eta.data;
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         vec chance = {0};
-        for (int k = 0; k < n_outputs; k++) chance = vfma(vload(table_row(weights, k) + i), vload(table_row(w->eta, k) + i), chance);
+        for (int k = 0; k < n_outputs; k++)
+            chance = vfma(vload(table_row(weights, k) + i), vload(table_row(w->eta, k) + i), chance);
         vstore(chances + i, chance);
     }
     /* Listed first, since a branch on the draw could not be predicted. */
@@ -122,7 +123,8 @@ static void merge_derivatives(const sweep *s, const real *partial) {
     request->totals[0] += partial[0], request->totals[1] += partial[1];
     add_table(request->gradient, partial + LANES, problem->loss.n_outputs, problem);
     add_table(request->diagonal, partial + pass->diagonal_at, problem->loss.n_outputs, problem);
-    add_table(request->hessian, partial + pass->hessian_at, request->n_pairs * problem->layout.n_slots, problem);
+    add_table(request->hessian, partial + pass->hessian_at, request->n_pairs * problem->layout.n_slots,
+              problem);
 }
 
 /* In squares that fit the cache, since it reads across rows. */
@@ -152,11 +154,17 @@ fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *r
 
     const double read = work_to_read_row(problem);
     const bool whole_hessian = request->n_pairs > 0 && !request->importance;
-    sweep s = {problem, differentiate_tile, &pass, .merge = merge_derivatives,
-               .least_tile_rows = whole_hessian ? GRAM_ROWS : problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
-               .held_rows = request->importance ? GRAM_ROWS : 0,
-               .work_per_row = read * (problem->loss.n_outputs + request->n_pairs * read / (whole_hessian ? 4 : 32)),
-               .partial_size = pass.hessian_at + request->n_pairs * pass.pair_size};
+    sweep s = {
+        problem,
+        differentiate_tile,
+        &pass,
+        .merge = merge_derivatives,
+        .least_tile_rows = whole_hessian                 ? GRAM_ROWS
+                           : problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS
+                                                         : 0,
+        .held_rows = request->importance ? GRAM_ROWS : 0,
+        .work_per_row = read * (problem->loss.n_outputs + request->n_pairs * read / (whole_hessian ? 4 : 32)),
+        .partial_size = pass.hessian_at + request->n_pairs * pass.pair_size};
     fg_status status = run_sweep(&s);
     for (ptrdiff_t i = 0; status == FG_DONE && i < request->n_pairs; i++)
         mirror_lower_triangle(request->hessian + i * n_slots * n_slots, n_slots);
@@ -210,7 +218,11 @@ fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const dou
     product_pass pass = {load_slots(problem, tables + size, curvature ? NULL : coef),
                          load_slots(problem, tables, direction), curvature, product};
     if (curvature) problem->block.y.data = problem->block.offset.data = NULL; /* so that they are not read */
-    sweep s = {problem, multiply_tile, &pass, .merge = merge_product, .partial_size = size,
+    sweep s = {problem,
+               multiply_tile,
+               &pass,
+               .merge = merge_product,
+               .partial_size = size,
                .least_tile_rows = problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
                .work_per_row = work_to_read_row(problem) * problem->loss.n_outputs};
     fg_status status = run_sweep(&s);

@@ -14,16 +14,18 @@ INLINE void fetch_during(lookahead *upcoming, ptrdiff_t work) {
 }
 
 /* out[k][i] = row i . coef[k], for n_rows (1, 4 or 8) rows and n_outputs (up to 3) outputs. */
-INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, ptrdiff_t coef_stride, real *out,
-                         ptrdiff_t out_stride, int n_rows, int n_outputs, bool squares) {
+INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, ptrdiff_t coef_stride,
+                         real *out, ptrdiff_t out_stride, int n_rows, int n_outputs, bool squares) {
     vec sum[3][8] = {{{0}}};
     for (ptrdiff_t j = 0; j < width; j += LANES) {
         vec c[3];
-        UNROLL for (int k = 0; k < n_outputs; k++) c[k] = vload(coef + k * coef_stride + j);
+        UNROLL for (int k = 0; k < n_outputs; k++)
+            c[k] = vload(coef + k * coef_stride + j);
         UNROLL for (int i = 0; i < n_rows; i++) {
             vec x = vload(rows + i * width + j);
             if (squares) x *= x;
-            UNROLL for (int k = 0; k < n_outputs; k++) sum[k][i] = vfma(x, c[k], sum[k][i]);
+            UNROLL for (int k = 0; k < n_outputs; k++)
+                sum[k][i] = vfma(x, c[k], sum[k][i]);
         }
     }
     UNROLL for (int k = 0; k < n_outputs; k++) {
@@ -38,10 +40,11 @@ INLINE void forward_outputs(const tile *t, table by_slot, table by_row, int k, i
     const real *dense = t->dense, *coef = table_row(by_slot, k);
     real *out = table_row(by_row, k);
     ptrdiff_t i = 0;
-#define ROWS(n)                                                                                      \
-    for (; i + n <= count; i += n) {                                                                 \
-        if (width > 8 * LANES) fetch_during(t->upcoming, n * 3 * width / LANES);                     \
-        dot_products(dense + i * width, width, coef, by_slot.stride, out + i, by_row.stride, n, n_outputs, squares); \
+#define ROWS(n)                                                                                            \
+    for (; i + n <= count; i += n) {                                                                       \
+        if (width > 8 * LANES) fetch_during(t->upcoming, n * 3 * width / LANES);                           \
+        dot_products(dense + i * width, width, coef, by_slot.stride, out + i, by_row.stride, n, n_outputs, \
+                     squares);                                                                             \
     }
     if (n_outputs == 1) ROWS(8)
     ROWS(4)
@@ -81,10 +84,11 @@ typedef struct {
 
 INLINE void add_outer_sum(outer_sum o, int n_to, int n_vectors, bool squares) {
     vec sum[4][8] = {{{0}}};
-    if (n_to > 1) UNROLL for (int m = 0; m < n_to; m++) {
-        __builtin_prefetch(o.to + m * o.to_stride, 1);
-        __builtin_prefetch(o.to + m * o.to_stride + n_vectors * LANES - 1, 1);
-    }
+    if (n_to > 1) UNROLL
+        for (int m = 0; m < n_to; m++) {
+            __builtin_prefetch(o.to + m * o.to_stride, 1);
+            __builtin_prefetch(o.to + m * o.to_stride + n_vectors * LANES - 1, 1);
+        }
     for (ptrdiff_t i = 0; i < o.count; i++, o.factors += o.factor_step, o.rows += o.row_stride) {
         vec x[8];
         UNROLL for (int v = 0; v < n_vectors; v++) {
@@ -93,11 +97,12 @@ INLINE void add_outer_sum(outer_sum o, int n_to, int n_vectors, bool squares) {
         }
         UNROLL for (int m = 0; m < n_to; m++) {
             vec factor = vsplat(o.factors[m * o.factor_stride]);
-            UNROLL for (int v = 0; v < n_vectors; v++) sum[m][v] = vfma(factor, x[v], sum[m][v]);
+            UNROLL for (int v = 0; v < n_vectors; v++)
+                sum[m][v] = vfma(factor, x[v], sum[m][v]);
         }
     }
-    UNROLL for (int m = 0; m < n_to; m++)
-        UNROLL for (int v = 0; v < n_vectors; v++) {
+    UNROLL for (int m = 0; m < n_to; m++) UNROLL
+        for (int v = 0; v < n_vectors; v++) {
             real *to = o.to + m * o.to_stride + v * LANES;
             vstore(to, vload(to) + sum[m][v]);
         }
@@ -106,7 +111,8 @@ INLINE void add_outer_sum(outer_sum o, int n_to, int n_vectors, bool squares) {
 /* Up to 4 rows by up to 3 vectors. */
 static void add_outer_block(const outer_sum *o, int n_to, int n_vectors, lookahead *upcoming) {
     fetch_during(upcoming, o->count * n_to * n_vectors);
-#define SIZE(m, v) case m * 4 + v: add_outer_sum(*o, m, v, false); break;
+#define SIZE(m, v) \
+    case m * 4 + v: add_outer_sum(*o, m, v, false); break;
 #define SIZES(m) SIZE(m, 1) SIZE(m, 2) SIZE(m, 3)
     switch (n_to * 4 + n_vectors) { SIZES(1) SIZES(2) SIZES(3) SIZES(4) }
 #undef SIZES
@@ -117,7 +123,8 @@ static void add_outer_block(const outer_sum *o, int n_to, int n_vectors, lookahe
 INLINE void add_outer_row(outer_sum o, ptrdiff_t n_vectors, bool squares) {
     while (n_vectors > 0) {
         ptrdiff_t n = n_vectors <= 8 ? n_vectors : n_vectors < 12 ? n_vectors / 2 : 8;
-#define SIZE(v) case v: add_outer_sum(o, 1, v, squares); break;
+#define SIZE(v) \
+    case v: add_outer_sum(o, 1, v, squares); break;
         switch (n) { SIZE(1) SIZE(2) SIZE(3) SIZE(4) SIZE(5) SIZE(6) SIZE(7) SIZE(8) }
 #undef SIZE
         o.to += n * LANES, o.rows += n * LANES, n_vectors -= n;
@@ -130,11 +137,18 @@ INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
     for (int k = 0, n; k < by_slot.n_outputs; k += n) {
         const int left = by_slot.n_outputs - k;
         n = squares ? 1 : left == 5 || left == 6 ? 3 : at_most(4, left);
-        outer_sum o = {table_row(by_slot, k), table_row(by_row, k), t->dense, by_slot.stride, by_row.stride, 1,
-                       t->width, t->count};
+        outer_sum o = {table_row(by_slot, k),
+                       table_row(by_row, k),
+                       t->dense,
+                       by_slot.stride,
+                       by_row.stride,
+                       1,
+                       t->width,
+                       t->count};
         if (n == 1) add_outer_row(o, t->width / LANES, squares);
-        else for (ptrdiff_t v = t->width / LANES; v > 0; v -= 3, o.to += 3 * LANES, o.rows += 3 * LANES)
-            add_outer_block(&o, n, at_most(3, v), t->upcoming);
+        else
+            for (ptrdiff_t v = t->width / LANES; v > 0; v -= 3, o.to += 3 * LANES, o.rows += 3 * LANES)
+                add_outer_block(&o, n, at_most(3, v), t->upcoming);
     }
 
     const int32_t *index = t->index;
@@ -163,7 +177,8 @@ static void add_sparse_gram(const tile *t, const real *weight, real *gram, ptrdi
         for (ptrdiff_t a = first; a < end; a++) {
             const real factor = weight[i] * value[a];
             real *to = sparse_rows + index[a] * stride;
-            for (ptrdiff_t j = 0; j < width; j += LANES) vstore(to + j, vfma(vsplat(factor), vload(dense + j), vload(to + j)));
+            for (ptrdiff_t j = 0; j < width; j += LANES)
+                vstore(to + j, vfma(vsplat(factor), vload(dense + j), vload(to + j)));
             for (ptrdiff_t b = first; b < a; b++) {
                 ptrdiff_t high = index[a] > index[b] ? index[a] : index[b], low = index[a] + index[b] - high;
                 /* A repeated index meets itself on both sides of the diagonal. */
@@ -179,12 +194,15 @@ void tile_gram(const tile *t, const real *weight, real *gram, ptrdiff_t stride, 
     const real *dense = t->dense;
     for (ptrdiff_t j = 0; j < t->n_dense; j += panel_width) {
         const int n_vectors = at_most(PANEL_VECTORS, (width - j) / LANES);
-        for (ptrdiff_t i = 0; i < count; i++)
-            UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-                if (v < n_vectors) vstore(panel + i * panel_width + v * LANES, weight[i] * vload(dense + i * width + j + v * LANES));
+        for (ptrdiff_t i = 0; i < count; i++) UNROLL
+            for (int v = 0; v < PANEL_VECTORS; v++)
+                if (v < n_vectors)
+                    vstore(panel + i * panel_width + v * LANES,
+                           weight[i] * vload(dense + i * width + j + v * LANES));
         for (ptrdiff_t m = j; m < t->n_dense; m += 4) {
             outer_sum o = {gram + m * stride + j, dense + m, panel, stride, 1, width, panel_width, count};
-            add_outer_block(&o, at_most(4, t->n_dense - m), at_most(n_vectors, padded(m + 4 - j) / LANES), t->upcoming);
+            add_outer_block(&o, at_most(4, t->n_dense - m), at_most(n_vectors, padded(m + 4 - j) / LANES),
+                            t->upcoming);
         }
     }
     if (t->has_sparse) add_sparse_gram(t, weight, gram, stride);

@@ -27,8 +27,8 @@ double VARIANT(fg_grad_squares)(const fg_step_array *array, ptrdiff_t first, ptr
     for (ptrdiff_t at = 0; at < n;) {
         const ptrdiff_t end = n - at < BLOCK ? n : at + BLOCK;
         vec sums[CHAINS] = {0};
-        for (; at + CHAINS * LANES <= end; at += CHAINS * LANES)
-            UNROLL for (int chain = 0; chain < CHAINS; chain++) {
+        for (; at + CHAINS * LANES <= end; at += CHAINS * LANES) UNROLL
+            for (int chain = 0; chain < CHAINS; chain++) {
                 const vec g = factor * vload(grad + at + chain * LANES);
                 sums[chain] = vfma(g, g, sums[chain]);
             }

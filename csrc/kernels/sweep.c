@@ -4,10 +4,10 @@
 
 enum {
     TILE_BYTES = 16 << 10, /* half of a first-level cache */
-    COLUMN_RUN = 128,            /* rows to read from each column at a time, when rows are not contiguous */
+    COLUMN_RUN = 128,      /* rows to read from each column at a time, when rows are not contiguous */
     LARGEST_TILE_BYTES = 2 << 20,
     WORK_PER_LOSS = 40,
-    LEAST_CHUNK_WORK = 200000,   /* about 20 microseconds */
+    LEAST_CHUNK_WORK = 200000, /* about 20 microseconds */
     MOST_CHUNKS = 256,
     FREE_PARTIAL_BYTES = 1 << 18,
     TILES_PER_POLL = 8,
@@ -24,7 +24,8 @@ typedef struct {
 
 static ptrdiff_t choose_tile_rows(const sweep *s) {
     const fg_block *block = &s->problem->block;
-    const double row_bytes = sizeof(real) * (padded(s->problem->layout.n_dense) + 2 * block->entries_per_row + 1);
+    const double row_bytes =
+        sizeof(real) * (padded(s->problem->layout.n_dense) + 2 * block->entries_per_row + 1);
     double rows = fmax(fmin(TILE_BYTES / row_bytes, MOST_TILE_ROWS), s->least_tile_rows);
     if (block->n_columns > 0 && !block->row_major) rows = fmax(rows, COLUMN_RUN);
     rows = fmin(fmin(rows, LARGEST_TILE_BYTES / row_bytes), block->n_rows + 7);
@@ -38,7 +39,8 @@ static int choose_chunks(const sweep *s, ptrdiff_t partial_size) {
     const double work = n * (2 * read + s->work_per_row + WORK_PER_LOSS * problem->loss.n_outputs);
     const double data_bytes = n * 4 * (problem->block.n_columns + 2 * problem->block.entries_per_row);
     const double by_memory = (data_bytes / 40 + FREE_PARTIAL_BYTES) / (sizeof(real) * (partial_size + 1.0));
-    const double limit = fmin(work / (LEAST_CHUNK_WORK + 16.0 * partial_size), fmin(fmax(by_memory, 2), MOST_CHUNKS));
+    const double limit =
+        fmin(work / (LEAST_CHUNK_WORK + 16.0 * partial_size), fmin(fmax(by_memory, 2), MOST_CHUNKS));
     int n_chunks = 1;
     while (2 * n_chunks <= limit) n_chunks *= 2;
     return n_chunks;
@@ -89,7 +91,8 @@ static bool sweep_chunk(plan *p, int chunk, int thread) {
         if (n_tiles++ % TILES_PER_POLL == 0 && fg_interrupted(&s->problem->interrupt, thread)) break;
         const ptrdiff_t count = end - at < p->tile_rows ? end - at : p->tile_rows;
         if (block->rows) memcpy(t->rows, block->rows + at, count * sizeof(int64_t));
-        else for (ptrdiff_t i = 0; i < count; i++) t->rows[i] = at + i;
+        else
+            for (ptrdiff_t i = 0; i < count; i++) t->rows[i] = at + i;
         t->count = count;
         look_ahead(w, block, at + count, end);
         w->position = at;
@@ -125,7 +128,9 @@ fg_status run_sweep(const sweep *s) {
 
     fg_parallel(run_chunk, &p, n_chunks, n_threads);
 
-    fg_status status = s->problem->interrupt.stopped ? FG_INTERRUPTED : p.out_of_memory ? FG_NO_MEMORY : FG_DONE;
+    fg_status status = s->problem->interrupt.stopped ? FG_INTERRUPTED
+                       : p.out_of_memory             ? FG_NO_MEMORY
+                                                     : FG_DONE;
     for (int chunk = 0; status == FG_DONE && s->merge && chunk < n_chunks; chunk++)
         s->merge(s, p.partials + chunk * p.partial_size);
     for (int thread = 0; thread < n_threads; thread++) {

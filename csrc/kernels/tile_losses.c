@@ -2,7 +2,8 @@
 #include "algebra.h"
 #include "losses.h"
 
-INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, real *eta, real *slope, real *curvature) {
+INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, real *eta, real *slope,
+                          real *curvature) {
     const tile t = *from;
     vec total = {0};
     for (ptrdiff_t i = 0; i < t.count; i += LANES) {
@@ -21,18 +22,22 @@ static real softmax_losses(const tile *t, table eta, table slope, table probabil
     vec total = {0};
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         vec weight = weights_at(t, i), y = vload(t->y + i), missed = {0};
-        total += vkeep(weight > 0, weight * softmax(eta.data + i, probability.data + i, eta.stride, eta.n_outputs, y));
+        total += vkeep(weight > 0,
+                       weight * softmax(eta.data + i, probability.data + i, eta.stride, eta.n_outputs, y));
         /* The sum of the other classes' probabilities has digits where 1 - p has none. */
-        for (int k = 0; k < eta.n_outputs; k++) missed += vkeep(y != (real)k, vload(table_row(probability, k) + i));
         for (int k = 0; k < eta.n_outputs; k++)
-            vstore(table_row(slope, k) + i, weight * vselect(y == (real)k, -missed, vload(table_row(probability, k) + i)));
+            missed += vkeep(y != (real)k, vload(table_row(probability, k) + i));
+        for (int k = 0; k < eta.n_outputs; k++)
+            vstore(table_row(slope, k) + i,
+                   weight * vselect(y == (real)k, -missed, vload(table_row(probability, k) + i)));
     }
     return vsum(total);
 }
 
 real tile_losses(const tile *t, const fg_loss *loss, table eta, table slope, table curvature) {
     switch (loss->family) {
-#define CASE(family) case family: return single_losses(t, family, *loss, eta.data, slope.data, curvature.data);
+#define CASE(family) \
+    case family: return single_losses(t, family, *loss, eta.data, slope.data, curvature.data);
         FG_EACH_SINGLE_FAMILY(CASE)
 #undef CASE
         default: return softmax_losses(t, eta, slope, curvature);

@@ -30,14 +30,17 @@ def test_a_stored_model_predicts_and_goes_on_as_it_did(path, isa):
     assert model.coef_names_ == stored["names"]
     np.testing.assert_allclose(predict(X), stored["predictions"], rtol=1e-12)
     if "std_errors" in stored:
-        np.testing.assert_allclose(model.summary(*table((0, 200))).std_errors, stored["std_errors"], rtol=1e-8)
+        np.testing.assert_allclose(
+            model.summary(*table((0, 200))).std_errors, stored["std_errors"], rtol=1e-8
+        )
     else:
         np.testing.assert_allclose(model.partial_fit(X, y).coef_, stored["next_coef"], rtol=1e-8)
 
 
 def test_the_stored_form_names_only_public_classes_and_holds_no_rows():
     small, large = (
-        pickle.dumps(fastgd.LogisticRegression(solver="adam").partial_fit(*table((0, n)))) for n in (200, 20_000)
+        pickle.dumps(fastgd.LogisticRegression(solver="adam").partial_fit(*table((0, n))))
+        for n in (200, 20_000)
     )
     assert len(large) < len(small) + 50
     assert {str(text) for _, text, _ in pickletools.genops(small) if "fastgd" in str(text)} == {"fastgd"}

@@ -118,9 +118,9 @@ cdef class Loan:
         """A vector, or a matrix's column."""
         cdef char code = self.view.format[1] if self.view.format[0] in b"@=<" else self.view.format[0]
         cdef Py_ssize_t size = self.view.itemsize
+        cdef int doublings = (size > 1) + (size > 2) + (size > 4)
         cdef fg_column column = fg_column(<const char *>self.view.buf, self.view.strides[0], size, FG_F64)
         if code in b"?bBhHiIlLqQ":  # fg_type lists each width unsigned, then signed
-            doublings = (size > 1) + (size > 2) + (size > 4)
             column.type = <fg_type>(<int>FG_U8 + 2 * doublings + (code in b"bhilq"))
         elif code == c"f":
             column.type = FG_F32

@@ -70,7 +70,7 @@ class Model:
         )
 
     def gap(self, fit, X, y):
-        """How far above the optimum a fit is, relatively. Each peer that comes close confirms that optimum."""
+        """How far above the optimum a fit is, relatively. A peer that comes close confirms that optimum."""
         value, best = (self.objective(f, X, y) for f in (fit, self.fit("fastgd", X, y, tol=1e-13)))
         return value / best - 1
 

@@ -10,10 +10,11 @@ from ._native.runtime import build_info
 from .errors import CollinearityWarning, DivergenceError, SeparationWarning
 
 if TYPE_CHECKING:
-    from . import plot as plot
-    from . import reference as reference
-    from . import schedules as schedules
-    from . import torch as torch
+    import fastgd.plot
+    import fastgd.reference
+    import fastgd.schedules
+    import fastgd.torch  # noqa: F401
+
     from .data import scan_parquet
     from .functions import check_gradient, minimize, mle, scipy_method
     from .models import GLM, LinearRegression, LogisticRegression

@@ -72,7 +72,7 @@ class _Run:
         self.mean_loss = math.inf
 
     def _float32_will_do(self) -> bool:
-        """For float32 data, unless cancellation among columns, or against y's mean, would use up its digits."""
+        """For float32 data, unless cancellation among columns or with y's mean would use up its digits."""
         setup = self.setup
         level = float(np.abs(setup.null).max()) if self.design.family.is_quadratic else 0.0
         is_tame = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value

@@ -269,3 +269,27 @@ def test_separable_digits():
         model = LogisticRegression().fit(X, y)
     assert model.n_iter_ < 60
     assert model.score(X, y) == 1
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_ridge_with_few_rows_and_many_columns(n_classes, repeats, fit_intercept):
+    rng = np.random.default_rng(0)
+    X, y = (rng.standard_normal((30, 400)) + 0.5).repeat(repeats, axis=0), np.arange(30 * repeats) % n_classes
+    weight = rng.uniform(0.5, 2, len(y))
+    model = LogisticRegression(alpha=0.1, fit_intercept=fit_intercept).fit(X, y, weight)
+    residual = ((model.predict_proba(X) - np.eye(n_classes)[y]).T * weight / weight.sum())[
+        -len(model.coef_) :
+    ]
+    np.testing.assert_allclose(residual @ X, -0.1 * model.coef_, atol=1e-10)
+    np.testing.assert_allclose(residual.sum(axis=1) * fit_intercept, 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd", "adam"])
+@pytest.mark.parametrize(("y", "expected"), [([0, 1, 1, 1], [0.5, 1]), ([0, 0, 1, 1], [0, 1])])
+def test_first_order_solvers_name_separation_and_stop_early(solver, y, expected):
+    with pytest.warns(fastgd.SeparationWarning, match=r"by x0\."):
+        model = LogisticRegression(solver=solver).fit([[0], [0], [1], [1]] * 50, y * 50)
+    assert model.n_iter_ <= 200
+    np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], expected, atol=1e-6)

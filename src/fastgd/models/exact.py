@@ -1,5 +1,7 @@
 """The fit of the solvers that see every row at every step: a start, a method for the shape, and a finish."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastgd.data.block import Array
@@ -12,6 +14,7 @@ from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Request
 from fastgd.models.progress import Progress
 from fastgd.models.quasi_newton import QuasiNewton
+from fastgd.models.row_space import row_space
 from fastgd.models.separation import runaway_slots, spent_slots
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.starts import starting_point
@@ -23,6 +26,9 @@ from fastgd.solvers.driver import Outcome, Status, descend
 def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     """Minimise by `auto`, `newton` or `lbfgs`. `warm` holds raw coefficients to start from."""
     settings.refuse_options_except(*(["memory"] if settings.solver == "lbfgs" else []))
+    if warm is None and (reduced := row_space(design, settings)) is not None:
+        solution = fit_exact(reduced.design, settings, None, progress)
+        return replace(solution, raw=reduced.expand(solution.raw))
     seen = survey(design, surveyed_rows(design), settings.alpha)
     design, layout = seen.design, seen.design.layout
     objective = PenalisedLoss(design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio))

@@ -12,9 +12,11 @@ from fastgd.models import conditioning
 from fastgd.models.collinearity import find_null_space
 from fastgd.models.conditioning import Conditioner
 from fastgd.models.design import Design
+from fastgd.models.exact import fit_exact
 from fastgd.models.objective import Evaluation, PenalisedLoss, Penalty
 from fastgd.models.passes import Moments, Request
-from fastgd.models.separation import runaway_slots
+from fastgd.models.progress import Progress
+from fastgd.models.separation import movement
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.survey import measure_finite, null_model, stored_epsilon, survey, with_weight
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
@@ -144,8 +146,8 @@ def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:
     )
 
 
-def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution, mean_loss: float) -> Solution:
-    """Name the collinear and separating columns, where the fit has shown them at no great cost."""
+def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution) -> Solution:
+    """Name the collinear columns, where the set-up has shown them at no great cost."""
     design, layout = setup.objective.design, setup.conditioner.layout
     if settings.precondition and setup.objective.penalty.is_absent:
         moments = setup.moments
@@ -157,10 +159,33 @@ def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution, me
             solution.collinear = layout.columns[
                 np.flatnonzero((moments.highest == moments.lowest)[: layout.n_dense - 1])
             ]
-        # No row can be misclassified once the losses add up to less than log 2.
-        if design.family.is_categorical and mean_loss * design.n_rows < 0.1:
-            solution.separated = layout.columns[runaway_slots(coef, np.ones(layout.n_slots))]
     return replace(solution, raw=layout.to_raw(coef))
+
+
+class SeparationCheck:
+    """First-order steps only creep towards infinite coefficients, so Newton's method is asked, once.
+
+    Attributes:
+        solution: Its fit, if it found separation.
+    """
+
+    def __init__(self, design: Design, settings: Settings, setup: Setup) -> None:
+        self._design, self._setup = design, setup
+        self._settings = replace(settings, solver="auto", max_iter=None, tol=None, options={})
+        is_narrow = design.shape[0] * design.shape[1] <= conditioning.MOST_MIXED
+        self._is_due = (
+            is_narrow and settings.precondition and not settings.alpha and design.family.can_separate
+        )
+        self.solution: Solution | None = None
+
+    def finds(self, point: Evaluation, step: Array) -> bool:
+        """Call it at the end, or when progress is slow, with a Newton step. A short one rules it out."""
+        scaled = self._setup.objective.design
+        if self._is_due and np.abs(step).max() > 0.01 and movement(scaled, point.x, step).of_any > 0.3:
+            self._is_due, silent = False, Progress(False, 0, "", None)
+            solution = fit_exact(self._design, self._settings, scaled.layout.to_raw(point.x), silent)
+            self.solution = solution if len(solution.separated) else None
+        return self.solution is not None
 
 
 def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:

@@ -1,6 +1,8 @@
 """Full-batch gradient descent, with proximal steps under an L1 penalty."""
 
+import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigvalsh
@@ -22,6 +24,7 @@ from fastgd.solvers.proximal import shrink
 
 TOLERANCE = 1e-10
 MOST_ITERATIONS = 10_000
+SLOW_ITERATIONS = 200
 
 
 class GradientStep:
@@ -67,7 +70,8 @@ def fit_gradient_descent(
     objective.request = Request(diagonal=settings.has_l1)
     start = objective.first_usable([setup.start, setup.null])
     tol, max_iter = TOLERANCE if settings.tol is None else settings.tol, settings.max_iter or MOST_ITERATIONS
-    check_below = math.inf
+    check_below, iterations = math.inf, itertools.count()
+    separation = first_order.SeparationCheck(design, settings, setup)
 
     def stop(point: Point, direction: Array) -> Status | None:
         nonlocal check_below
@@ -76,12 +80,14 @@ def fit_gradient_descent(
             return Status.DIVERGED
         goal = tol * first_order.scale_of_gaps(setup, point.value, start.value)
         gain = objective.decrement(point, direction)
-        if tol == 0 or gain > min(2 * goal, check_below):
+        is_slow = next(iterations) == SLOW_ITERATIONS
+        if tol == 0 or (gain > min(2 * goal, check_below) and not is_slow):
             return None
         # A small step may only mean a narrow valley, so measure the gap, and predict when to try again.
-        gap = objective.decrement(point, first_order.model_step(objective, setup.conditioner, point)) / 2
+        step = first_order.model_step(objective, setup.conditioner, point)
+        gap = objective.decrement(point, step) / 2
         check_below = gain * goal / max(gap, goal, 1e-300) / 2
-        return Status.CONVERGED if gap <= goal else None
+        return Status.CONVERGED if separation.finds(point, step) or gap <= goal else None
 
     outcome = descend(
         objective,
@@ -93,6 +99,8 @@ def fit_gradient_descent(
     )
     point, losses = outcome.point, outcome.loss_curve[1:]
     assert isinstance(point, Evaluation)
+    if separation.solution is not None:
+        return replace(separation.solution, loss_curve=losses or [point.value])
     if outcome.status is Status.DIVERGED or point.value > 3 * start.value + start.noise:
         first_order.raise_divergence(
             settings.lr, losses if point.value > start.value else [*losses, math.inf]
@@ -102,9 +110,7 @@ def fit_gradient_descent(
     solution = Solution(
         np.empty(0), losses or [point.value], converged, None if converged or tol == 0 else trouble
     )
-    return first_order.finish(
-        setup, settings, point.x.reshape(objective.design.shape), solution, point.mean_loss
-    )
+    return first_order.finish(setup, settings, point.x.reshape(objective.design.shape), solution)
 
 
 def _lipschitz_constant(setup: Setup) -> float:

@@ -1,6 +1,7 @@
 """Mini-batch training, at a rate that is given or with nothing to tune."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +28,7 @@ from fastgd.models.trainer import (
 
 TOLERANCE = 3e-4
 FIRST_ROUND_STEPS = 200
+SLOW_STEPS = 2000
 MOST_EPOCHS, MOST_STEPS = 250, 250_000  # by default, whichever allows more
 
 
@@ -34,12 +36,14 @@ def fit_mini_batch(design: Design, settings: Settings, warm: Array | None, progr
     design.source.blocks()  # refuses distributed data before any work is done
     run = _Run(design, settings, warm, progress)
     coef = run.in_rounds() if settings.lr is None else run.at_given_rate()
+    if run.separation.solution is not None:
+        return replace(run.separation.solution, loss_curve=run.losses)
     trouble = None
     if not run.converged and run.tol > 0:
         remedy = "raise max_iter" if settings.lr is None else "raise max_iter, let lr decay"
         trouble = f"After {len(run.losses)} epochs it was not within tol; {remedy}, or use solver='auto'."
     solution = Solution(np.empty(0), run.losses, run.converged, trouble)
-    return first_order.finish(run.setup, settings, coef, solution, run.mean_loss)
+    return first_order.finish(run.setup, settings, coef, solution)
 
 
 class _Run:
@@ -69,7 +73,7 @@ class _Run:
         self.rng = np.random.default_rng(settings.seed)
         self.losses: list[float] = []
         self.converged = False
-        self.mean_loss = math.inf
+        self.separation = first_order.SeparationCheck(design, settings, setup)
 
     def _float32_will_do(self) -> bool:
         """For float32 data, unless cancellation among columns or with y's mean would use up its digits."""
@@ -170,7 +174,9 @@ class _Run:
             # Noise leaves some coefficients hovering just off a zero that the full gradient is sure of.
             snapped = objective.evaluate(np.where(point.x + step == 0, 0, point.x))
             point = snapped if snapped.value <= point.value + goal else point
-        self.mean_loss = point.mean_loss
+        is_slow = len(self.losses) > max(8, SLOW_STEPS / self.steps_per_epoch)
+        if self.tol > 0 and (self.converged or is_slow):
+            self.converged |= self.separation.finds(point, step)
         return point
 
 

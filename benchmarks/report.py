@@ -35,7 +35,7 @@ def duration(seconds):
 
 
 def times(ratio):
-    return f"{ratio:.0f}x" if ratio >= 20 else f"{ratio:.1f}x"
+    return f"{ratio:.{0 if ratio >= 20 else 1 if ratio >= 2 else 2}f}x"
 
 
 def fastest_peer(contenders):

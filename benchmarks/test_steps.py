@@ -144,6 +144,6 @@ def test_instruction_sets(race, dtype, isa):
     _fastgd.set_isa(isa)
     try:
         step = checked_step(case, CONTENDERS["fastgd"])
-        race(f"instruction sets: {case}", "fastgd" if isa == chosen else isa, step)
+        race(f"instruction sets: {case}", "fastgd" if isa == chosen else f"fastgd, {isa}", step)
     finally:
         _fastgd.set_isa(chosen)

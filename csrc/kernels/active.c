@@ -102,10 +102,8 @@ bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *
     if (!plan->mixing && n_sparse == 0) a->coef = a->param;
 
     const fields f = fields_of(a);
-    for (ptrdiff_t j = 0; j < a->capacity; j++) {
-        a->l2[j] = plan->l2 ? (real)plan->l2[j] : 0;
-        a->l1[j] = plan->l1 ? (real)plan->l1[j] : 0;
-    }
+    for (ptrdiff_t j = 0; plan->l2 && j < a->capacity; j++) a->l2[j] = (real)plan->l2[j];
+    for (ptrdiff_t j = 0; plan->l1 && j < a->capacity; j++) a->l1[j] = (real)plan->l1[j];
     for (ptrdiff_t j = 0; j < n_slots; j++) {
         real *record = j < a->count ? NULL : a->records + (j - n_dense) * a->record_size;
         *(record ? record : a->scale + j) = (real)plan->scale[j];

@@ -2,7 +2,7 @@
 
 pytest benchmarks --benchmark-json=results.json && python benchmarks/report.py results.json
 
-Of several files, later ones replace the same rows of earlier ones.
+Given several files, each contender's best time counts.
 """
 
 import json
@@ -23,7 +23,8 @@ def read(paths):
     for path in paths:
         for row in json.loads(Path(path).read_text())["benchmarks"]:
             name, info = Path(row["fullname"].split("::")[0]).stem, row["extra_info"]
-            files[name][row["group"]][info["contender"]] = (row["stats"]["min"], info["target"])
+            contenders, result = files[name][row["group"]], (row["stats"]["min"], info["target"])
+            contenders[info["contender"]] = min(contenders.get(info["contender"], result), result)
     return files
 
 

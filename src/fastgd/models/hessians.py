@@ -101,8 +101,10 @@ class HessianSupply:
         self.is_exact = False
         design, n_blocks = objective.design, len(unknowns.pairs)
         self._quadratic = design.family.is_quadratic
-        self._always = always_exact or design.n_rows * costs.hessian_row(n_blocks) < NEGLIGIBLE / 10
         price = design.n_rows * costs.hessian_row(n_blocks) / costs.one_pass
+        # Beside the decoding of files, or on small data, an exact Hessian is nearly free and may save a pass.
+        is_free = price * costs.one_pass < NEGLIGIBLE / 10 or (price < 0.25 and not design.in_memory)
+        self._always = always_exact or is_free
         is_direct = self._always or (self._quadratic and price < DIRECT_PASSES)
         self._n_rows = design.n_rows if is_direct else costs.hessian_rows(n_blocks, unknowns.size)
         self._reach = reach

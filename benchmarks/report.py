@@ -95,7 +95,7 @@ def main(paths):
     files, page = read(paths), DOCS / "performance.md"
     text = page.read_text(encoding="utf-8")
     for name, cases in files.items():
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", table(cases) + "\n", text)
+        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", table(cases) + "\n", text, count=1)
     page.write_text(text, encoding="utf-8")
     if all(name in files for name in CHARTED):
         chart(files, DOCS / "speed.png")

@@ -34,13 +34,9 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     objective = PenalisedLoss(design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio))
     method, supply = choose_method(objective, seen, settings.solver, settings.options.get("memory", 10))
 
-    given = (
-        layout.from_raw(warm)
-        if warm is not None
-        else None
-        if settings.precondition
-        else np.zeros(design.shape)
-    )
+    given = None if warm is None else layout.from_raw(warm)
+    if given is None and not settings.precondition:
+        given = np.zeros(design.shape)
     start = starting_point(objective, seen, supply, given)
 
     is_first_order = isinstance(method, WideLBFGS)
@@ -57,7 +53,7 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
         stop=stop,
         on_step=lambda point: progress.advance(point.value),
     )
-    coef, solution = conclude(objective, outcome, stop, settings, max_iter)
+    coef, solution = _conclude(objective, outcome, stop, settings, max_iter)
 
     separated = np.empty(0, np.intp)
     if stop.separated:
@@ -81,7 +77,7 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     return solution
 
 
-def conclude(
+def _conclude(
     objective: PenalisedLoss, outcome: Outcome, stop: Stopping, settings: Settings, max_iter: int
 ) -> tuple[Array, Solution]:
     """Take the last step, which needs no pass, and say how the run ended."""

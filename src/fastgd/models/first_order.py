@@ -108,7 +108,7 @@ def first_coefficients(design: Design, settings: Settings, warm: Array | None, n
     return null if settings.precondition or design.family.has_restricted_predictor else np.zeros(design.shape)
 
 
-def mean_curvature(design: Design, coef: Array, mean_square: Array | None = None) -> float:
+def mean_curvature(design: Design, coef: Array) -> float:
     """The loss's second derivative in the predictor, averaged over the rows."""
     if design.family.is_quadratic:
         return 1.0
@@ -117,8 +117,7 @@ def mean_curvature(design: Design, coef: Array, mean_square: Array | None = None
     if design.layout.has_intercept:
         curvature = sums.diagonal[:, design.layout.intercept].max()
     else:
-        mean_square = design.measure().mean_square if mean_square is None else mean_square
-        curvature = sums.diagonal.sum(axis=1).max() / (mean_square.sum() or 1)
+        curvature = sums.diagonal.sum(axis=1).max() / (design.measure().mean_square.sum() or 1)
     curvature = float(curvature / sums.weight)
     return curvature if 1e-100 < curvature < math.inf else 1.0
 
@@ -134,8 +133,7 @@ def model_step(objective: PenalisedLoss, conditioner: Conditioner, point: Evalua
         return conjugate_gradient(product, point.gradient, conditioner.precondition, rtol=0.05, max_iter=30)
     assert point.sums.diagonal is not None
     diagonal = (point.sums.diagonal / point.sums.weight + penalty.l2).ravel()
-    l1 = np.tile(penalty.l1, objective.design.shape[0])
-    return lasso_by_products(product, diagonal, point.gradient, l1, point.x, 0.01) - point.x
+    return lasso_by_products(product, diagonal, point.gradient, objective.flat_l1(), point.x, 0.01) - point.x
 
 
 def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:

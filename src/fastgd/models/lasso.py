@@ -16,17 +16,12 @@ from fastgd.solvers.search import backtrack
 FIRST_WORKING_SET = 64
 
 
-def _l1_of(objective: PenalisedLoss) -> Array:
-    assert objective.penalty.l1 is not None
-    return np.tile(objective.penalty.l1, objective.design.shape[0])
-
-
 class ProximalNewton:
     """Coordinate descent on the Hessian of all the slots."""
 
     def __init__(self, supply: HessianSupply) -> None:
         self._supply = supply
-        self._l1 = _l1_of(supply.objective)
+        self._l1 = supply.objective.flat_l1()
 
     @property
     def contraction(self) -> float | None:
@@ -58,7 +53,7 @@ class WorkingSets:
 
     def __init__(self, objective: PenalisedLoss, survey: Survey) -> None:
         self._objective, self._survey = objective, survey
-        self._l1 = _l1_of(objective)
+        self._l1 = objective.flat_l1()
         self._one_pass = Costs(objective.design, survey.entries_per_row).one_pass
         objective.request = Request(diagonal=True, curvature=objective.design.in_memory)
 

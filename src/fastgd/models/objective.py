@@ -119,6 +119,11 @@ class PenalisedLoss:
             products += (flat.reshape(-1, self.design.shape[1]) * self.penalty.l2).reshape(flat.shape)
         return products.reshape(directions.shape)
 
+    def flat_l1(self) -> Array:
+        """The L1 weight of each entry of a point. The penalty must have that term."""
+        assert self.penalty.l1 is not None
+        return np.tile(self.penalty.l1, self.design.shape[0])
+
     def decrement(self, at: Point, direction: Array) -> float:
         """What a step gains to first order: for a Newton step, twice the distance to the optimal value."""
         gain = -float(at.gradient @ direction)

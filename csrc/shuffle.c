@@ -42,14 +42,21 @@ bool fg_shuffle(fg_order *order, int64_t n_rows, int64_t run_length, uint64_t se
     return true;
 }
 
-void fg_rows_at(const fg_order *order, int64_t first, ptrdiff_t count, int64_t *rows) {
+void fg_rows_at(const fg_order *order, int64_t first, ptrdiff_t count, bool in_turn, int64_t *rows) {
     if (!order->runs) {
         for (ptrdiff_t i = 0; i < count; i++) rows[i] = first + i;
         return;
     }
     const int64_t length = order->run_length, n_rows = order->n_rows;
     const int64_t *run = order->runs + first / length;
-    for (int64_t at = 0, within = first % length; at < count; within = 0) {
+    int64_t at = 0, within = first % length;
+    for (; in_turn && within == 0 && at + FG_RUNS_IN_TURN * length <= count; at += FG_RUNS_IN_TURN * length)
+        for (int k = 0; k < FG_RUNS_IN_TURN; k++) {
+            int64_t row = *run++ * length + order->rotation;
+            for (int64_t i = 0; i < length; i++, row++)
+                rows[at + i * FG_RUNS_IN_TURN + k] = row < n_rows ? row : row - n_rows;
+        }
+    for (; at < count; within = 0) {
         int64_t row = *run++ * length + order->rotation + within;
         for (; within < length && at < count; within++, row++) rows[at++] = row < n_rows ? row : row - n_rows;
     }

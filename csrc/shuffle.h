@@ -10,6 +10,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Rows are taken in turn from this many runs, which memory can then deliver side by side. */
+enum { FG_RUNS_IN_TURN = 8 };
+
 typedef struct {
     int64_t n_rows, run_length, rotation;
     int64_t n_runs, *runs; /* `runs` is NULL for the rows in order; free it after use */
@@ -18,7 +21,7 @@ typedef struct {
 /* False when out of memory. */
 bool fg_shuffle(fg_order *order, int64_t n_rows, int64_t run_length, uint64_t seed);
 
-/* The rows at `count` positions from `first`. */
-void fg_rows_at(const fg_order *order, int64_t first, ptrdiff_t count, int64_t *rows);
+/* The rows at `count` positions from `first`; `in_turn` reorders them within groups of whole runs. */
+void fg_rows_at(const fg_order *order, int64_t first, ptrdiff_t count, bool in_turn, int64_t *rows);
 
 #endif

@@ -71,6 +71,19 @@ INLINE vec vload(const void *from) {
     return v;
 }
 
+/* LANES floats, in this build's precision. */
+INLINE vec vload_floats(const void *from) {
+#if FG_BITS == 64 && defined(FG_ISA_avx512)
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+#elif FG_BITS == 64 && defined(FG_ISA_avx2) /* GCC would convert it in halves */
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+    float __attribute__((vector_size(LANES * sizeof(float)))) floats;
+    memcpy(&floats, from, sizeof floats);
+    return __builtin_convertvector(floats, vec);
+#endif
+}
+
 INLINE void vstore(real *to, vec v) { memcpy(to, &v, sizeof v); }
 
 /* True in the first n lanes, for any n that fits a lane. */

@@ -9,12 +9,12 @@
 #include "arena.h"
 #include "tile.h"
 
-enum { MOST_TILE_ROWS = 256 };
+enum { MOST_TILE_ROWS = 1024 };
 
 /* One thread's scratch. */
 typedef struct {
     tile tile;
-    ptrdiff_t position; /* of the tile's first row, among the rows that count */
+    int64_t *positions; /* of the tile's rows, among the rows that count */
     real *partial;      /* of the chunk in hand */
     table eta, slope, curvature, spare;
     real *panel;
@@ -31,6 +31,7 @@ typedef struct sweep {
     /* Does one packed tile; false when out of memory. */
     bool (*visit)(const struct sweep *sweep, workspace *w);
     const void *context;
+    bool packs_all; /* `visit` cannot work on slots left in place */
     ptrdiff_t least_tile_rows, held_rows;
     double work_per_row;    /* beyond reading it, in multiply-adds */
     ptrdiff_t partial_size; /* it starts as zeros */

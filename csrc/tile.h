@@ -1,10 +1,13 @@
 /* A tile: a few rows, brought from whatever form the user holds into the one form that the arithmetic
- * knows. The user's memory is read once, here; all later work on those rows is in cache. */
+ * knows. The user's memory is read once; all later work on those rows is in cache. */
 #ifndef FG_TILE_H
 #define FG_TILE_H
 
 #include "model.h"
 #include "simd.h"
+
+/* One core reads memory fastest from about this many places at once. */
+enum { STREAMS = 8 };
 
 /* The user's memory that will be packed next. Long products fetch it as they go, so that memory and
  * arithmetic work at the same time. */
@@ -17,8 +20,14 @@ typedef struct {
     int64_t *rows;             /* their numbers in the block */
     real *y, *weight, *offset;
 
-    ptrdiff_t n_dense, width; /* the dense slots, and that rounded up to whole vectors */
-    real *dense;              /* count x width, shifted, scaled and padded with zeros */
+    /* The first n_in_place dense slots stay in the user's `columns`. */
+    ptrdiff_t n_dense, n_in_place;
+    const fg_column *columns;
+    bool row_major;
+    real *shift, *scale;
+
+    ptrdiff_t width; /* the other dense slots, rounded up to whole vectors */
+    real *dense;     /* count x width, shifted, scaled and padded with zeros */
 
     /* Row i has entries start[i] .. start[i + 1] - 1, and `index` counts from the first sparse slot.
      * The two arrays are the user's own where they have the right form. */
@@ -30,7 +39,6 @@ typedef struct {
     lookahead *upcoming; /* or NULL */
 
     /* Private to pack.c. */
-    real *shift, *scale;
     double *wide_row;
     int32_t *own_index;
     real *own_value;
@@ -38,11 +46,22 @@ typedef struct {
     void *memory;
 } tile;
 
+/* How many rows to read in place at a time: so few that memory is still fetching when the arithmetic ends. */
+INLINE ptrdiff_t interleaved_rows(const fg_block *block) {
+    const ptrdiff_t n_turns = (6 << 10) / (STREAMS * block->n_columns * block->columns->itemsize);
+    return padded(STREAMS * (n_turns > 1 ? n_turns : 1));
+}
+
+/* How many slots could stay in place. Columns can only if each tile will have a vector or more of
+ * `consecutive` rows. */
+#define slots_in_place VARIANT(fg_slots_in_place)
+ptrdiff_t slots_in_place(const fg_problem *problem, bool consecutive);
+
 /* Those that return bool return false when out of memory. A zeroed tile may be freed. */
 #define tile_init VARIANT(fg_tile_init)
 #define tile_free VARIANT(fg_tile_free)
 #define tile_pack VARIANT(fg_tile_pack)
-bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity);
+bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity, ptrdiff_t n_in_place);
 void tile_free(tile *t);
 /* Loads the block's rows t->rows[0 .. t->count - 1]. */
 bool tile_pack(tile *t, const fg_problem *problem);

@@ -12,9 +12,10 @@ enum {
     MOST_TILE_ROWS = 256,
     WINDOW_TILES = 8,
     MOST_GATHERERS = 3,
-    CACHED_BYTES = 2 << 20, /* data this small are shuffled row by row, on one thread */
-    RUN_BYTES = 8 << 10,
-    LEAST_RUNS_IN_BATCH = 8,
+    CACHED_BYTES = 2 << 20,       /* data this small are shuffled row by row, on one thread */
+    LONGEST_RUN = 128,            /* rows */
+    LEAST_RUN_IN_PLACE = 3 << 10, /* bytes; shorter runs are better fetched by another thread */
+    LEAST_COLUMN_RUN = 32,        /* rows of a tile, when rows are not contiguous */
 };
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     active_set active;
     tile mixing;
     table eta, slope, curvature, mixed;
+    ptrdiff_t most_rows; /* to work on at once */
     ptrdiff_t step, rows_in_batch, rows_left;
     double loss;
     bool stopped;
@@ -94,15 +96,24 @@ typedef struct {
     int32_t n_distinct[MOST_TILE_ROWS];
 } gathered_rows;
 
+/* Another core packed them, and the pauses between small steps keep the processor from fetching ahead. */
+static void fetch_next_rows(const tile *t) {
+    const ptrdiff_t size = t->count * t->width;
+    for (ptrdiff_t at = size; at < 2 * size; at += CACHE_LINE / sizeof(real))
+        __builtin_prefetch(t->dense + at);
+}
+
 static void train(trainer *t, const gathered_rows *gathered) {
     const ptrdiff_t n_rows = gathered->tile.count;
     for (ptrdiff_t at = 0, batch = 0, count; at < n_rows && !t->stopped; at += count, batch++) {
         count = t->plan->batch_size - t->rows_in_batch;
         if (count > n_rows - at) count = n_rows - at;
+        if (count > t->most_rows) count = t->most_rows;
         const tile rows = tile_slice(&gathered->tile, at, count);
         if (t->active.is_lazy)
             active_wake(&t->active, gathered->distinct.items + rows.start[0], gathered->n_distinct[batch],
                         t->step);
+        if (count < STREAMS && at + 2 * count <= n_rows) fetch_next_rows(&rows);
         if (t->rows_in_batch == 0) update_coefficients(t);
         tile_forward(&rows, t->active.coef, t->eta);
         t->loss += tile_losses(&rows, &t->problem->loss, t->eta, t->slope, t->curvature);
@@ -120,6 +131,7 @@ typedef struct {
     fg_order order;
     ptrdiff_t tile_rows, position;
     int n_tiles, filling;
+    bool in_turn;
     _Atomic bool out_of_memory;
     ptrdiff_t lazy_batch; /* the batch size if steps are lazy, and otherwise 0 */
     fg_integers scratch[1 + MOST_GATHERERS];
@@ -149,7 +161,7 @@ static void gather(pipeline *p, int index, int thread) {
     const ptrdiff_t first = p->position + index * p->tile_rows, left = p->problem->block.n_rows - first;
     t->count = left < 0 ? 0 : left < p->tile_rows ? left : p->tile_rows;
     if (t->count == 0) return;
-    fg_rows_at(&p->order, first, t->count, t->rows);
+    fg_rows_at(&p->order, first, t->count, p->in_turn, t->rows);
     if (!tile_pack(t, p->problem) ||
         (p->lazy_batch && !renumber_batches(gathered, p->lazy_batch, p->scratch + thread)))
         t->count = 0, p->out_of_memory = true;
@@ -194,14 +206,21 @@ fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
     const int n_threads = is_cached ? 1 : (int)fmin(fg_threads(problem->n_threads), 1 + MOST_GATHERERS);
 
     pipeline p = {{problem, plan, .rows_left = n_rows}, problem, .n_tiles = n_threads > 1 ? WINDOW_TILES : 1};
-    /* A power of two, so that the usual batch sizes are whole tiles, or whole parts of one. */
-    for (p.tile_rows = 16;
-         2 * p.tile_rows * row_bytes <= TILE_BYTES && p.tile_rows < fmin(MOST_TILE_ROWS, n_rows);)
-        p.tile_rows *= 2;
     ptrdiff_t run_length = 1;
-    while (!is_cached && run_length * row_bytes < RUN_BYTES &&
-           2 * run_length * LEAST_RUNS_IN_BATCH <= plan->batch_size && run_length * run_length < n_rows / 256)
+    while (!is_cached && run_length < LONGEST_RUN && 2 * run_length * FG_RUNS_IN_TURN <= plan->batch_size &&
+           run_length * run_length < n_rows / 256)
         run_length *= 2;
+    const bool streams = !problem->block.indices.data && plan->batch_size >= STREAMS &&
+                         (is_cached || run_length * row_bytes >= LEAST_RUN_IN_PLACE);
+    const ptrdiff_t n_in_place = streams ? slots_in_place(problem, false) : 0;
+    /* A power of two, so that the usual batch sizes are whole tiles, or whole parts of one. */
+    const double packed_bytes = row_bytes - sizeof(real) * n_in_place;
+    for (p.tile_rows = problem->block.row_major ? 16 : LEAST_COLUMN_RUN;
+         2 * p.tile_rows * packed_bytes <= TILE_BYTES && p.tile_rows < fmin(MOST_TILE_ROWS, n_rows);)
+        p.tile_rows *= 2;
+    /* Only within a batch, so that the steps do not depend on how the data are stored. */
+    p.in_turn = n_in_place && plan->shuffle && plan->batch_size % (FG_RUNS_IN_TURN * run_length) == 0;
+    p.trainer.most_rows = n_in_place ? interleaved_rows(&problem->block) : PTRDIFF_MAX;
 
     arena memory = {0};
     bool ready = active_init(&p.trainer.active, problem, plan, (n_rows - 1) / plan->batch_size + 1);
@@ -212,7 +231,7 @@ fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
     ready = ready && start_trainer(&p.trainer, &memory, padded(p.tile_rows));
     ready = ready && (!plan->shuffle || fg_shuffle(&p.order, n_rows, run_length, plan->seed));
     for (int i = 0; ready && i < 2 * p.n_tiles; i++)
-        ready = tile_init(&p.windows[i % 2][i / 2].tile, problem, p.tile_rows);
+        ready = tile_init(&p.windows[i % 2][i / 2].tile, problem, p.tile_rows, n_in_place);
 
     while (ready && p.trainer.rows_left > 0 && !p.trainer.stopped && !p.out_of_memory) {
         if (fg_interrupted(&problem->interrupt, 0)) break;

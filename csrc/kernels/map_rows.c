@@ -9,8 +9,10 @@ typedef struct {
     table coef;
 } row_pass;
 
-static void write_slots(const tile *t, double *out, ptrdiff_t width) {
-    for (ptrdiff_t i = 0; i < t->count; i++, out += width) {
+static void write_slots(const tile *t, const int64_t *positions, const fg_row_map *map) {
+    const ptrdiff_t width = map->width;
+    for (ptrdiff_t i = 0; i < t->count; i++) {
+        double *out = map->out + positions[i] * width;
         for (ptrdiff_t j = 0; j < width; j++) out[j] = j < t->n_dense ? t->dense[i * t->width + j] : 0;
         for (ptrdiff_t e = t->start[i]; t->has_sparse && e < t->start[i + 1]; e++)
             out[t->n_dense + t->index[e]] += t->value[e];
@@ -30,7 +32,9 @@ static bool add_offsets(const tile *t, table eta, const double *intercepts) {
     return !vany(bad);
 }
 
-static void write_labels(const tile *t, table eta, const double *labels, double *out) {
+static void write_labels(const tile *t, table eta, const int64_t *positions, const fg_row_map *map) {
+    const double *labels = map->labels;
+    double *restrict out = map->out;
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         vec top = vload(eta.data + i), best = vkeep(top > 0, vsplat(eta.n_outputs == 1));
         for (int k = 1; k < eta.n_outputs; k++) {
@@ -39,7 +43,8 @@ static void write_labels(const tile *t, table eta, const double *labels, double 
         }
         vstore(eta.data + i, best);
     }
-    for (ptrdiff_t i = 0; i < t->count; i++) memcpy(out + i, labels + (int)eta.data[i], sizeof *out);
+    for (ptrdiff_t i = 0, n = t->count; i < n; i++)
+        memcpy(out + positions[i], labels + (int)eta.data[i], sizeof *out);
 }
 
 static bool map_tile(const sweep *s, workspace *w) {
@@ -48,12 +53,13 @@ static bool map_tile(const sweep *s, workspace *w) {
     const fg_loss *loss = &s->problem->loss;
     const tile *t = &w->tile;
     const ptrdiff_t count = t->count, width = map->width;
-    double *restrict out = map->out + w->position * width;
-    if (map->result == FG_SLOTS) return write_slots(t, out, width), true;
+    const int64_t *positions = w->positions;
+    double *restrict out = map->out;
+    if (map->result == FG_SLOTS) return write_slots(t, positions, map), true;
 
     tile_forward(t, pass->coef, w->eta);
     if (!add_offsets(t, w->eta, map->intercepts)) map->finite = false;
-    if (map->result == FG_LABEL) return write_labels(t, w->eta, map->labels, out), true;
+    if (map->result == FG_LABEL) return write_labels(t, w->eta, positions, map), true;
     real *eta = w->eta.data, *second = w->slope.data, *third = w->curvature.data;
     for (ptrdiff_t i = 0; map->result != FG_PREDICTOR && i < count; i += LANES) {
         if (loss->family == FG_SOFTMAX) {
@@ -70,7 +76,7 @@ static bool map_tile(const sweep *s, workspace *w) {
     }
     for (int k = 0; k < width; k++) {
         const real *from = k < loss->n_outputs ? table_row(w->eta, k) : k == 1 ? second : third;
-        for (ptrdiff_t i = 0; i < count; i++) out[i * width + k] = from[i];
+        for (ptrdiff_t i = 0; i < count; i++) out[positions[i] * width + k] = from[i];
     }
     return true;
 }
@@ -83,7 +89,7 @@ fg_status VARIANT(fg_map_rows)(fg_problem *problem, fg_row_map *map) {
         if (!(copy = calloc(slot_table_size(problem) + LANES, sizeof(real)))) return FG_NO_MEMORY;
         pass.coef = load_slots(problem, copy, map->coef);
     }
-    sweep s = {problem, map_tile, &pass,
+    sweep s = {problem, map_tile, &pass, .packs_all = map->result == FG_SLOTS,
                .work_per_row = work_to_read_row(problem) * (problem->loss.n_outputs - 1)};
     fg_status status = run_sweep(&s);
     free(copy);

@@ -1,5 +1,6 @@
 /* The sums and ranges of a block's columns, from which shifts and scales are chosen. */
 #include "algebra.h"
+#include "in_place.h"
 #include "pass.h"
 #include "sweep.h"
 
@@ -15,9 +16,13 @@ typedef struct {
 /* A partial is the total weight, four rows over the dense slots, and a record for each sparse slot. */
 enum { ROWS_AT = 16, FETCH_AHEAD = 32 };
 
+INLINE ptrdiff_t row_width(ptrdiff_t n_dense) { return padded(n_dense) + LANES; }
+
 static void widen_ranges(const tile *t, real *highest, real *lowest_negated) {
     const ptrdiff_t count = t->count, width = t->width;
     const real *weight = t->weight, *dense = t->dense;
+    if (t->n_in_place) in_place_widen(t, highest, lowest_negated);
+    highest += t->n_in_place, lowest_negated += t->n_in_place;
     for (ptrdiff_t j = 0; j < width; j += LANES) {
         vec high = vload(highest + j), low = -vload(lowest_negated + j);
         for (ptrdiff_t i = 0; i < count; i++) {
@@ -48,7 +53,7 @@ static bool measure_tile(const sweep *s, workspace *w) {
     (void)s;
     tile dense = w->tile;
     dense.has_sparse = false;
-    const ptrdiff_t width = dense.width;
+    const ptrdiff_t width = row_width(dense.n_dense);
     real *rows = w->partial + ROWS_AT;
     for (ptrdiff_t j = 2 * width; w->partial[0] == 0 && j < 4 * width; j++) rows[j] = -INFINITY;
     w->partial[0] += tile_weight(&dense);
@@ -63,7 +68,7 @@ static bool measure_tile(const sweep *s, workspace *w) {
 static void merge_moments(const sweep *s, const real *partial) {
     const moments *m = s->context;
     const ptrdiff_t n = s->problem->layout.n_slots, n_dense = s->problem->layout.n_dense,
-                    width = padded(n_dense);
+                    width = row_width(n_dense);
     const real *rows = partial + ROWS_AT;
     const record *records = (const record *)(rows + 4 * width);
     const bool has_ranges = partial[0] > 0;
@@ -82,11 +87,9 @@ static void merge_moments(const sweep *s, const real *partial) {
 
 fg_status VARIANT(fg_moments)(fg_problem *problem, double *by_slot, double *total_weight) {
     const ptrdiff_t n_dense = problem->layout.n_dense, n_sparse = problem->layout.n_slots - n_dense;
-    sweep s = {problem,
-               measure_tile,
-               &(moments){by_slot, total_weight},
-               .merge = merge_moments,
-               .work_per_row = 2 * work_to_read_row(problem),
-               .partial_size = ROWS_AT + 4 * (padded(n_dense) + n_sparse)};
+    sweep s = {problem, measure_tile, &(moments){by_slot, total_weight}, .merge = merge_moments,
+               /* Rows without weight must be left out of the ranges. */
+               .packs_all = problem->block.weight.data != NULL, .work_per_row = 2 * work_to_read_row(problem),
+               .partial_size = ROWS_AT + 4 * (row_width(n_dense) + n_sparse)};
     return run_sweep(&s);
 }

@@ -5,21 +5,40 @@
 #define NATIVE_TYPE BY_PRECISION(FG_F32, FG_F64)
 #define UNALIGNED(type, name) typedef type name __attribute__((aligned(1), may_alias))
 
+enum { LEAST_IN_PLACE = 24 }; /* columns in a row; at least a vector */
+
 static void lay_out(tile *t, arena *a) {
     t->rows = TAKE(a, int64_t, t->capacity);
     t->start = TAKE(a, ptrdiff_t, t->capacity + 1);
     t->y = TAKE(a, real, t->capacity);
     t->weight = TAKE(a, real, t->capacity);
     t->offset = TAKE(a, real, t->capacity);
-    t->shift = TAKE(a, real, t->width);
-    t->scale = TAKE(a, real, t->width);
-    t->wide_row = TAKE(a, double, t->width);
+    t->shift = TAKE(a, real, padded(t->n_dense));
+    t->scale = TAKE(a, real, padded(t->n_dense));
+    t->wide_row = TAKE(a, double, t->n_dense);
     t->dense = TAKE(a, real, t->capacity * t->width);
 }
 
-bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity) {
+ptrdiff_t slots_in_place(const fg_problem *problem, bool consecutive) {
+    const fg_block *block = &problem->block;
+    const fg_column *columns = block->columns;
+    if (problem->loss.n_outputs > 1 || block->n_columns < (block->row_major ? LEAST_IN_PLACE : 1)) return 0;
+    if (columns->type != NATIVE_TYPE && columns->type != FG_F32) return 0;
+    ptrdiff_t n = block->row_major ? block->n_columns : 0;
+    while (consecutive && n < block->n_columns && columns[n].type == columns->type &&
+           columns[n].stride == columns->itemsize)
+        n++;
+    return n;
+}
+
+bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity, ptrdiff_t n_in_place) {
     const fg_layout *layout = &problem->layout;
-    *t = (tile){.capacity = padded(capacity), .n_dense = layout->n_dense, .width = padded(layout->n_dense)};
+    *t = (tile){.capacity = padded(capacity),
+                .n_dense = layout->n_dense,
+                .n_in_place = n_in_place,
+                .columns = problem->block.columns,
+                .row_major = problem->block.row_major,
+                .width = padded(layout->n_dense - n_in_place)};
     arena a = {0};
     lay_out(t, &a);
     if (!arena_allocate(&a)) return false;
@@ -33,7 +52,7 @@ bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity) {
     for (ptrdiff_t i = 0; i < t->capacity; i++) {
         t->y[i] = t->weight[i] = 1;
         for (ptrdiff_t j = problem->block.n_columns; j < t->n_dense; j++)
-            t->dense[i * t->width + j] = -t->shift[j] * t->scale[j];
+            t->dense[i * t->width + j - n_in_place] = -t->shift[j] * t->scale[j];
     }
     return true;
 }
@@ -51,17 +70,19 @@ static void pack_vector(const tile *t, const fg_column *column, bool consecutive
     if (!column->data) return;
     const char *data = column->data;
     const ptrdiff_t stride = column->stride, count = t->count;
+    const int64_t *rows = t->rows;
+    for (ptrdiff_t i = 0; t->n_in_place && i < count && i < STREAMS; i++)
+        __builtin_prefetch(data + rows[i] * stride + 2 * CACHE_LINE);
     switch (column->type) {
-#define CASE(tag, type)                                                      \
-    case tag: {                                                              \
-        UNALIGNED(type, item);                                               \
-        const item *from = (const item *)(data + t->rows[0] * stride);       \
-        if (consecutive && stride == sizeof(item))                           \
-            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)from[i];     \
-        else                                                                 \
-            for (ptrdiff_t i = 0; i < count; i++)                            \
-                to[i] = (real) * (const item *)(data + t->rows[i] * stride); \
-        break;                                                               \
+#define CASE(tag, type)                                                                                     \
+    case tag: {                                                                                             \
+        UNALIGNED(type, item);                                                                              \
+        const item *from = (const item *)(data + t->rows[0] * stride);                                      \
+        if (consecutive && stride == sizeof(item))                                                          \
+            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real)from[i];                                    \
+        else                                                                                                \
+            for (ptrdiff_t i = 0; i < count; i++) to[i] = (real) * (const item *)(data + rows[i] * stride); \
+        break;                                                                                              \
     }
         FG_EACH_TYPE(CASE)
 #undef CASE
@@ -73,7 +94,7 @@ static void pack_column(tile *t, const fg_problem *problem, ptrdiff_t j) {
     const double shift = problem->layout.shift[j], scale = problem->layout.scale[j];
     const ptrdiff_t count = t->count, width = t->width;
     const int64_t *rows = t->rows;
-    real *restrict to = t->dense + j;
+    real *restrict to = t->dense + (j - t->n_in_place);
     switch (column.type) {
 #define CASE(tag, type)                                                                                     \
     case tag: {                                                                                             \
@@ -97,7 +118,7 @@ static void pack_four_columns(tile *t, const fg_problem *problem, ptrdiff_t j) {
     const four_doubles scale = *(const four_doubles *)(problem->layout.scale + j);
     const ptrdiff_t count = t->count, width = t->width, stride = columns->stride;
     const int64_t *rows = t->rows;
-    real *to = t->dense + j;
+    real *to = t->dense + (j - t->n_in_place);
     switch (columns->type) {
 #define CASE(tag, type)                                                                                  \
     case tag: {                                                                                          \
@@ -123,17 +144,20 @@ static bool four_are_alike(const fg_column *columns) {
 
 /* With many columns there are more streams than the processor follows by itself. */
 INLINE void prefetch_column(const tile *t, const fg_column *column) {
-    const ptrdiff_t step =
-        column->stride > 0 && column->stride < CACHE_LINE ? CACHE_LINE / column->stride : 1;
-    for (ptrdiff_t i = 0; i < t->count; i += step)
-        __builtin_prefetch(column->data + t->rows[i] * column->stride);
+    const ptrdiff_t stride = column->stride,
+                    step = stride > 0 && stride < CACHE_LINE ? CACHE_LINE / stride : 1;
+    for (ptrdiff_t i = 0; i < t->count; i += step) {
+        __builtin_prefetch(column->data + t->rows[i] * stride, 0, 2);
+        /* A run of rows may end in the next line. */
+        __builtin_prefetch(column->data + (t->rows[i] + step - 1) * stride, 0, 2);
+    }
 }
 
 static void pack_columns(tile *t, const fg_problem *problem) {
     enum { AHEAD = 8 };
     const fg_block *block = &problem->block;
-    for (ptrdiff_t j = 0, fetched = 4, n; j < block->n_columns; j += n) {
-        for (; fetched < j + AHEAD && fetched < block->n_columns; fetched++)
+    for (ptrdiff_t j = t->n_in_place, fetched = j + 4, n; j < block->n_columns; j += n) {
+        for (; !block->row_major && fetched < j + AHEAD && fetched < block->n_columns; fetched++)
             prefetch_column(t, block->columns + fetched);
         n = j + 4 <= block->n_columns && four_are_alike(block->columns + j) ? 4 : 1;
         (n == 4 ? pack_four_columns : pack_column)(t, problem, j);
@@ -155,12 +179,11 @@ static void convert_row(real *restrict to, const char *row, fg_type type, ptrdif
     }
 }
 
+/* For at least a vector of columns. The last vector overlaps the one before, which is quicker than a mask. */
 static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_columns, bool scattered) {
-    const ptrdiff_t whole = n_columns / LANES * LANES, rest = n_columns - whole, count = t->count,
-                    width = t->width;
+    const ptrdiff_t last = n_columns - LANES, count = t->count, width = t->width, stride = first->stride;
     const real *shift = t->shift, *scale = t->scale;
     const char *data = first->data;
-    const ptrdiff_t stride = first->stride;
     const int64_t *rows = t->rows;
     real *restrict to = t->dense;
     /* The processor cannot guess where the next run of rows starts. */
@@ -171,19 +194,18 @@ static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_column
         if (scattered && i + ahead < count)
             for (ptrdiff_t at = 0; at < fetched_bytes; at += CACHE_LINE)
                 __builtin_prefetch(data + rows[i + ahead] * stride + at);
-        for (ptrdiff_t j = 0; j < whole; j += LANES)
-            vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j));
-        if (rest) {
-            vec x = vload_first(row + whole * sizeof(real), rest);
-            vstore(to + whole, (x - vload(shift + whole)) * vload(scale + whole));
-        }
+#define PACK(j) vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j))
+        for (ptrdiff_t j = 0; j < last; j += LANES) PACK(j);
+        PACK(last);
+#undef PACK
     }
 }
 
 static void pack_dense(tile *t, const fg_problem *problem, bool consecutive) {
     const fg_block *block = &problem->block;
     const fg_column *first = block->columns;
-    if (!block->row_major) {
+    if (t->n_in_place == block->n_columns) return;
+    if (!block->row_major || block->n_columns < LANES) {
         pack_columns(t, problem);
     } else if (first->type == NATIVE_TYPE) {
         pack_native_rows(t, first, block->n_columns, !consecutive);
@@ -243,7 +265,7 @@ static void route_entries(tile *t, const fg_problem *problem) {
         }
         real *restrict to = t->dense + i * t->width;
         for (ptrdiff_t j = n_own; j < n_dense; j++) {
-            to[j] = STANDARD(wide_row[j], layout->shift[j], layout->scale[j]);
+            to[j - t->n_in_place] = STANDARD(wide_row[j], layout->shift[j], layout->scale[j]);
             wide_row[j] = 0;
         }
     }

@@ -110,7 +110,7 @@ static bool differentiate_tile(const sweep *s, workspace *w) {
                               slot_table(problem, w->partial + pass->diagonal_at));
     for (int k = 0; request->curvature && k < w->curvature.n_outputs; k++)
         for (ptrdiff_t i = 0; i < t->count; i++)
-            request->curvature[k * problem->block.n_rows + w->position + i] = table_row(w->curvature, k)[i];
+            request->curvature[k * problem->block.n_rows + w->positions[i]] = table_row(w->curvature, k)[i];
     if (request->importance) return add_sampled_hessian(s, w);
     add_hessian(s, w, t, w->curvature);
     return true;
@@ -159,6 +159,7 @@ fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *r
         differentiate_tile,
         &pass,
         .merge = merge_derivatives,
+        .packs_all = whole_hessian,
         .least_tile_rows = whole_hessian                 ? GRAM_ROWS
                            : problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS
                                                          : 0,
@@ -184,8 +185,9 @@ static bool multiply_tile(const sweep *s, workspace *w) {
     const table curvature = w->curvature, change = w->eta;
     if (pass->curvature) {
         for (int k = 0; k < curvature.n_outputs; k++) {
-            const double *known = pass->curvature + k * s->problem->block.n_rows + w->position;
-            for (ptrdiff_t i = 0; i < t->count; i++) table_row(curvature, k)[i] = (real)known[i];
+            const double *known = pass->curvature + k * s->problem->block.n_rows;
+            for (ptrdiff_t i = 0; i < t->count; i++)
+                table_row(curvature, k)[i] = (real)known[w->positions[i]];
         }
     } else {
         tile_forward(t, pass->coef, w->eta);

@@ -1,6 +1,7 @@
 /* Products with a tile. Two register kernels do the dense work; their sizes are constants at each call,
  * so that the compiler unrolls them and keeps the sums in registers. */
 #include "algebra.h"
+#include "in_place.h"
 
 /* Asks for as much as memory can deliver during this many multiply-adds of vectors. */
 INLINE void fetch_during(lookahead *upcoming, ptrdiff_t work) {
@@ -17,7 +18,14 @@ INLINE void fetch_during(lookahead *upcoming, ptrdiff_t work) {
 INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, ptrdiff_t coef_stride,
                          real *out, ptrdiff_t out_stride, int n_rows, int n_outputs, bool squares) {
     vec sum[3][8] = {{{0}}};
-    for (ptrdiff_t j = 0; j < width; j += LANES) {
+    ptrdiff_t j = 0;
+    if (n_rows == 1 && n_outputs == 1 && !squares) { /* a lone sum would wait on itself */
+        for (; j + 4 * LANES <= width; j += 4 * LANES) UNROLL
+            for (int v = 0; v < 4; v++)
+                sum[0][v] = vfma(vload(rows + j + v * LANES), vload(coef + j + v * LANES), sum[0][v]);
+        sum[0][0] = (sum[0][0] + sum[0][1]) + (sum[0][2] + sum[0][3]);
+    }
+    for (; j < width; j += LANES) {
         vec c[3];
         UNROLL for (int k = 0; k < n_outputs; k++)
             c[k] = vload(coef + k * coef_stride + j);
@@ -37,7 +45,7 @@ INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, pt
 
 INLINE void forward_outputs(const tile *t, table by_slot, table by_row, int k, int n_outputs, bool squares) {
     const ptrdiff_t count = t->count, width = t->width;
-    const real *dense = t->dense, *coef = table_row(by_slot, k);
+    const real *dense = t->dense, *coef = table_row(by_slot, k) + t->n_in_place;
     real *out = table_row(by_row, k);
     ptrdiff_t i = 0;
 #define ROWS(n)                                                                                            \
@@ -57,6 +65,7 @@ INLINE void forward(const tile *t, table by_slot, table by_row, bool squares) {
     if (!squares)
         for (; k + 3 <= by_slot.n_outputs; k += 3) forward_outputs(t, by_slot, by_row, k, 3, false);
     for (; k < by_slot.n_outputs; k++) forward_outputs(t, by_slot, by_row, k, 1, squares);
+    if (t->n_in_place) in_place_forward(t, by_slot.data, by_row.data, squares);
 
     const int32_t *index = t->index;
     const real *value = t->value;
@@ -134,10 +143,11 @@ INLINE void add_outer_row(outer_sum o, ptrdiff_t n_vectors, bool squares) {
 INLINE int at_most(int limit, ptrdiff_t n) { return n < limit ? (int)n : limit; }
 
 INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
+    if (t->n_in_place) in_place_backward(t, by_row.data, by_slot.data, squares);
     for (int k = 0, n; k < by_slot.n_outputs; k += n) {
         const int left = by_slot.n_outputs - k;
         n = squares ? 1 : left == 5 || left == 6 ? 3 : at_most(4, left);
-        outer_sum o = {table_row(by_slot, k),
+        outer_sum o = {table_row(by_slot, k) + t->n_in_place,
                        table_row(by_row, k),
                        t->dense,
                        by_slot.stride,

@@ -133,3 +133,18 @@ def test_the_container_does_not_matter_to_mini_batches(container):
     X = (rng.integers(0, 100, (300, 9)) * (rng.random((300, 9)) < 0.4)).astype(float)
     y, model = rng.integers(2, size=300), LogisticRegression(solver="adam", max_iter=3, tol=0)
     np.testing.assert_allclose(model.fit(container(X), y).coef_, model.fit(X, y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("n", "p"), [(129, 25), (1025, 1), (1027, 26), (2055, 47), (40_003, 33)])
+@pytest.mark.parametrize("options", [{}, {"solver": "adam", "max_iter": 2, "tol": 0}])
+def test_floats_read_in_place_give_what_copied_integers_do(options, n, p, order, dtype, isa):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 50, (n, p)) + 1000 * (np.arange(p) % 2)
+    y = X[:, 0] / 20 + rng.logistic(size=n) > 1
+    held, model = X.astype(dtype, order), LogisticRegression(alpha=0.01, **options)
+    expected = model.fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(model.predict_proba(held), expected, rtol=1e-10)
+    tolerance = 1e-4 if options and dtype == "f4" else 1e-8
+    np.testing.assert_allclose(model.fit(held, y).predict_proba(X), expected, atol=tolerance)

@@ -22,7 +22,7 @@ typedef struct {
 
     void *memory; /* to free */
 
-    /* Private to active.c. */
+    /* For the steps that resting slots miss. */
     real *records;
     ptrdiff_t record_size;
     const int32_t *slot;                /* of each active sparse place */
@@ -31,19 +31,35 @@ typedef struct {
     real *missed, *decay, *drift;
 } active_set;
 
+#define active_allocate VARIANT(fg_active_allocate)
 #define active_init VARIANT(fg_active_init)
+#define active_load VARIANT(fg_active_load)
 #define active_wake VARIANT(fg_active_wake)
 #define active_rest VARIANT(fg_active_rest)
 #define active_finish VARIANT(fg_active_finish)
 
-/* Loads the plan's parameters. False when out of memory. */
+/* Makes room for `capacity` slots. False when out of memory. */
+bool active_allocate(active_set *a, int n_outputs, ptrdiff_t n_steps);
+/* Decides whether to be lazy, and makes room. False when out of memory. */
 bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *plan, ptrdiff_t n_steps);
+/* Loads the plan's parameters. */
+void active_load(active_set *a);
 /* Makes `count` distinct sparse slots active, as of `step` steps. */
 void active_wake(active_set *a, const int32_t *slots, ptrdiff_t count, ptrdiff_t step);
 /* Puts the sparse slots back to rest, after `step` steps. */
 void active_rest(active_set *a, ptrdiff_t step);
 /* Brings every slot up to `step` steps, and stores them in the plan. */
 void active_finish(active_set *a, ptrdiff_t step);
+
+#define tabulate_steps VARIANT(fg_tabulate_steps)
+#define catch_up VARIANT(fg_catch_up)
+void tabulate_steps(active_set *a, ptrdiff_t n_steps);
+/* Gives the active sparse slots the steps that they missed before `step`. */
+void catch_up(const active_set *a, ptrdiff_t step);
+
+INLINE bool idle_steps_shrink(const fg_epoch_plan *plan) {
+    return plan->l2 || plan->l1 || plan->rule.weight_decay > 0;
+}
 
 INLINE fg_rule_state active_state(const active_set *a, int output) {
     fg_rule_state state;

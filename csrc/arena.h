@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 enum { CACHE_LINE = 64 };
 
@@ -23,7 +26,14 @@ static inline void *arena_take(arena *a, size_t bytes) {
 #define TAKE(a, type, count) ((type *)arena_take(a, sizeof(type) * (size_t)(count)))
 
 static inline bool arena_allocate(arena *a) {
-    *a = (arena){calloc(a->used + CACHE_LINE, 1), 0};
+    const size_t bytes = a->used + CACHE_LINE;
+    *a = (arena){calloc(bytes, 1), 0};
+#ifdef MADV_HUGEPAGE /* large tables are visited at random, and small pages would cost a miss each time */
+    enum { HUGE_PAGE = 2 << 20 };
+    const size_t skipped = -(uintptr_t)a->memory % HUGE_PAGE;
+    if (a->memory && bytes >= 2 * HUGE_PAGE)
+        madvise((char *)a->memory + skipped, bytes - skipped, MADV_HUGEPAGE);
+#endif
     return a->memory != NULL;
 }
 

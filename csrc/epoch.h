@@ -29,4 +29,17 @@ typedef struct {
 
 FG_KERNEL(fg_status, fg_epoch, (fg_problem * problem, fg_epoch_plan *plan))
 
+/* Gives sparse columns the plan's n_steps steps as if they were in no batch. Here the plan's arrays are over
+ * those columns, but `l2` and `l1` hold one number, and `param` holds coefficients and is only read: the new
+ * ones go to `coef`, whose rows are `stride` apart. */
+typedef struct {
+    const fg_epoch_plan *plan;
+    ptrdiff_t n_steps, n_columns;
+    int n_outputs, n_threads;
+    double *coef;
+    ptrdiff_t stride;
+    double penalty; /* out: on the new coefficients */
+} fg_idle_columns;
+FG_KERNEL(fg_status, fg_idle_steps, (fg_idle_columns * columns))
+
 #endif

@@ -9,7 +9,8 @@
 /* The loss and its derivatives. An output is computed only if its pointer is not NULL. */
 typedef struct {
     const double *coef;
-    double *totals; /* always wanted: the sums of the losses and of the weights */
+    double *totals;          /* always wanted: the sums of the losses and of the weights */
+    double *total_curvature; /* for each output: the diagonal that a column of ones would have */
     double *gradient;
     double *diagonal;  /* of the Hessian */
     double *curvature; /* n_outputs x n_rows: what fg_product needs to know of this point */

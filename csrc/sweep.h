@@ -51,14 +51,13 @@ INLINE table slot_table(const fg_problem *problem, real *data) {
     return (table){data, slot_stride(problem), problem->loss.n_outputs};
 }
 
-/* Fills a table over the slots from the caller's doubles. */
-INLINE table load_slots(const fg_problem *problem, real *data, const double *from) {
-    const table to = slot_table(problem, data);
-    const ptrdiff_t n = problem->layout.n_slots;
-    for (int k = 0; from && k < to.n_outputs; k++)
-        for (ptrdiff_t j = 0; j < n; j++) table_row(to, k)[j] = (real)from[k * n + j];
-    return to;
-}
+/* The caller's doubles as tables over the slots; `second` may be NULL. False when out of memory. */
+typedef struct {
+    table first, second;
+    void *memory; /* to free */
+} slot_tables;
+#define borrow_slots VARIANT(fg_borrow_slots)
+bool borrow_slots(slot_tables *to, const fg_problem *problem, const double *first, const double *second);
 
 /* A sparse entry costs about as much as this many dense ones. */
 enum { SPARSE_COST = 8 };

@@ -4,7 +4,8 @@
 #include "elementary.h"
 
 enum {
-    LAZY_ABOVE = 16,  /* sparse slots for each entry of a batch; below it, stepping them all is quicker */
+    LAZY_ABOVE = BY_PRECISION(
+        12, 6),       /* sparse slots for each entry of a batch; below it, stepping them all is quicker */
     LEAST_LAZY = 256, /* sparse slots */
     FETCH_AHEAD = 32, /* records */
     FINISH_AT_ONCE = 1024,
@@ -34,26 +35,13 @@ static void lay_out(active_set *a, arena *memory, int n_outputs, ptrdiff_t n_ste
     a->drift_after = TAKE(memory, double, n_steps + 1);
 }
 
-/* decay_before[t] sums the step sizes before step t, each adjusted so that exp(-l2 * sum) is exactly the
- * product of (1 - l2 * size). drift_after[t] is how far a unit of velocity at step t carries a parameter. */
-static void tabulate_steps(active_set *a, ptrdiff_t n_steps) {
-    const fg_epoch_plan *plan = a->plan;
-    const fg_rule *rule = &plan->rule;
-    const double l2 = fg_rule_keeps(rule->kind, FG_SQUARES)
-                          ? 0
-                          : rule->weight_decay + (plan->l2 ? plan->l2[a->n_dense] : 0);
-    a->drift_ratio = rule->momentum;
-    if (rule->kind == FG_RULE_adam)
-        a->drift_ratio = fmin(rule->momentum / sqrt(rule->smoothing), (1 + rule->momentum) / 2);
-    for (ptrdiff_t t = 0; t < n_steps; t++) {
-        const fg_rule_step step = fg_prepare_step(rule, plan->rates[t], plan->steps_before + t + 1);
-        const double shrinks = l2 * step.steady_rate;
-        a->decay_before[t + 1] =
-            a->decay_before[t] + (shrinks > 0 && shrinks < 1 ? -log1p(-shrinks) / l2 : step.steady_rate);
-        a->drift_after[t] = step.rate * (rule->kind == FG_RULE_nesterov ? rule->momentum : 1);
-    }
-    for (ptrdiff_t t = n_steps - 1; t >= 0; t--)
-        a->drift_after[t] = a->drift_ratio * (a->drift_after[t] + a->drift_after[t + 1]);
+bool active_allocate(active_set *a, int n_outputs, ptrdiff_t n_steps) {
+    arena memory = {0};
+    lay_out(a, &memory, n_outputs, n_steps);
+    if (!arena_allocate(&memory)) return false;
+    lay_out(a, &memory, n_outputs, n_steps);
+    a->memory = memory.memory;
+    return true;
 }
 
 /* The arrays that hold a slot's values, in a record's order. */
@@ -94,85 +82,25 @@ bool active_init(active_set *a, const fg_problem *problem, const fg_epoch_plan *
         a->capacity = (ptrdiff_t)fmin(
             n_slots, n_dense + FINISH_AT_ONCE + (double)plan->batch_size * longest_row(&problem->block));
     a->record_size = VALUES_AT + n_outputs * fields_of(a).count;
-    arena memory = {0};
-    lay_out(a, &memory, n_outputs, n_steps);
-    if (!arena_allocate(&memory)) return false;
-    lay_out(a, &memory, n_outputs, n_steps);
-    a->memory = memory.memory;
+    if (!active_allocate(a, n_outputs, n_steps)) return false;
     if (!plan->mixing && n_sparse == 0) a->coef = a->param;
 
-    const fields f = fields_of(a);
     for (ptrdiff_t j = 0; plan->l2 && j < a->capacity; j++) a->l2[j] = (real)plan->l2[j];
     for (ptrdiff_t j = 0; plan->l1 && j < a->capacity; j++) a->l1[j] = (real)plan->l1[j];
-    for (ptrdiff_t j = 0; j < n_slots; j++) {
-        real *record = j < a->count ? NULL : a->records + (j - n_dense) * a->record_size;
-        *(record ? record : a->scale + j) = (real)plan->scale[j];
-        for (int k = 0, at = VALUES_AT; k < n_outputs; k++)
-            for (int i = 0; i < f.count; i++, at++)
-                *(record ? record + at : f.active[i] + k * a->param.stride + j) =
-                    (real)f.stored[i][k * n_slots + j];
-    }
     if (a->is_lazy) tabulate_steps(a, n_steps);
     return true;
 }
 
-/* (1 - exp(-x)) / x for x >= 0, which is nearly always small. */
-INLINE vec average_of_decay(vec x) {
-    static const double taylor[] = {1,        -1. / 2,   1. / 6,    -1. / 24,
-                                    1. / 120, -1. / 720, 1. / 5040, -1. / 40320};
-    const vmask large = (vmask)(x > BY_PRECISION(0.5f, 0.04));
-    const vec series = polynomial(x, taylor, 8);
-    return vany(large) ? vselect(large, -vexpm1(-x) / x, series) : series;
-}
-
-/* Gives the active sparse slots the steps that they missed. That is exact for plain descent under any
- * penalty, and for the other rules without one, apart from Adam's eps. Otherwise it holds the step size as it
- * was. */
-static void catch_up(const active_set *set, ptrdiff_t step) {
-    const active_set copy = *set, *a = &copy; /* which the stores below cannot alias */
-    const fg_epoch_plan plan_copy = *a->plan, *plan = &plan_copy;
-    const fg_rule *rule = &plan->rule;
-    const fg_rule_kind kind = rule->kind;
-    const bool drifts = fg_rule_keeps(kind, FG_VELOCITY), adapts = fg_rule_keeps(kind, FG_SQUARES);
-    const bool forgets = adapts && kind != FG_RULE_adagrad,
-               shrinks = plan->l2 || plan->l1 || rule->weight_decay > 0;
-    if (!(drifts || forgets || shrinks)) return;
-    const fg_rule_step scalars = fg_prepare_step(rule, 1, plan->steps_before + step + 1);
-    const fg_rule_vectors constants = fg_splat_step(kind, &scalars);
-    const real log_ratio = (real)log(fmax(a->drift_ratio, DBL_MIN)),
-               log_momentum = (real)log(fmax(rule->momentum, DBL_MIN));
-    const real log_smoothing = (real)log(fmax(rule->smoothing, DBL_MIN));
-
-    for (int k = 0; k < a->param.n_outputs; k++) {
-        const fg_rule_state state = active_state(a, k);
-        for (ptrdiff_t j = a->n_dense; j < a->count; j += LANES) {
-            const fg_rule_lanes x = fg_load_state(kind, state, j, LANES);
-            const vec missed = vload(a->missed + j),
-                      denominator = adapts ? fg_rule_denominator(kind, &constants, &x) : vsplat(1);
-            vec param = vload(table_row(a->param, k) + j);
-            if (drifts) {
-                vec distance = vload(a->drift + j) - vexp(missed * log_ratio) * (real)a->drift_after[step];
-                param -= distance *
-                         (fg_rule_is_adam(kind) ? x.state[FG_VELOCITY] / denominator : x.state[FG_VELOCITY]);
-                vstore(state.array[FG_VELOCITY] + j, x.state[FG_VELOCITY] * vexp(missed * log_momentum));
-            }
-            if (forgets) {
-                const vec kept = vexp(missed * log_smoothing);
-                vstore(state.array[FG_SQUARES] + j, x.state[FG_SQUARES] * kept);
-                if (fg_rule_is_centered(kind)) vstore(state.array[FG_EXTRA] + j, x.state[FG_EXTRA] * kept);
-            }
-            if (shrinks) {
-                const vec scale = vload(a->scale + j), l1 = vload(a->l1 + j) * scale;
-                const vec l2 = vfma(vload(a->l2 + j) * scale, scale, constants.grad_decay);
-                vec time = vload(a->decay + j);
-                if (rule->decoupled) param *= vexp(time * (real)-rule->weight_decay);
-                if (adapts) time /= vmax(denominator, l2 * vabs(param));
-                const vec exponent = l2 * time, share = average_of_decay(exponent);
-                param = vfma(-exponent * share, param, param);
-                if (plan->l1) param = vshrink(param, l1 * time * share);
-            }
-            vstore(table_row(a->param, k) + j, param);
-        }
+void active_load(active_set *a) {
+    const fields f = fields_of(a);
+    const ptrdiff_t n_slots = a->n_slots, n_loaded = a->is_lazy ? n_slots : a->count;
+    for (ptrdiff_t j = 0; j < n_loaded; j++) {
+        real *record = j < a->count ? NULL : a->records + (j - a->n_dense) * a->record_size;
+        *(record ? record : a->scale + j) = (real)a->plan->scale[j];
+        for (int k = 0, at = VALUES_AT; k < a->param.n_outputs; k++)
+            for (int i = 0; i < f.count; i++, at++)
+                *(record ? record + at : f.active[i] + k * a->param.stride + j) =
+                    (real)f.stored[i][k * n_slots + j];
     }
 }
 

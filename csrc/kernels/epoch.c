@@ -4,6 +4,7 @@
 #include "algebra.h"
 #include "arena.h"
 #include "denormals.h"
+#include "direct.h"
 #include "renumber.h"
 #include "shuffle.h"
 
@@ -13,6 +14,7 @@ enum {
     WINDOW_TILES = 8,
     MOST_GATHERERS = 3,
     CACHED_BYTES = 2 << 20,       /* data this small are shuffled row by row, on one thread */
+    LEAST_SHARED_ENTRIES = 20000, /* from which another thread helps even so */
     LONGEST_RUN = 128,            /* rows */
     LEAST_RUN_IN_PLACE = 3 << 10, /* bytes; shorter runs are better fetched by another thread */
     LEAST_COLUMN_RUN = 32,        /* rows of a tile, when rows are not contiguous */
@@ -22,6 +24,7 @@ typedef struct {
     const fg_problem *problem;
     fg_epoch_plan *plan;
     active_set active;
+    const direct_steps *direct; /* or NULL */
     tile mixing;
     table eta, slope, curvature, mixed;
     ptrdiff_t most_rows; /* to work on at once */
@@ -40,13 +43,16 @@ static void update_coefficients(trainer *t) {
     if (t->plan->mixing) tile_forward(&t->mixing, a->param, a->coef);
 }
 
+static double share_of_row(const fg_epoch_plan *plan, ptrdiff_t rows_in_batch) {
+    return 1 / (plan->mean_weight * (plan->even_steps ? plan->batch_size : rows_in_batch));
+}
+
 /* Turns the batch's summed gradient in the coefficients into the penalised mean gradient in the parameters.
  */
 static void finish_gradient(trainer *t) {
     const fg_epoch_plan *plan = t->plan;
     const active_set a = t->active;
-    const real share =
-        (real)(1 / (plan->mean_weight * (plan->even_steps ? plan->batch_size : t->rows_in_batch)));
+    const real share = (real)share_of_row(plan, t->rows_in_batch);
     for (int k = 0; k < a.param.n_outputs; k++) {
         real *gradient = table_row(a.gradient, k);
         for (ptrdiff_t j = 0; j < a.count; j += LANES) {
@@ -89,10 +95,11 @@ static void take_step(trainer *t) {
     if (a->is_lazy) active_rest(a, t->step);
 }
 
-/* A tile, and for lazy steps the numbering of its batches' columns. */
+/* A tile; for lazy steps the numbering of its batches' columns, and for direct ones its entries' factors. */
 typedef struct {
     _Alignas(CACHE_LINE) tile tile;
-    fg_integers distinct, places; /* both from the position of each batch's first entry */
+    fg_space distinct, places; /* both from the position of each batch's first entry */
+    fg_space forward, backward;
     int32_t n_distinct[MOST_TILE_ROWS];
 } gathered_rows;
 
@@ -109,14 +116,18 @@ static void train(trainer *t, const gathered_rows *gathered) {
         count = t->plan->batch_size - t->rows_in_batch;
         if (count > n_rows - at) count = n_rows - at;
         if (count > t->most_rows) count = t->most_rows;
-        const tile rows = tile_slice(&gathered->tile, at, count);
+        tile rows = tile_slice(&gathered->tile, at, count);
         if (t->active.is_lazy)
-            active_wake(&t->active, gathered->distinct.items + rows.start[0], gathered->n_distinct[batch],
-                        t->step);
+            active_wake(&t->active, (int32_t *)gathered->distinct.items + rows.start[0],
+                        gathered->n_distinct[batch], t->step);
         if (count < STREAMS && at + 2 * count <= n_rows) fetch_next_rows(&rows);
         if (t->rows_in_batch == 0) update_coefficients(t);
         tile_forward(&rows, t->active.coef, t->eta);
+        if (t->direct)
+            rows.value = gathered->forward.items, tile_gather(&rows, t->direct->weights, t->eta.data);
         t->loss += tile_losses(&rows, &t->problem->loss, t->eta, t->slope, t->curvature);
+        if (t->direct)
+            rows.value = gathered->backward.items, tile_scatter(&rows, t->slope.data, t->direct->weights);
         tile_backward(&rows, t->slope, t->active.gradient);
         t->rows_in_batch += count;
         t->rows_left -= count;
@@ -129,29 +140,39 @@ typedef struct {
     _Alignas(CACHE_LINE) trainer trainer;
     _Alignas(CACHE_LINE) const fg_problem *problem;
     fg_order order;
-    ptrdiff_t tile_rows, position;
-    int n_tiles, filling;
+    ptrdiff_t tile_rows, n_in_place, position;
+    int n_threads, n_tiles, filling;
     bool in_turn;
     _Atomic bool out_of_memory;
-    ptrdiff_t lazy_batch; /* the batch size if steps are lazy, and otherwise 0 */
-    fg_integers scratch[1 + MOST_GATHERERS];
+    ptrdiff_t whole_batch; /* the batch size if tiles hold whole batches, and otherwise 0 */
+    direct_steps direct;
+    const fg_epoch_plan *plan;
+    fg_space scratch[1 + MOST_GATHERERS];
     gathered_rows windows[2][WINDOW_TILES];
 } pipeline;
 
-static bool renumber_batches(gathered_rows *gathered, ptrdiff_t batch_size, fg_integers *scratch) {
+/* For a tile of whole batches, which starts at position `first`. */
+static bool prepare_batches(const pipeline *p, gathered_rows *gathered, ptrdiff_t first, fg_space *scratch) {
     tile *t = &gathered->tile;
-    if (!fg_reserve(&gathered->distinct, t->start[t->count]) ||
-        !fg_reserve(&gathered->places, t->start[t->count]))
+    const bool is_direct = p->direct.weights;
+    const size_t bytes = t->start[t->count] * (is_direct ? sizeof(real) : sizeof(int32_t));
+    if (!fg_reserve(is_direct ? &gathered->forward : &gathered->distinct, bytes) ||
+        !fg_reserve(is_direct ? &gathered->backward : &gathered->places, bytes))
         return false;
-    for (ptrdiff_t at = 0, batch = 0; at < t->count; at += batch_size, batch++) {
-        const ptrdiff_t first = t->start[at],
-                        end = t->start[at + batch_size < t->count ? at + batch_size : t->count];
-        gathered->n_distinct[batch] =
-            fg_renumber(t->index + first, end - first, gathered->distinct.items + first,
-                        gathered->places.items + first, scratch);
-        if (gathered->n_distinct[batch] < 0) return false;
+    for (ptrdiff_t at = 0, batch = 0; at < t->count; at += p->whole_batch, batch++) {
+        const ptrdiff_t n_rows = t->count - at < p->whole_batch ? t->count - at : p->whole_batch;
+        const ptrdiff_t from = t->start[at], n = t->start[at + n_rows] - from;
+        if (is_direct)
+            direct_prepare(&p->direct, (first + at) / p->whole_batch, share_of_row(p->plan, n_rows),
+                           t->index + from, t->value + from, n, (real *)gathered->forward.items + from,
+                           (real *)gathered->backward.items + from);
+        else if ((gathered->n_distinct[batch] =
+                      fg_renumber(t->index + from, n, (int32_t *)gathered->distinct.items + from,
+                                  (int32_t *)gathered->places.items + from, scratch)) < 0)
+            return false;
     }
-    t->index = gathered->places.items;
+    if (is_direct) t->has_sparse = false;
+    else t->index = gathered->places.items;
     return true;
 }
 
@@ -163,7 +184,7 @@ static void gather(pipeline *p, int index, int thread) {
     if (t->count == 0) return;
     fg_rows_at(&p->order, first, t->count, p->in_turn, t->rows);
     if (!tile_pack(t, p->problem) ||
-        (p->lazy_batch && !renumber_batches(gathered, p->lazy_batch, p->scratch + thread)))
+        (p->whole_batch && !prepare_batches(p, gathered, first, p->scratch + thread)))
         t->count = 0, p->out_of_memory = true;
 }
 
@@ -198,59 +219,84 @@ static bool start_trainer(trainer *t, arena *memory, ptrdiff_t tile_rows) {
     return true;
 }
 
-fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
-    const ptrdiff_t n_rows = problem->block.n_rows;
-    const double row_bytes =
-        sizeof(real) * (problem->layout.n_dense + 2 * problem->block.entries_per_row + 1);
+/* Returns the length of the runs of rows to shuffle. Sizes are powers of two, so that the usual batches are
+ * whole tiles, or whole parts of one. */
+static ptrdiff_t choose_sizes(pipeline *p) {
+    const fg_block *block = &p->problem->block;
+    const ptrdiff_t n_rows = block->n_rows, batch_size = p->plan->batch_size;
+    const double row_bytes = sizeof(real) * (p->problem->layout.n_dense + 2 * block->entries_per_row + 1);
     const bool is_cached = n_rows * row_bytes < CACHED_BYTES;
-    const int n_threads = is_cached ? 1 : (int)fmin(fg_threads(problem->n_threads), 1 + MOST_GATHERERS);
+    const bool is_shared =
+        !is_cached || (p->trainer.active.is_lazy && n_rows * block->entries_per_row > LEAST_SHARED_ENTRIES);
+    p->n_threads = is_shared ? (int)fmin(fg_threads(p->problem->n_threads), 1 + MOST_GATHERERS) : 1;
+    p->n_tiles = p->n_threads > 1 ? WINDOW_TILES : 1;
 
-    pipeline p = {{problem, plan, .rows_left = n_rows}, problem, .n_tiles = n_threads > 1 ? WINDOW_TILES : 1};
-    ptrdiff_t run_length = 1;
-    while (!is_cached && run_length < LONGEST_RUN && 2 * run_length * FG_RUNS_IN_TURN <= plan->batch_size &&
-           run_length * run_length < n_rows / 256)
-        run_length *= 2;
-    const bool streams = !problem->block.indices.data && plan->batch_size >= STREAMS &&
-                         (is_cached || run_length * row_bytes >= LEAST_RUN_IN_PLACE);
-    const ptrdiff_t n_in_place = streams ? slots_in_place(problem, false) : 0;
-    /* A power of two, so that the usual batch sizes are whole tiles, or whole parts of one. */
-    const double packed_bytes = row_bytes - sizeof(real) * n_in_place;
-    for (p.tile_rows = problem->block.row_major ? 16 : LEAST_COLUMN_RUN;
-         2 * p.tile_rows * packed_bytes <= TILE_BYTES && p.tile_rows < fmin(MOST_TILE_ROWS, n_rows);)
-        p.tile_rows *= 2;
+    ptrdiff_t run = 1;
+    while (!is_cached && run < LONGEST_RUN && 2 * run * FG_RUNS_IN_TURN <= batch_size &&
+           run * run < n_rows / 256)
+        run *= 2;
+    if (!block->indices.data && batch_size >= STREAMS && (is_cached || run * row_bytes >= LEAST_RUN_IN_PLACE))
+        p->n_in_place = slots_in_place(p->problem, false);
     /* Only within a batch, so that the steps do not depend on how the data are stored. */
-    p.in_turn = n_in_place && plan->shuffle && plan->batch_size % (FG_RUNS_IN_TURN * run_length) == 0;
-    p.trainer.most_rows = n_in_place ? interleaved_rows(&problem->block) : PTRDIFF_MAX;
+    p->in_turn = p->n_in_place && batch_size % (FG_RUNS_IN_TURN * run) == 0;
+    p->trainer.most_rows = p->n_in_place ? interleaved_rows(block) : PTRDIFF_MAX;
 
-    arena memory = {0};
-    bool ready = active_init(&p.trainer.active, problem, plan, (n_rows - 1) / plan->batch_size + 1);
-    if (p.trainer.active.is_lazy) { /* a tile must hold whole batches */
-        p.lazy_batch = plan->batch_size;
-        p.tile_rows = (p.tile_rows + p.lazy_batch - 1) / p.lazy_batch * p.lazy_batch;
+    const double packed_bytes = row_bytes - sizeof(real) * p->n_in_place;
+    p->tile_rows = block->row_major || block->n_columns == 0 ? 16 : LEAST_COLUMN_RUN;
+    while (2 * p->tile_rows * packed_bytes <= TILE_BYTES && p->tile_rows < fmin(MOST_TILE_ROWS, n_rows))
+        p->tile_rows *= 2;
+    if (p->trainer.active.is_lazy) {
+        p->whole_batch = batch_size;
+        p->tile_rows = (p->tile_rows + batch_size - 1) / batch_size * batch_size;
     }
-    ready = ready && start_trainer(&p.trainer, &memory, padded(p.tile_rows));
-    ready = ready && (!plan->shuffle || fg_shuffle(&p.order, n_rows, run_length, plan->seed));
-    for (int i = 0; ready && i < 2 * p.n_tiles; i++)
-        ready = tile_init(&p.windows[i % 2][i / 2].tile, problem, p.tile_rows, n_in_place);
+    return run;
+}
 
+/* False when out of memory. */
+static bool start_pipeline(pipeline *p, arena *memory) {
+    const fg_epoch_plan *plan = p->plan;
+    active_set *active = &p->trainer.active;
+    const ptrdiff_t n_rows = p->problem->block.n_rows, n_steps = (n_rows - 1) / plan->batch_size + 1;
+    if (!active_init(active, p->problem, plan, n_steps) || !direct_init(&p->direct, active, n_steps))
+        return false;
+    const ptrdiff_t run_length = choose_sizes(p);
+    if (p->direct.weights) p->trainer.direct = &p->direct, active->is_lazy = false;
+    active_load(active);
+    for (int i = 0; i < 2 * p->n_tiles; i++)
+        if (!tile_init(&p->windows[i % 2][i / 2].tile, p->problem, p->tile_rows, p->n_in_place)) return false;
+    return start_trainer(&p->trainer, memory, padded(p->tile_rows)) &&
+           (!plan->shuffle || fg_shuffle(&p->order, n_rows, run_length, plan->seed));
+}
+
+static void free_pipeline(pipeline *p) {
+    for (int i = 0; i < 2 * p->n_tiles; i++) {
+        gathered_rows *gathered = &p->windows[i % 2][i / 2];
+        tile_free(&gathered->tile);
+        free(gathered->distinct.items), free(gathered->places.items);
+        free(gathered->forward.items), free(gathered->backward.items);
+    }
+    for (int thread = 0; thread < p->n_threads; thread++) free(p->scratch[thread].items);
+    free(p->trainer.active.memory);
+    free(p->direct.memory);
+    free(p->order.runs);
+}
+
+fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
+    pipeline p = {{problem, plan, .rows_left = problem->block.n_rows}, problem, .plan = plan};
+    arena memory = {0};
+    const bool ready = start_pipeline(&p, &memory);
     while (ready && p.trainer.rows_left > 0 && !p.trainer.stopped && !p.out_of_memory) {
         if (fg_interrupted(&problem->interrupt, 0)) break;
-        fg_parallel(advance, &p, 1 + p.n_tiles, n_threads);
+        fg_parallel(advance, &p, 1 + p.n_tiles, p.n_threads);
         p.position += p.n_tiles * p.tile_rows;
         p.filling = !p.filling;
     }
     if (ready) active_finish(&p.trainer.active, p.trainer.step);
+    if (ready && p.trainer.direct) direct_finish(&p.direct, p.trainer.step);
     plan->loss = p.trainer.loss;
     plan->refused = p.trainer.stopped;
 
-    for (int i = 0; i < 2 * p.n_tiles; i++) {
-        tile_free(&p.windows[i % 2][i / 2].tile);
-        free(p.windows[i % 2][i / 2].distinct.items);
-        free(p.windows[i % 2][i / 2].places.items);
-    }
-    for (int thread = 0; thread < n_threads; thread++) free(p.scratch[thread].items);
-    free(p.trainer.active.memory);
-    free(p.order.runs);
+    free_pipeline(&p);
     free(memory.memory);
     if (problem->interrupt.stopped) return FG_INTERRUPTED;
     return !ready || p.out_of_memory ? FG_NO_MEMORY : FG_DONE;

@@ -82,16 +82,12 @@ static bool map_tile(const sweep *s, workspace *w) {
 }
 
 fg_status VARIANT(fg_map_rows)(fg_problem *problem, fg_row_map *map) {
-    /* Only dense slots need padding, so one sparse row need not pay for copying a million coefficients. */
-    row_pass pass = {map, {(real *)map->coef, problem->layout.n_slots, problem->loss.n_outputs}};
-    real *copy = NULL;
-    if (FG_BITS != 64 || problem->layout.n_dense > 0) {
-        if (!(copy = calloc(slot_table_size(problem) + LANES, sizeof(real)))) return FG_NO_MEMORY;
-        pass.coef = load_slots(problem, copy, map->coef);
-    }
+    slot_tables given;
+    if (!borrow_slots(&given, problem, map->coef, NULL)) return FG_NO_MEMORY;
+    const row_pass pass = {map, given.first};
     sweep s = {problem, map_tile, &pass, .packs_all = map->result == FG_SLOTS,
                .work_per_row = work_to_read_row(problem) * (problem->loss.n_outputs - 1)};
     fg_status status = run_sweep(&s);
-    free(copy);
+    free(given.memory);
     return status;
 }

@@ -237,8 +237,13 @@ static void copy_entries(tile *t, const fg_block *block, ptrdiff_t from, ptrdiff
     int32_t *restrict index = t->own_index + at;
     real *restrict value = t->own_value + at;
     if (values.data) {
-        for (ptrdiff_t e = 0; e < n; e++) index[e] = (int32_t)integer_at(&indices, from + e);
-        for (ptrdiff_t e = 0; e < n; e++) value[e] = (real)value_at(&values, from + e);
+        if (indices.type == FG_I32) memcpy(index, (const int32_t *)indices.data + from, n * sizeof(int32_t));
+        else
+            for (ptrdiff_t e = 0; e < n; e++) index[e] = (int32_t)((const int64_t *)indices.data)[from + e];
+        if (values.type == FG_F32)
+            for (ptrdiff_t e = 0; e < n; e++) value[e] = ((const float *)values.data)[from + e];
+        else
+            for (ptrdiff_t e = 0; e < n; e++) value[e] = (real)((const double *)values.data)[from + e];
     } else {
         const int32_t *codes = (const int32_t *)indices.data + from;
         for (ptrdiff_t e = 0; e < n; e++) index[e] = codes[e] < 0 ? 0 : codes[e], value[e] = codes[e] >= 0;

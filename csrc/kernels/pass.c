@@ -6,11 +6,12 @@
 
 enum { GRAM_ROWS = 96, MANY_OUTPUT_ROWS = 32 };
 
-/* A partial starts with the totals, alone in their vector; then come the gradient, diagonal and Hessian. */
+/* A partial starts with the totals, alone in their vector; then come the gradient, the diagonal, the
+ * Hessian and the total curvatures. */
 typedef struct {
     const fg_derivatives *request;
     table coef, importance;
-    ptrdiff_t diagonal_at, hessian_at, pair_size;
+    ptrdiff_t diagonal_at, hessian_at, pair_size, curvature_at;
 } derivative_pass;
 
 static void add_table(double *to, const real *from, ptrdiff_t n_rows, const fg_problem *problem) {
@@ -33,6 +34,15 @@ static table diagonal_weights(const tile *t, table curvature, table scratch) {
     if (curvature.n_outputs == 1) return curvature;
     for (int k = 0; k < curvature.n_outputs; k++) pair_weights(t, curvature, k, k, table_row(scratch, k));
     return scratch;
+}
+
+static void add_totals(const tile *t, table by_row, real *totals) {
+    for (int k = 0; k < by_row.n_outputs; k++) {
+        vec total = {0};
+        for (ptrdiff_t i = 0; i < t->count; i += LANES)
+            total += vkeep(vfirst(t->count - i), vload(table_row(by_row, k) + i));
+        totals[k] += vsum(total);
+    }
 }
 
 static void add_hessian(const sweep *s, workspace *w, const tile *t, table curvature) {
@@ -104,6 +114,8 @@ static bool differentiate_tile(const sweep *s, workspace *w) {
     tile_forward(t, pass->coef, w->eta);
     w->partial[0] += tile_losses(t, &problem->loss, w->eta, w->slope, w->curvature);
     w->partial[1] += tile_weight(t);
+    if (request->total_curvature)
+        add_totals(t, diagonal_weights(t, w->curvature, w->spare), w->partial + pass->curvature_at);
     if (request->gradient) tile_backward(t, w->slope, slot_table(problem, w->partial + LANES));
     if (request->diagonal)
         tile_backward_squares(t, diagonal_weights(t, w->curvature, w->spare),
@@ -121,6 +133,8 @@ static void merge_derivatives(const sweep *s, const real *partial) {
     const fg_derivatives *request = pass->request;
     const fg_problem *problem = s->problem;
     request->totals[0] += partial[0], request->totals[1] += partial[1];
+    for (int k = 0; request->total_curvature && k < problem->loss.n_outputs; k++)
+        request->total_curvature[k] += partial[pass->curvature_at + k];
     add_table(request->gradient, partial + LANES, problem->loss.n_outputs, problem);
     add_table(request->diagonal, partial + pass->diagonal_at, problem->loss.n_outputs, problem);
     add_table(request->hessian, partial + pass->hessian_at, request->n_pairs * problem->layout.n_slots,
@@ -135,22 +149,15 @@ static void mirror_lower_triangle(double *matrix, ptrdiff_t n) {
             for (ptrdiff_t j = left; j < left + SIDE && j < i; j++) matrix[j * n + i] = matrix[i * n + j];
 }
 
-/* Room for two tables over the slots. */
-static real *allocate_tables(arena *a, const fg_problem *problem) {
-    TAKE(a, real, 2 * slot_table_size(problem));
-    return arena_allocate(a) ? TAKE(a, real, 2 * slot_table_size(problem)) : NULL;
-}
-
 fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *request) {
     const ptrdiff_t size = slot_table_size(problem), n_slots = problem->layout.n_slots;
-    arena a = {0};
-    real *tables = allocate_tables(&a, problem);
-    if (!tables) return FG_NO_MEMORY;
-    derivative_pass pass = {request, load_slots(problem, tables, request->coef),
-                            load_slots(problem, tables + size, request->importance),
+    slot_tables given;
+    if (!borrow_slots(&given, problem, request->coef, request->importance)) return FG_NO_MEMORY;
+    derivative_pass pass = {request, given.first, given.second,
                             .diagonal_at = LANES + (request->gradient ? size : 0),
                             .pair_size = n_slots * slot_stride(problem)};
     pass.hessian_at = pass.diagonal_at + (request->diagonal ? size : 0);
+    pass.curvature_at = pass.hessian_at + request->n_pairs * pass.pair_size;
 
     const double read = work_to_read_row(problem);
     const bool whole_hessian = request->n_pairs > 0 && !request->importance;
@@ -165,11 +172,11 @@ fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *r
                                                          : 0,
         .held_rows = request->importance ? GRAM_ROWS : 0,
         .work_per_row = read * (problem->loss.n_outputs + request->n_pairs * read / (whole_hessian ? 4 : 32)),
-        .partial_size = pass.hessian_at + request->n_pairs * pass.pair_size};
+        .partial_size = pass.curvature_at + padded(problem->loss.n_outputs)};
     fg_status status = run_sweep(&s);
     for (ptrdiff_t i = 0; status == FG_DONE && i < request->n_pairs; i++)
         mirror_lower_triangle(request->hessian + i * n_slots * n_slots, n_slots);
-    free(a.memory);
+    free(given.memory);
     return status;
 }
 
@@ -214,11 +221,9 @@ static void merge_product(const sweep *s, const real *partial) {
 fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const double *curvature,
                               const double *direction, double *product) {
     const ptrdiff_t size = slot_table_size(problem);
-    arena a = {0};
-    real *tables = allocate_tables(&a, problem);
-    if (!tables) return FG_NO_MEMORY;
-    product_pass pass = {load_slots(problem, tables + size, curvature ? NULL : coef),
-                         load_slots(problem, tables, direction), curvature, product};
+    slot_tables given;
+    if (!borrow_slots(&given, problem, direction, curvature ? NULL : coef)) return FG_NO_MEMORY;
+    product_pass pass = {given.second, given.first, curvature, product};
     if (curvature) problem->block.y.data = problem->block.offset.data = NULL; /* so that they are not read */
     sweep s = {problem,
                multiply_tile,
@@ -228,6 +233,6 @@ fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const dou
                .least_tile_rows = problem->loss.n_outputs > 1 ? MANY_OUTPUT_ROWS : 0,
                .work_per_row = work_to_read_row(problem) * problem->loss.n_outputs};
     fg_status status = run_sweep(&s);
-    free(a.memory);
+    free(given.memory);
     return status;
 }

@@ -60,6 +60,20 @@ INLINE void forward_outputs(const tile *t, table by_slot, table by_row, int k, i
 #undef ROWS
 }
 
+INLINE void gather_entries(const tile *t, const real *by_slot, real *restrict by_row, bool squares) {
+    const int32_t *index = t->index;
+    const real *value = t->value;
+#define TERM(e) ((squares ? value[e] * value[e] : value[e]) * by_slot[index[e]])
+    for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
+        const ptrdiff_t end = t->start[i + 1];
+        real sum = by_row[i], other = 0; /* two sums, so that neither waits on itself */
+        for (; e + 2 <= end; e += 2) sum += TERM(e), other += TERM(e + 1);
+        if (e < end) sum += TERM(e), e++;
+        by_row[i] = sum + other;
+    }
+#undef TERM
+}
+
 INLINE void forward(const tile *t, table by_slot, table by_row, bool squares) {
     int k = 0;
     if (!squares)
@@ -67,20 +81,13 @@ INLINE void forward(const tile *t, table by_slot, table by_row, bool squares) {
     for (; k < by_slot.n_outputs; k++) forward_outputs(t, by_slot, by_row, k, 1, squares);
     if (t->n_in_place) in_place_forward(t, by_slot.data, by_row.data, squares);
 
-    const int32_t *index = t->index;
-    const real *value = t->value;
-    for (k = 0; t->has_sparse && k < by_slot.n_outputs; k++) {
-        const real *coef = table_row(by_slot, k) + t->n_dense;
-        real *restrict out = table_row(by_row, k);
-        for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
-            real sum = out[i];
-            for (ptrdiff_t end = t->start[i + 1]; e < end; e++)
-                sum += (squares ? value[e] * value[e] : value[e]) * coef[index[e]];
-            out[i] = sum;
-        }
-    }
+    for (k = 0; t->has_sparse && k < by_slot.n_outputs; k++)
+        gather_entries(t, table_row(by_slot, k) + t->n_dense, table_row(by_row, k), squares);
 }
 
+void tile_gather(const tile *t, const real *by_slot, real *by_row) {
+    gather_entries(t, by_slot, by_row, false);
+}
 void tile_forward(const tile *t, table by_slot, table by_row) { forward(t, by_slot, by_row, false); }
 void tile_forward_squares(const tile *t, table by_slot, table by_row) { forward(t, by_slot, by_row, true); }
 
@@ -142,6 +149,16 @@ INLINE void add_outer_row(outer_sum o, ptrdiff_t n_vectors, bool squares) {
 
 INLINE int at_most(int limit, ptrdiff_t n) { return n < limit ? (int)n : limit; }
 
+INLINE void scatter_entries(const tile *t, const real *by_row, real *restrict by_slot, bool squares) {
+    const int32_t *index = t->index;
+    const real *value = t->value;
+    for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
+        const real factor = by_row[i];
+        for (ptrdiff_t end = t->start[i + 1]; e < end; e++)
+            by_slot[index[e]] += factor * (squares ? value[e] * value[e] : value[e]);
+    }
+}
+
 INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
     if (t->n_in_place) in_place_backward(t, by_row.data, by_slot.data, squares);
     for (int k = 0, n; k < by_slot.n_outputs; k += n) {
@@ -161,18 +178,13 @@ INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
                 add_outer_block(&o, n, at_most(3, v), t->upcoming);
     }
 
-    const int32_t *index = t->index;
-    const real *value = t->value;
-    for (int k = 0; t->has_sparse && k < by_slot.n_outputs; k++) {
-        real *restrict sums = table_row(by_slot, k) + t->n_dense;
-        for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
-            const real factor = table_row(by_row, k)[i];
-            for (ptrdiff_t end = t->start[i + 1]; e < end; e++)
-                sums[index[e]] += factor * (squares ? value[e] * value[e] : value[e]);
-        }
-    }
+    for (int k = 0; t->has_sparse && k < by_slot.n_outputs; k++)
+        scatter_entries(t, table_row(by_row, k), table_row(by_slot, k) + t->n_dense, squares);
 }
 
+void tile_scatter(const tile *t, const real *by_row, real *by_slot) {
+    scatter_entries(t, by_row, by_slot, false);
+}
 void tile_backward(const tile *t, table by_row, table by_slot) { backward(t, by_row, by_slot, false); }
 void tile_backward_squares(const tile *t, table by_row, table by_slot) { backward(t, by_row, by_slot, true); }
 

@@ -63,7 +63,7 @@ static double *differentiate(fg_precision p, data *d, const double *coef, int n_
     const ptrdiff_t n = d->n_slots;
     const int32_t pair[2] = {0, 0};
     double *sums = ARRAY(double, 2 + n + n * n);
-    const fg_derivatives request = {coef, sums, sums + 2, .hessian = sums + 2 + n, .pairs = pair, .n_pairs = 1};
+    const fg_derivatives request = {coef, sums, .gradient = sums + 2, .hessian = sums + 2 + n, .pairs = pair, .n_pairs = 1};
     d->problem.n_threads = n_threads;
     CHECK(fg_differentiate(p)(&d->problem, &request) == FG_DONE);
     return sums;

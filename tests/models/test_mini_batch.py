@@ -70,6 +70,24 @@ def test_lazy_sparse_steps_are_exact_where_the_rule_allows(rule, alpha, options,
     np.testing.assert_allclose(np.r_[model.coef_, model.intercept_], np.r_[expected], atol=1e-10)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_direct_sparse_steps_equal_lazy_ones_at_any_scale_of_column(alpha, dtype, isa):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((30_001, 5000), density=0.002, rng=0) @ sparse.diags_array(
+        10 ** rng.uniform(-2, 2, 5000)
+    )
+    X, y = X.astype(dtype), rng.integers(2, size=30_001)
+    model = LogisticRegression(solver="sgd", batch_size=24, max_iter=2, tol=0, alpha=alpha)
+    direct = model.fit(X, y).decision_function(X)
+    lazy = (
+        model.set_params(solver="momentum", solver_options={"momentum": 1e-300})
+        .fit(X, y)
+        .decision_function(X)
+    )
+    np.testing.assert_allclose(direct, lazy, atol=1e-4 * np.abs(lazy).max())
+
+
 def test_lazy_elastic_net_equals_stepping_every_column():
     X = sparse.random_array((400, 1500), density=0.004, rng=0, format="csr")
     model = LinearRegression(

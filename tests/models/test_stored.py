@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import fastgd
 
@@ -20,10 +21,19 @@ def table(rows):
     return X, (i * 5 % 13 + i % 11) // 8
 
 
+def tokens(rows):
+    """Wide sparse rows, whose first column is far from zero."""
+    i = np.arange(*rows)
+    columns = np.column_stack([np.zeros_like(i), 1 + i * i % 7, 8 + i * 37 % 150])
+    values = np.column_stack([1000 + i % 11, 1 + i % 2, np.ones_like(i)]).astype(float)
+    X = sparse.csr_array((values.ravel(), columns.ravel(), 3 * np.arange(len(i) + 1)), (len(i), 170))
+    return X, (i * 5 % 13 + i % 11 + 3 * (i * i % 7)) // 16 > 0
+
+
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.pickle")), ids=lambda path: path.stem)
 def test_a_stored_model_predicts_and_goes_on_as_it_did(path, isa):
     stored = pickle.loads(path.read_bytes())
-    model, (X, y) = stored["model"], table((200, 260))
+    model, (X, y) = stored["model"], (tokens if "sparse" in path.stem else table)((200, 260))
     predict = getattr(model, "predict_proba", model.predict)
 
     assert model.get_params() == stored["parameters"]
@@ -33,6 +43,9 @@ def test_a_stored_model_predicts_and_goes_on_as_it_did(path, isa):
         np.testing.assert_allclose(
             model.summary(*table((0, 200))).std_errors, stored["std_errors"], rtol=1e-8
         )
+    elif path.stem == "v1_sparse_stream":  # its release stepped the columns outside a batch one by one
+        before, expected = model.coef_, stored["next_coef"]
+        assert np.abs(model.partial_fit(X, y).coef_ - expected).sum() < 0.1 * np.abs(before - expected).sum()
     else:
         np.testing.assert_allclose(model.partial_fit(X, y).coef_, stored["next_coef"], rtol=1e-8)
 

@@ -1,6 +1,8 @@
 """partial_fit."""
 
+import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -57,6 +59,74 @@ def test_wide_sparse_stream(objective):
     y = (X @ rng.standard_normal(20_000) + rng.logistic(size=40_000) > 0).astype(int)
     model = feed(LogisticRegression(alpha=1e-4), X, y, 1000)
     assert objective(model, X, y) <= 1.03 * objective(clone(model).fit(X, y), X, y)
+
+
+def tokens(n=240, p=900):
+    """Wide sparse rows, of which some are empty."""
+    X = sparse.random_array((n, p), density=3 / p, rng=0, format="csr")
+    return X, np.arange(n) % 3.0
+
+
+@pytest.mark.parametrize(
+    ("solver", "optimizer", "alpha"),
+    [
+        ("sgd", reference.SGD, 0.3),
+        ("momentum", partial(reference.SGD, momentum=0.9), 0),
+        ("adagrad", reference.Adagrad, 0),
+        ("rmsprop", reference.RMSprop, 0),
+    ],
+)
+@pytest.mark.parametrize("size", [4, 120])
+def test_columns_outside_a_batch_take_its_steps(solver, optimizer, alpha, size, isa):
+    (X, y), lr = tokens(), fastgd.schedules.inverse_time(0.02, 0.01)
+    options = {"batch_size": 4, "alpha": alpha}
+    model = LinearRegression(solver=solver, lr=lr, precondition=False, shuffle=False, **options)
+    expected = reference.train(X.toarray(), y, partial(optimizer, lr=lr), family="gaussian", **options)
+    feed(model, X, y, size)
+    np.testing.assert_allclose(np.r_[model.coef_, model.intercept_], np.r_[expected], atol=1e-10)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_sparse_stream_reports_the_losses_of_a_dense_one(l1_ratio, fit_intercept):
+    X, y = tokens(p=70_000 if l1_ratio else 900)
+    model = LogisticRegression(
+        solver="sgd", lr=0.5, alpha=0.002, l1_ratio=l1_ratio, fit_intercept=fit_intercept, precondition=False
+    )
+    narrowed, whole = (feed(clone(model), data, y, 48) for data in (X, X.toarray()))
+    np.testing.assert_allclose(narrowed.coef_, whole.coef_, atol=1e-12)
+    np.testing.assert_allclose(narrowed.loss_curve_, whole.loss_curve_, rtol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 2000])
+def test_a_wide_frame_learns_as_its_one_hot_matrix_does(size):
+    rng = np.random.default_rng(0)
+    n = 100 if size == 1 else 20_000
+    level, age = rng.integers(500, size=n), rng.normal(5000, 10, n)
+    y = rng.standard_normal(500)[level] + age / 10 + rng.standard_normal(n) / 10
+    frame = pd.DataFrame({"kind": pd.Categorical.from_codes(level, range(500)), "age": age})
+    matrix = sparse.csr_array(pd.get_dummies(frame["kind"]).assign(age=age).to_numpy(float))
+    of_frame, of_matrix = (feed(LinearRegression(alpha=1e-6), X, y, size) for X in (frame, matrix))
+    if size > 1:  # a lone first row makes its own columns look common
+        np.testing.assert_allclose(of_frame.coef_, of_matrix.coef_, atol=1e-6)
+    assert min(of_frame.score(frame, y), of_matrix.score(matrix, y)) > (0.9 if size > 1 else 0)
+
+
+def test_a_wide_stream_survives_copies_refusals_and_empty_batches(rule):
+    X, y = tokens()
+    unbroken = feed(LogisticRegression(solver=rule, alpha=1e-3), X, y, 60)
+    model = feed(clone(unbroken), X[:120], y[:120], 60)
+    stored, coef = pickle.dumps(model), model.coef_
+    feed(copy.copy(model), X[120:], y[120:], 60)
+    bad = X[120:].tolil()
+    bad[7, 812] = np.nan
+    with pytest.raises(ValueError, match=r"'x812', first at row 7"):
+        model.partial_fit(bad, y[120:])
+    assert pickle.dumps(model) == stored
+    np.testing.assert_array_equal(feed(pickle.loads(stored), X[120:], y[120:], 60).coef_, unbroken.coef_)
+    model.partial_fit(sparse.csr_array((5, 900)), y[:5]).partial_fit(X.toarray(), y)
+    np.testing.assert_array_equal(coef, pickle.loads(stored).coef_)
+    assert model.score(X, y) > 0.4
 
 
 def test_the_textbook_stream_is_the_references_epoch(simulate):

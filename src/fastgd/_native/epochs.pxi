@@ -23,6 +23,22 @@ cdef extern from "epoch.h" nogil:
     ctypedef fg_status fg_epoch_kernel(fg_problem *, fg_epoch_plan *) noexcept
     fg_epoch_kernel *fg_epoch(fg_precision)
 
+    ctypedef struct fg_idle_columns:
+        const fg_epoch_plan *plan
+        Py_ssize_t n_steps, n_columns
+        int n_outputs, n_threads
+        double *coef
+        Py_ssize_t stride
+        double penalty
+    ctypedef fg_status fg_idle_steps_kernel(fg_idle_columns *) noexcept
+    fg_idle_steps_kernel *fg_idle_steps(fg_precision)
+
+
+cdef extern from "renumber.h" nogil:
+    Py_ssize_t fg_rank_columns(
+        const int32_t *, Py_ssize_t, const int64_t *, Py_ssize_t, Py_ssize_t, int64_t *, int32_t *
+    )
+
 
 def run_epoch(Problem bound, trainer, rates, seed):
     """Steps the trainer's arrays through every row. Returns the summed loss, or NaN if a step was refused."""
@@ -36,7 +52,8 @@ def run_epoch(Problem bound, trainer, rates, seed):
     plan.param = doubles(trainer.param, bound.size)
     for role in range(3):
         plan.state[role] = doubles(trainer.state[role], bound.size)
-    plan.mixing = doubles(trainer.conditioner.mixing, problem.layout.n_dense * problem.layout.n_dense)
+    mixing = aligned(trainer.conditioner.mixing)
+    plan.mixing = doubles(mixing, problem.layout.n_dense * problem.layout.n_dense)
     plan.scale = doubles(trainer.conditioner.scale, n_slots)
     plan.l2 = doubles(trainer.penalty.l2 if trainer.penalty.has_l2 else None, n_slots)
     plan.l1 = doubles(trainer.penalty.l1, n_slots)
@@ -51,3 +68,46 @@ def run_epoch(Problem bound, trainer, rates, seed):
         status = fg_epoch(FG_FLOAT32 if single else FG_FLOAT64)(&problem, &plan)
     raise_for_status(status)
     return float("nan") if plan.refused else plan.loss
+
+
+def take_idle_steps(
+    rule, rates, int64_t steps_before, double l2, double l1, scale, state, coef, raw, int n_threads
+):
+    """Steps `state` in place, and `coef` into all but the last column of `raw`. Returns its penalty."""
+    coef = aligned(coef)
+    cdef fg_epoch_plan plan
+    memset(&plan, 0, sizeof(plan))
+    cdef fg_idle_columns idle = fg_idle_columns(
+        &plan, len(rates), len(scale), len(coef), n_threads, NULL, len(scale) + 1, 0
+    )
+    idle.coef = doubles(raw, idle.n_outputs * idle.stride)
+    plan.rule = as_fg_rule(rule)
+    plan.param = doubles(coef, idle.n_outputs * idle.n_columns)
+    for role in range(3):
+        plan.state[role] = doubles(state[role], idle.n_outputs * idle.n_columns)
+    plan.scale = doubles(scale, idle.n_columns)
+    plan.l2 = &l2 if l2 else NULL
+    plan.l1 = &l1 if l1 else NULL
+    plan.rates = doubles(rates, idle.n_steps)
+    plan.steps_before = steps_before
+    with nogil:
+        status = fg_idle_steps(FG_FLOAT64)(&idle)
+    raise_for_status(status)
+    return idle.penalty
+
+
+def rank_columns(columns, kept, Py_ssize_t n_columns, places, distinct):
+    """See `fg_rank_columns`. Every column must be below `n_columns`."""
+    cdef Py_ssize_t n = columns.size, n_kept = len(kept)
+    cdef Py_ssize_t count = fg_rank_columns(
+        <int32_t *>address(columns, n, sizeof(int32_t)),
+        n,
+        <int64_t *>address(kept, n_kept, sizeof(int64_t)),
+        n_kept,
+        n_columns,
+        <int64_t *>address(distinct, n + n_kept, sizeof(int64_t)),
+        <int32_t *>address(places, n, sizeof(int32_t)),
+    )
+    if count < 0:
+        raise_for_status(FG_NO_MEMORY)
+    return count

@@ -50,6 +50,7 @@ cdef extern from "pass.h" nogil:
     ctypedef struct fg_derivatives:
         const double *coef
         double *totals
+        double *total_curvature
         double *gradient
         double *diagonal
         double *curvature
@@ -249,7 +250,9 @@ cdef class Problem:
     def n_rows(self):
         return self.c.block.n_rows
 
-    def differentiate(self, coef, gradient, diagonal, curvature, hessian, pairs, importance, bint single):
+    def differentiate(
+        self, coef, total_curvature, gradient, diagonal, curvature, hessian, pairs, importance, bint single
+    ):
         coef, pairs, importance = aligned(coef), aligned(pairs), aligned(importance)
         cdef fg_problem problem = self.c
         cdef double totals[2]
@@ -258,6 +261,7 @@ cdef class Problem:
         cdef fg_derivatives request = fg_derivatives(
             doubles(coef, self.size),
             &totals[0],
+            doubles(total_curvature, problem.loss.n_outputs),
             doubles(gradient, self.size),
             doubles(diagonal, self.size),
             doubles(curvature, problem.loss.n_outputs * problem.block.n_rows),

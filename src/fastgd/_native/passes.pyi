@@ -22,6 +22,7 @@ class Problem:
     def differentiate(
         self,
         coef: _Doubles,
+        total_curvature: _Doubles | None,
         gradient: _Doubles | None,
         diagonal: _Doubles | None,
         curvature: _Doubles | None,

@@ -21,7 +21,7 @@ from fastgd.models.layout import Layout
 from fastgd.models.prediction import Predictor
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.stream import Stream
-from fastgd.models.streaming import fit_batch
+from fastgd.models.streaming import Earlier, fit_batch
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
@@ -77,12 +77,14 @@ class LinearModel(BaseEstimator):
         design = self._design(source, settings)
         if not is_first and design.family != self._family:
             raise ValueError("The family has changed since the last call; use a new model, or call fit.")
-        earlier = (None, None, 0) if is_first else (self._raw(), self._stream, self._n_rows)
+        earlier = None if is_first else Earlier(*self._coefficients(), self._stream, self._n_rows)
         with serial_blas(design):
-            result = fit_batch(design, settings, *earlier)
+            result = fit_batch(design, settings, earlier)
         if result is not None:
             solution, stream = result
-            solution.loss_curve = ([] if is_first else self.loss_curve_) + solution.loss_curve
+            if not is_first:  # in place, or a long stream would spend its time copying the curve
+                self.loss_curve_ += solution.loss_curve
+                solution.loss_curve = self.loss_curve_
             self._keep(design, solution, stream)
         return self
 
@@ -207,7 +209,7 @@ class LinearModel(BaseEstimator):
 
     def _keep(self, design: Design, solution: Solution, stream: Stream | None) -> None:
         schema, raw = design.source.schema, solution.raw
-        coef = raw[:, :-1].copy() if schema.order is None else raw.take(schema.order, axis=1)
+        coef = np.ascontiguousarray(raw[:, :-1]) if schema.order is None else raw.take(schema.order, axis=1)
         fitted = {
             "coef_": coef if self._has_labels else coef[0],
             "intercept_": raw[:, -1].copy() if self._has_labels else float(raw[0, -1]),
@@ -230,20 +232,22 @@ class LinearModel(BaseEstimator):
             self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fitted)
 
-    def _predictor(self, result: "_RowResult") -> Predictor:
+    def _coefficients(self) -> tuple[Array, Array]:
+        """Those of the columns in storage order, and the intercepts."""
         self._require_fit()
         shape = (self._family.n_outputs, self._schema.n_columns)
         coef = np.ascontiguousarray(self.coef_, np.float64).reshape(shape)
         if self._schema.order is not None:
             in_table_order, coef = coef, np.empty(shape)
             coef[:, self._schema.order] = in_table_order
-        intercepts = np.array(self.intercept_, np.float64, ndmin=1)
+        return coef, np.array(self.intercept_, np.float64, ndmin=1)
+
+    def _predictor(self, result: "_RowResult") -> Predictor:
+        coef, intercepts = self._coefficients()
         return Predictor(self._schema, self._family, coef, intercepts, result, native_threads(self.n_threads))
 
     def _raw(self) -> Array:
-        """The coefficients in storage order, with the intercept last."""
-        predictor = self._predictor("predictor")
-        return np.column_stack([predictor.coef, predictor.intercepts])
+        return np.column_stack(self._coefficients())
 
     def _map(self, function: Callable[[Block], Array], X: Any, offset: Any) -> Any:
         return open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads).map(function)

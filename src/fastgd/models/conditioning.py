@@ -55,9 +55,11 @@ class Conditioner:
         return rows
 
 
-def with_centrable_columns(layout: Layout, mean: Array, mean_square: Array) -> Layout:
+def with_centrable_columns(
+    layout: Layout, mean: Array, mean_square: Array, *, is_wide: bool = False
+) -> Layout:
     """Promote the sparse columns that first-order steps would suffer from leaving uncentred."""
-    if layout.n_slots > MOST_PROMOTED:
+    if is_wide or layout.n_slots > MOST_PROMOTED:
         slots = np.flatnonzero(layout.has_intercept & (2 * mean * mean > mean_square))
         slots = slots[slots >= layout.n_dense]
     else:
@@ -65,17 +67,23 @@ def with_centrable_columns(layout: Layout, mean: Array, mean_square: Array) -> L
     return layout.promoted(slots) if len(slots) else layout
 
 
-def expected_reach(layout: Layout, moments: Moments) -> Array:
-    """Each slot's largest size. A sparse column not seen yet is taken to be like the others."""
+def _expected_reach(layout: Layout, moments: Moments) -> Array:
+    """Each slot's largest size. A sparse column without entries is taken to be like the others."""
     reach = moments.reach
     sparse = reach[layout.n_dense :]
-    sparse[sparse == 0] = sparse.sum() / max(np.count_nonzero(sparse), 1)
+    is_unseen = sparse == 0
+    sparse += is_unseen * (sparse.sum() / max(len(sparse) - np.count_nonzero(is_unseen), 1))
     return reach
 
 
 def identity(layout: Layout, moments: Moments) -> Conditioner:
     scale = np.ones(layout.n_slots)
-    return Conditioner(layout, scale, float(moments.mean_square.sum()), _sparse_top(layout, moments, scale))
+    return Conditioner(
+        layout,
+        scale,
+        float(moments.mean_square.sum()),
+        sparse_top(moments[layout.n_dense :], scale[layout.n_dense :]),
+    )
 
 
 def condition(
@@ -89,22 +97,34 @@ def condition(
         ridge: The L2 weights over the loss's curvature.
     """
     n_dense = layout.n_dense
-    mean, variance, reach = moments.mean[:n_dense], moments.mean_square, expected_reach(layout, moments)
+    mean, variance, reach = moments[:n_dense].mean, moments.mean_square, _expected_reach(layout, moments)
     centre = np.zeros(n_dense)
     if layout.has_intercept:
         centre[:-1] = np.clip(mean, moments.lowest[:n_dense], moments.highest[:n_dense])[:-1]
     reach[:n_dense] = np.maximum(moments.highest[:n_dense] - centre, centre - moments.lowest[:n_dense])
     variance[:n_dense] = np.maximum(variance[:n_dense] - centre * centre, 0) * (reach[:n_dense] > 0)
-    # A rare column scaled to unit variance would overshoot in the few batches that hold it.
-    spread = np.maximum(variance, reach * reach / max(batch_size, 64)) + ridge
-    scale = np.where(spread > 0, spread, 1) ** -0.5
-    # The epoch loop keeps a sparse slot's step count in the rest of its scale's bits.
-    scale[n_dense:].view(np.int64)[:] &= -1 << 51
-    variance *= scale * scale
+    scale = scale_for(variance, reach, ridge, batch_size, n_dense)
+    variance *= scale
+    variance *= scale
     standard = layout.standardised(centre, scale[:n_dense])
     scale[:n_dense] = 1
-    plain = Conditioner(standard, scale, float(variance.sum()), _sparse_top(layout, moments, scale))
+    plain = Conditioner(
+        standard, scale, float(variance.sum()), sparse_top(moments[layout.n_dense :], scale[layout.n_dense :])
+    )
     return plain if gram is None else _decorrelated(plain, gram, variance[:n_dense], batch_size)
+
+
+def scale_for(variance: Array, reach: Array, ridge: Array | float, batch_size: float, n_dense: int) -> Array:
+    # A rare column scaled to unit variance would overshoot in the few batches that hold it.
+    spread = reach * reach
+    spread *= 1 / max(batch_size, 64)
+    np.maximum(spread, variance, out=spread)
+    spread += ridge
+    spread[spread == 0] = 1
+    scale = np.reciprocal(np.sqrt(spread, out=spread), out=spread)
+    # The epoch loop keeps a sparse slot's step count in the rest of its scale's bits.
+    scale[n_dense:].view(np.int64)[:] &= -1 << 51
+    return scale
 
 
 def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: float) -> Conditioner:
@@ -139,14 +159,17 @@ def dense_gram(design: Design) -> Array | None:
 
 
 def top_eigenvalue(sample: Design, conditioner: Conditioner) -> float:
-    """A rough estimate for the rows' mean Gram matrix in the parameters' coordinates."""
+    """A rough estimate for the rows' mean Gram matrix in the parameters' coordinates.
+
+    The sample's dense slots must be scaled as the conditioner's are.
+    """
     layout, top = conditioner.layout, 1.0
     if conditioner.mixing is None and layout.n_dense > layout.has_intercept:
-        sample = _dense_part(sample.with_layout(layout)).with_family(GAUSSIAN)
+        sample = _dense_part(sample).with_family(GAUSSIAN)
         zero, vector = np.zeros(sample.shape), 1 + np.cos(np.arange(layout.n_dense))
         for _ in range(4):  # power iteration
             vector = sample.multiply(zero, vector[None] / (np.linalg.norm(vector) or 1))[0]
-        top = float(np.linalg.norm(vector)) / sample.differentiate(zero, Request()).weight
+        top = float(np.linalg.norm(vector)) / sample.differentiate(zero, Request(brief=True)).weight
     return top + conditioner.sparse_top
 
 
@@ -159,11 +182,10 @@ def _dense_part(design: Design) -> Design:
     )
 
 
-def _sparse_top(layout: Layout, moments: Moments, scale: Array) -> float:
-    """The top eigenvalue that the sparse slots would have if they were independent, from their means."""
-    sparse = slice(layout.n_dense, None)
-    mean = moments.sum[sparse] * scale[sparse]
-    return float(
-        mean @ mean / moments.weight**2
-        + (moments.sum_of_squares[sparse] * scale[sparse] ** 2).max(initial=0) / moments.weight
-    )
+def sparse_top(moments: Moments, scale: Array) -> float:
+    """The top eigenvalue that some sparse slots would have if they were independent, from their means."""
+    scaled = moments.sum * scale
+    of_means = scaled @ scaled / moments.weight**2
+    np.multiply(moments.sum_of_squares, scale, out=scaled)
+    scaled *= scale
+    return float(of_means + scaled.max(initial=0) / moments.weight)

@@ -13,8 +13,9 @@ from fastgd.models.collinearity import find_null_space
 from fastgd.models.conditioning import Conditioner
 from fastgd.models.design import Design
 from fastgd.models.exact import fit_exact
+from fastgd.models.layout import Layout
 from fastgd.models.objective import Evaluation, PenalisedLoss, Penalty
-from fastgd.models.passes import Moments, Request
+from fastgd.models.passes import Moments, Request, Sums
 from fastgd.models.progress import Progress
 from fastgd.models.separation import movement
 from fastgd.models.settings import Settings, Solution
@@ -31,7 +32,7 @@ class Setup:
     """A design ready for first-order steps.
 
     Attributes:
-        sampled: The objective on a sample of the rows.
+        sampled: The objective on a sample of the rows, without its gradient.
         start, null: Coefficients: to begin from, and of the model that uses no column.
         epsilon: The relative rounding error of the stored columns.
     """
@@ -51,10 +52,10 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
     if settings.precondition:
         curvature = mean_curvature(sample, null_model(sample)) if settings.alpha else 1.0
         gram = None if settings.has_l1 else conditioning.dense_gram(sample)
-        conditioner = condition_for(settings, design, moments, gram, curvature, batch_size)
+        conditioner = condition_for(settings, layout, moments, gram, curvature, batch_size)
         if conditioner.weakest < WEAK and sample.n_rows < design.n_rows:
             conditioner = condition_for(
-                settings, design, moments, conditioning.dense_gram(design), curvature, batch_size
+                settings, layout, moments, conditioning.dense_gram(design), curvature, batch_size
             )
     else:
         conditioner = conditioning.identity(layout, moments)
@@ -66,7 +67,7 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
     start = first_coefficients(design, settings, warm, null)
     return Setup(
         PenalisedLoss(design, penalty),
-        PenalisedLoss(sample, penalty),
+        PenalisedLoss(sample, penalty, brief=True),
         conditioner,
         moments,
         start,
@@ -92,14 +93,14 @@ def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Momen
 
 def condition_for(
     settings: Settings,
-    design: Design,
+    layout: Layout,
     moments: Moments,
     gram: Array | None,
     curvature: float,
     batch_size: float,
 ) -> Conditioner:
-    l2 = Penalty.on_raw_coefficients(design.layout, settings.alpha, settings.l1_ratio).l2
-    return conditioning.condition(design.layout, moments, gram, l2 / curvature, batch_size)
+    l2 = Penalty.on_raw_coefficients(layout, settings.alpha / curvature, settings.l1_ratio).l2
+    return conditioning.condition(layout, moments, gram, l2, batch_size)
 
 
 def first_coefficients(design: Design, settings: Settings, warm: Array | None, null: Array) -> Array:
@@ -112,13 +113,12 @@ def mean_curvature(design: Design, coef: Array) -> float:
     """The loss's second derivative in the predictor, averaged over the rows."""
     if design.family.is_quadratic:
         return 1.0
-    sums = design.differentiate(coef, Request(diagonal=True))
-    assert sums.diagonal is not None
-    if design.layout.has_intercept:
-        curvature = sums.diagonal[:, design.layout.intercept].max()
-    else:
-        curvature = sums.diagonal.sum(axis=1).max() / (design.measure().mean_square.sum() or 1)
-    curvature = float(curvature / sums.weight)
+    return curvature_of(design.differentiate(coef, Request(brief=True)))
+
+
+def curvature_of(brief: Sums) -> float:
+    assert brief.total_curvature is not None
+    curvature = float(brief.total_curvature.max()) / brief.weight
     return curvature if 1e-100 < curvature < math.inf else 1.0
 
 

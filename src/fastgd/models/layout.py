@@ -49,6 +49,11 @@ class Layout:
         return self.n_columns + self.has_intercept if self.chosen is None else len(self.chosen)
 
     @property
+    def is_all_dense(self) -> bool:
+        """Whether every column of the design has a dense slot."""
+        return self.n_dense == self.n_columns + self.has_intercept
+
+    @property
     def intercept(self) -> slice:
         """The intercept's slot, or no slot."""
         return slice(self.n_dense - self.has_intercept, self.n_dense)
@@ -85,6 +90,10 @@ class Layout:
         """The same slots, with each dense one's z replaced by (z - shift) * scale."""
         return replace(self, shift=self.shift + shift / self.scale, scale=self.scale * scale)
 
+    def scaled_like(self, other: "Layout") -> "Layout":
+        """These slots, with the shifts and scales of another's dense ones."""
+        return replace(self, shift=other.shift, scale=other.scale)
+
     def promoted(self, slots: Array) -> "Layout":
         """With some sparse slots made dense, so that they can be centred. Only tiles are densified."""
         at = self.intercept.start
@@ -100,10 +109,33 @@ class Layout:
         dense = slots[slots < self.n_dense]
         return replace(self, shift=self.shift[dense], scale=self.scale[dense], chosen=self.columns[slots])
 
+    @property
+    def promoted_columns(self) -> Array:
+        """The sparsely stored columns that have dense slots."""
+        return self._dense_columns[self.n_stored_dense : self.intercept.start]
+
+    def dense_part(self, columns: Array, n_columns: int) -> "Layout":
+        """The dense slots alone, in a design of `n_columns`, of which this one's are `columns`."""
+        chosen = self._dense_columns.copy()
+        chosen[: self.intercept.start], chosen[self.intercept] = (
+            columns[chosen[: self.intercept.start]],
+            n_columns,
+        )
+        return replace(self, n_columns=n_columns, chosen=chosen)
+
+    def with_sparse(self, columns: Array) -> "Layout":
+        """The way back from `dense_part`. The `columns` are sorted, and include the dense slots' own."""
+        layout = replace(self, n_columns=len(columns), chosen=None)
+        if not len(promoted := np.searchsorted(columns, self.promoted_columns)):
+            return layout
+        order = np.arange(len(columns) + self.has_intercept)
+        stored, rest = np.split(np.delete(order[: len(columns)], promoted), [self.n_stored_dense])
+        return replace(layout, chosen=np.concatenate([stored, promoted, order[len(columns) :], rest]))
+
     def to_raw(self, coef: Array) -> Array:
         coef = coef.reshape(-1, self.n_slots)
         raw, dense = np.zeros((len(coef), self.n_columns + 1)), coef[:, : self.n_dense] * self.scale
-        raw[:, self._dense_columns], raw[:, self._sparse_columns] = dense, coef[:, self.n_dense :]
+        raw[:, self._dense_columns], raw[:, self.sparse_columns] = dense, coef[:, self.n_dense :]
         raw[:, -1] = -(dense @ self.shift)
         return raw
 
@@ -111,7 +143,7 @@ class Layout:
         dense = raw.take(self._dense_columns, axis=1)
         if self.has_intercept:
             dense[:, -1] += dense[:, :-1] @ self.shift[:-1]
-        return np.ascontiguousarray(np.hstack([dense / self.scale, raw[:, self._sparse_columns]]))
+        return np.ascontiguousarray(np.concatenate([dense / self.scale, raw[:, self.sparse_columns]], axis=1))
 
     @property
     def _dense_columns(self) -> Array:
@@ -122,7 +154,7 @@ class Layout:
         return columns
 
     @property
-    def _sparse_columns(self) -> Array | slice:
+    def sparse_columns(self) -> Array | slice:
         return (
             slice(self.n_stored_dense, self.n_columns) if self.chosen is None else self.chosen[self.n_dense :]
         )

@@ -36,26 +36,28 @@ class Penalty:
         return self.l1 is None and not self.has_l2
 
     def __call__(self, coef: Array) -> float:
-        smooth = 0.5 * float(np.einsum("kj,kj,j->", coef, coef, self.l2)) if self.has_l2 else 0.0
+        smooth = 0.5 * float(np.vdot(coef * self.l2, coef)) if self.has_l2 else 0.0
         return smooth if self.l1 is None else smooth + float((self.l1 * np.abs(coef)).sum())
 
 
 class Evaluation(Point):
     """A point with what else its pass computed. The value includes the L1 term; the gradient does not."""
 
-    __slots__ = ("request", "rounding", "sums")
+    __slots__ = ("is_quadratic", "request", "sums")
 
     def __init__(
-        self, x: Array, value: float, gradient: Array, sums: Sums, request: Request, rounding: float
+        self, x: Array, value: float, gradient: Array, sums: Sums, request: Request, is_quadratic: bool
     ) -> None:
         super().__init__(x, value, gradient)
         self.sums = sums
         self.request = request
-        self.rounding = rounding
+        self.is_quadratic = is_quadratic
 
     @property
     def noise(self) -> float:
-        return self.rounding
+        # Rounding in the predictor reaches the loss through residuals of about this size.
+        residual = math.sqrt(abs(self.value)) if self.is_quadratic else 1 + abs(self.value)
+        return 1e-9 * abs(self.value) + 1e-15 * residual * float(np.abs(self.x).max(initial=0))
 
     @property
     def fits_float32(self) -> bool:
@@ -76,22 +78,19 @@ class PenalisedLoss:
         request: What the next evaluations should compute along the way. The method in charge sets it.
     """
 
-    def __init__(self, design: Design, penalty: Penalty) -> None:
+    def __init__(self, design: Design, penalty: Penalty, *, brief: bool = False) -> None:
         self.design = design
         self.penalty = penalty
-        self.request = Request()
+        self.request = Request(brief=brief)
 
     def evaluate(self, x: Array, /) -> Evaluation:
         coef = x.reshape(self.design.shape)
         sums = self.design.differentiate(coef, self.request)
         value = sums.loss / sums.weight + self.penalty(coef)
         gradient = sums.gradient / sums.weight
-        if self.penalty.has_l2:
+        if self.penalty.has_l2 and gradient.size:
             gradient += self.penalty.l2 * coef
-        # Rounding in the predictor reaches the loss through residuals of about this size.
-        residual = math.sqrt(abs(value)) if self.design.family.is_quadratic else 1 + abs(value)
-        rounding = 1e-9 * abs(value) + 1e-15 * residual * float(np.abs(x).max())
-        return Evaluation(x, value, gradient.ravel(), sums, self.request, rounding)
+        return Evaluation(x, value, gradient.ravel(), sums, self.request, self.design.family.is_quadratic)
 
     def first_usable(self, starts: list[Array]) -> Evaluation:
         """The first start at which the objective is finite. This is where non-finite data come to light."""

@@ -12,6 +12,7 @@ from fastgd.data.block import Array
 class Request(NamedTuple):
     """What a pass should compute beyond the loss and gradient. See `fg_derivatives` in csrc/pass.h."""
 
+    brief: bool = False  # each output's total curvature, in place of the gradient
     diagonal: bool = False
     curvature: bool = False  # for each row, so only for data in memory
     pairs: Array | None = None  # of outputs, whose blocks of the Hessian are wanted
@@ -21,10 +22,11 @@ class Request(NamedTuple):
 
 @dataclass(slots=True)
 class Sums:
-    """Weighted sums over rows."""
+    """Weighted sums over rows. A brief pass has an empty `gradient`, and any other no `total_curvature`."""
 
     loss: float
     weight: float
+    total_curvature: Array | None
     gradient: Array
     diagonal: Array | None
     hessian: Array | None
@@ -34,6 +36,7 @@ class Sums:
         return Sums(
             self.loss + other.loss,
             self.weight + other.weight,
+            None if self.total_curvature is None else self.total_curvature + other.total_curvature,
             self.gradient + other.gradient,
             None if self.diagonal is None else self.diagonal + other.diagonal,
             None if self.hessian is None else self.hessian + other.hessian,
@@ -60,6 +63,11 @@ class Moments:
             np.minimum(self.lowest, other.lowest),
         )
 
+    def __getitem__(self, slots: slice) -> "Moments":
+        return Moments(
+            self.weight, self.sum[slots], self.sum_of_squares[slots], self.highest[slots], self.lowest[slots]
+        )
+
     @property
     def mean(self) -> Array:
         return self.sum / self.weight
@@ -71,20 +79,30 @@ class Moments:
     @property
     def reach(self) -> Array:
         """The largest size of z."""
-        return np.maximum(np.maximum(self.highest, -self.lowest), 0)
+        reach = np.negative(self.lowest)
+        return np.maximum(np.maximum(reach, self.highest, out=reach), 0, out=reach)
 
 
 def differentiate(coef: Array, request: Request, problem: Problem) -> Sums:
     """`coef` is outputs x slots."""
     n_outputs, n_slots = coef.shape
-    gradient = np.zeros(coef.shape)
+    totals = np.zeros(n_outputs) if request.brief else None
+    gradient = np.zeros(0 if request.brief else coef.shape)
     diagonal = np.zeros(coef.shape) if request.diagonal else None
     hessian = None if request.pairs is None else np.zeros((len(request.pairs), n_slots, n_slots))
     curvature = np.empty((n_outputs, problem.n_rows)) if request.curvature else None
     loss, weight = problem.differentiate(
-        coef, gradient, diagonal, curvature, hessian, request.pairs, request.importance, request.single
+        coef,
+        totals,
+        None if request.brief else gradient,
+        diagonal,
+        curvature,
+        hessian,
+        request.pairs,
+        request.importance,
+        request.single,
     )
-    return Sums(loss, weight, gradient, diagonal, hessian, curvature)
+    return Sums(loss, weight, totals, gradient, diagonal, hessian, curvature)
 
 
 def multiply(
@@ -101,7 +119,7 @@ def measure(n_slots: int, problem: Problem) -> Moments:
     rows = np.zeros((4, n_slots))
     rows[2:] = -np.inf
     weight = problem.measure(rows)
-    return Moments(weight, rows[0], rows[1], rows[2], -rows[3])
+    return Moments(weight, rows[0], rows[1], rows[2], np.negative(rows[3], out=rows[3]))
 
 
 def weighted_totals(values: Array, weight: Array | None) -> Array:

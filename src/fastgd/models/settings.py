@@ -66,8 +66,16 @@ class Settings:
         return settings
 
     @property
+    def l1(self) -> float:
+        return self.alpha * self.l1_ratio
+
+    @property
+    def l2(self) -> float:
+        return self.alpha * (1 - self.l1_ratio)
+
+    @property
     def has_l1(self) -> bool:
-        return self.alpha * self.l1_ratio > 0
+        return self.l1 > 0
 
     def refuse_options_except(self, *known: str) -> None:
         for option in self.options:

@@ -1,10 +1,9 @@
 """What `partial_fit` learns of the columns as the rows go by, and hands from one call to the next."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
-
-import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models import conditioning, first_order
@@ -13,7 +12,8 @@ from fastgd.models.design import Design
 from fastgd.models.layout import Layout
 from fastgd.models.passes import Moments
 from fastgd.models.settings import Settings
-from fastgd.models.survey import measure_finite, null_model, survey
+from fastgd.models.sparse_history import SparseHistory
+from fastgd.models.survey import null_model
 
 GROWTH = 1.25  # of the weight seen, or of a column's range, after which the scaling is worked out again
 CHEAP_GRAM = 64  # columns; with more, the correlations come from a sample of each batch
@@ -24,11 +24,12 @@ class Stream:
     """What one call hands to the next, beside the coefficients. It holds sums, never rows.
 
     Attributes:
-        base: The layout of the first batch, in which `moments` and `gram` are kept.
+        base: The dense slots of the first batch, in which `moments` and `gram` are kept.
         conditioned_weight, safe_ranges: The weight that `conditioner` was made from, and the ranges it suits.
         curvature, dispersion: Running means, from which the rate is set.
         rule_kind, state, n_steps: The optimizer's.
         n_earlier_steps: The steps that a `fit` before the stream is worth.
+        sparse: Of every column, if some have no dense slot. All the other arrays are of the dense slots.
     """
 
     base: Layout
@@ -45,6 +46,7 @@ class Stream:
     state: list[Array | None] = field(default_factory=list)
     n_steps: int = 0
     n_earlier_steps: int = 0
+    sparse: SparseHistory | None = None
 
     def to_state(self) -> dict[str, Any]:
         state = _plain(self)
@@ -54,6 +56,7 @@ class Stream:
             "base": _plain(self.base),
             "moments": _plain(self.moments),
             "conditioner": conditioner,
+            "sparse": self.sparse and _plain(self.sparse),
         }
 
     @classmethod
@@ -65,6 +68,8 @@ class Stream:
             "base": Layout(**state["base"]),
             "moments": Moments(**state["moments"]),
             "conditioner": conditioner,
+            # Copied, since later batches write to it.
+            "sparse": state["sparse"] and SparseHistory(**deepcopy(state["sparse"])),
         }
         return cls(**{**state, **parts})
 
@@ -74,38 +79,45 @@ def _plain(record: Any) -> dict[str, Any]:
 
 
 def observe(
-    design: Design, sample: Design, settings: Settings, before: Stream | None, batch_size: int
+    design: Design,
+    sample: Design,
+    moments: Moments,
+    settings: Settings,
+    before: Stream | Layout,
+    batch_size: int,
 ) -> Stream:
-    """Add a batch to the sums, and renew the conditioner if they have moved on from it."""
-    base = design.layout if before is None else before.base
-    if before is None and settings.precondition:
-        seen = survey(design, sample, settings.alpha)
-        base = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
-    design, sample = design.with_layout(base), sample.with_layout(base)
-    moments, n_rows, gram = measure_finite(design, design), design.n_rows, None
-    if settings.precondition and not settings.has_l1 and (before is None or before.gram is not None):
-        gram = conditioning.dense_gram(design if base.n_dense <= CHEAP_GRAM else sample)
-    if before is not None:
-        moments, n_rows = before.moments + moments, before.n_rows + n_rows
-        gram = None if gram is None else gram + before.gram
-    ranges = np.maximum(moments.highest, -moments.lowest)
-    ranges[: base.n_dense] = moments.highest[: base.n_dense] - moments.lowest[: base.n_dense]
-    if (
-        before is not None
-        and moments.weight < GROWTH * before.conditioned_weight
-        and (ranges <= before.safe_ranges).all()
-    ):
-        return replace(before, moments=moments, gram=gram, n_rows=n_rows)
+    """Add a batch to the dense slots' sums, and renew their conditioner if they have moved on from it.
 
-    curvature = first_order.mean_curvature(sample, null_model(sample)) if before is None else before.curvature
+    Args:
+        design, sample, moments: Of the batch, scaled as the stream's base is.
+        before: The stream so far; for the first batch, its base.
+    """
+    base, earlier = (before, None) if isinstance(before, Layout) else (before.base, before)
+    moments, n_rows, gram = moments[: base.n_dense], design.n_rows, None
+    if settings.precondition and not settings.has_l1 and (earlier is None or earlier.gram is not None):
+        gram = conditioning.dense_gram(design if base.n_dense <= CHEAP_GRAM else sample)
+    if earlier is not None:
+        moments, n_rows = earlier.moments + moments, earlier.n_rows + n_rows
+        gram = None if gram is None else gram + earlier.gram
+    ranges = moments.highest - moments.lowest
+    if (
+        earlier is not None
+        and moments.weight < GROWTH * earlier.conditioned_weight
+        and (ranges <= earlier.safe_ranges).all()
+    ):
+        return replace(earlier, moments=moments, gram=gram, n_rows=n_rows)
+
+    curvature = (
+        first_order.mean_curvature(sample, null_model(sample)) if earlier is None else earlier.curvature
+    )
     if settings.precondition:
         enough = gram if n_rows > 4 * base.n_dense else None
         # As steps shorten, rare columns can bear to be scaled up further.
-        bearable = max(batch_size, 4 * math.sqrt(n_rows) * (base.n_dense == base.n_slots))
-        conditioner = first_order.condition_for(settings, design, moments, enough, curvature, bearable)
+        bearable = max(batch_size, 4 * math.sqrt(n_rows) * base.is_all_dense)
+        conditioner = first_order.condition_for(settings, base, moments, enough, curvature, bearable)
     else:
         conditioner = conditioning.identity(base, moments)
-    ranges[base.n_dense :] = 2 * conditioning.expected_reach(base, moments)[base.n_dense :]
+    sample = sample.with_layout(sample.layout.scaled_like(conditioner.layout))
     learned: dict[str, Any] = {
         "moments": moments,
         "gram": gram,
@@ -115,4 +127,4 @@ def observe(
         "safe_ranges": GROWTH * ranges,
         "top_eigenvalue": conditioning.top_eigenvalue(sample, conditioner),
     }
-    return Stream(base, curvature=curvature, **learned) if before is None else replace(before, **learned)
+    return Stream(base, curvature=curvature, **learned) if earlier is None else replace(earlier, **learned)

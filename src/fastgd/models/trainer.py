@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,17 +24,20 @@ MOST_RETRIES = 12  # of an automatic rate that blew up, each at a quarter of the
 
 
 def rule_for(solver: str, settings: Settings) -> Rule:
+    return _rule(solver, **settings.options) if settings.options else _default_rule(solver)
+
+
+def _rule(solver: str, /, **options: Any) -> Rule:
     # `alpha` is the estimators' penalty; AdamW's own default decay would move the optimum.
-    return (
-        _default_rule(solver)
-        if not settings.options
-        else resolve_method(solver, {"weight_decay": 0.0, **settings.options}).rule
-    )
+    return resolve_method(solver, {"weight_decay": 0.0, **options}).rule
 
 
-@cache
-def _default_rule(solver: str) -> Rule:
-    return resolve_method(solver, {"weight_decay": 0.0}).rule
+_default_rule = cache(_rule)
+
+
+def initial_state(rule: Rule, shape: tuple[int, ...]) -> list[Array | None]:
+    initial = rule.initial_state
+    return [np.full(shape, initial[name]) if name else None for name in rule.state_names]
 
 
 def auto_batch_size(n_rows: int) -> int:
@@ -63,14 +66,13 @@ class Trainer:
         self.n_steps = 0
         self.param = np.empty(0)
         self.state: list[Array | None] = []
+        self.last_rates: list[Array] = []  # of the last epoch, block by block
         self._settings = settings
 
-    def restart(self, coef: Array) -> None:
-        self.param, self.n_steps = self.conditioner.invert(coef), 0
-        initial = self.rule.initial_state
-        self.state = [
-            np.full(self.param.shape, initial[name]) if name else None for name in self.rule.state_names
-        ]
+    def restart(self, coef: Array, state: list[Array | None] | None = None, n_steps: int = 0) -> None:
+        """`state` becomes the trainer's own."""
+        self.param, self.n_steps = self.conditioner.invert(coef), n_steps
+        self.state = state or initial_state(self.rule, self.param.shape)
 
     @property
     def coef(self) -> Array:
@@ -79,11 +81,13 @@ class Trainer:
     def epoch(self, design: Design, rates: Rates, rng: np.random.Generator) -> float:
         """Step through every row, and return the summed loss, which is NaN if a step was not finite."""
         shuffle, loss, rows_done = self._settings.shuffle, 0.0, 0
+        self.last_rates = []
         for block in design.source.shuffled(int(rng.integers(2**32))) if shuffle else design.source.blocks():
             rows_before = np.arange(0, block.n_rows, self.batch_size)
             batch_rates = np.asarray(
                 rates(self.n_steps + np.arange(len(rows_before)), rows_done + rows_before), float
             )
+            self.last_rates.append(batch_rates)
             problem = design.problem if design.in_memory else design.on(block).problem
             loss += run_epoch(problem, self, batch_rates, int(rng.integers(2**63)) if shuffle else None)
             if math.isnan(loss):

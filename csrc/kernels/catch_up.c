@@ -75,9 +75,8 @@ static void shrink(const active_set *a, real *denominator, real *restrict param)
     const real *scale = a->scale, *time = a->decay, l2 = a->l2[a->n_dense], l1 = a->l1[a->n_dense];
     const real coupled_decay = rule.decoupled ? 0 : (real)rule.weight_decay;
 #define STRENGTH(j) vfma(l2 *vload(scale + j), vload(scale + j), vsplat(coupled_decay))
-    if (rule.decoupled && rule.weight_decay > 0)
-        EACH_SPARSE_VECTOR(j, a)
-        vstore(param + j, vload(param + j) * vexp(vload(time + j) * (real)-rule.weight_decay));
+    if (rule.decoupled && rule.weight_decay > 0) EACH_SPARSE_VECTOR(j, a)
+    vstore(param + j, vload(param + j) * vexp(vload(time + j) * (real)-rule.weight_decay));
     if (denominator) {
         EACH_SPARSE_VECTOR(j, a)
         vstore(denominator + j,

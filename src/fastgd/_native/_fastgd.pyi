@@ -1,5 +1,6 @@
 from .epochs import *
 from .machine import *
+from .matrices import *
 from .passes import *
 from .steps import *
 from .vectors import *

@@ -86,13 +86,6 @@ cdef extern from "pass.h" nogil:
     fg_map_rows_kernel *fg_map_rows(fg_precision)
 
 
-cdef extern from "coordinates.h" nogil:
-    ctypedef c_bool fg_coordinate_descent_kernel(
-        Py_ssize_t, const void *, const void *, void *, void *, double, int
-    ) noexcept
-    fg_coordinate_descent_kernel *fg_coordinate_descent(fg_precision)
-
-
 LOSSES = {fg_family_name(i).decode()[3:].lower(): i for i in range(<int>FG_SOFTMAX + 1)}
 ROW_RESULTS = {
     "predictor": FG_PREDICTOR,
@@ -315,16 +308,3 @@ cdef class Problem:
             status = fg_map_rows(FG_FLOAT64)(&problem, &row_map)
         raise_for_status(status)
         return bool(row_map.finite)
-
-
-def coordinate_descent(hessian, l1, x, slope, double tolerance, int max_sweeps):
-    cdef Py_ssize_t n = len(x)
-    cdef double *matrix = doubles(hessian, n * n)
-    cdef double *weights = doubles(l1, n)
-    cdef double *position = doubles(x, n)
-    cdef double *gradient = doubles(slope, n)
-    with nogil:
-        settled = fg_coordinate_descent(FG_FLOAT64)(
-            n, matrix, weights, position, gradient, tolerance, max_sweeps
-        )
-    return settled

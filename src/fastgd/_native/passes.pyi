@@ -44,7 +44,3 @@ class Problem:
         out: _Doubles,
         labels: NDArray[Any] | None = None,
     ) -> bool: ...
-
-def coordinate_descent(
-    hessian: _Doubles, l1: _Doubles, x: _Doubles, slope: _Doubles, tolerance: float, max_sweeps: int
-) -> bool: ...

@@ -81,7 +81,9 @@ def _level_table(factor: Factor, label: str, position: int, schema: Schema, plac
 
 def _class_indices(y: Factor, schema: Schema, place: Place) -> Array:
     assert schema.classes is not None
-    known = {label: index for index, label in enumerate(schema.classes.tolist())}
+    if y.values.tolist() == (classes := schema.classes.tolist()):
+        return y.codes
+    known = {label: index for index, label in enumerate(classes)}
     table = np.arange(len(y.values))
     table[y.present] = [known.get(label, UNSEEN) for label in y.values[y.present].tolist()]
     unseen = np.flatnonzero(table == UNSEEN)

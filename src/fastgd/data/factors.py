@@ -44,11 +44,11 @@ class Factor:
         """The indices of the values that occur."""
         seen = np.zeros(len(self.values), dtype=bool)
         start = 0
-        while start < len(self.codes) and not seen.all():
+        while start < len(self.codes) and np.count_nonzero(seen) < len(seen):
             stop = 4 * start + HEAD if start < 1 << 20 else start + (1 << 22)
             seen[self.codes[start:stop].astype(np.intp, copy=False)] = True
             start = stop
-        return np.flatnonzero(seen)
+        return seen.nonzero()[0]
 
     def first_row_among(self, indices: Array) -> int:
         """The first row that holds one of `values[indices]`."""
@@ -90,7 +90,7 @@ def _count_from_lowest(column: Array) -> Factor | None:
         return None
     if column.dtype.kind == "f":
         whole = column.astype(np.int8 if low >= -128 and high <= 127 else np.int32)
-        if not np.array_equal(whole, column):
+        if np.count_nonzero(whole != column):
             return None
     else:
         whole = column

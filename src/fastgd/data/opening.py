@@ -95,5 +95,5 @@ def open_source(
 
 def _check_same_classes(classes: Any, schema: Schema) -> None:
     before = None if schema.classes is None else schema.classes.tolist()
-    if (now := sorted_classes(classes).tolist()) != before:
+    if np.asarray(classes).tolist() != before and (now := sorted_classes(classes).tolist()) != before:
         raise ValueError(f"classes={now} is not the same as on the first call, when it was {before}.")

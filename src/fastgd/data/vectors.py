@@ -85,8 +85,10 @@ def as_labels(column: Array | Factor, name: str, place: Place) -> Factor:
             column = factorize(column)
         except TypeError as error:
             raise ValueError(f"Unknown label type: {name} must hold one label a row ({error}).") from None
-    _refuse_missing(column, name, place)
     values = column.values
+    if values.dtype.kind == "f" and all(map(float.is_integer, values.tolist())):
+        return column
+    _refuse_missing(column, name, place)
     if values.dtype.kind == "O" and all(isinstance(value, Real) for value in values):
         values = np.array(values.tolist())
         column = Factor(column.codes, values)
@@ -113,13 +115,11 @@ def as_clusters(column: Array | Factor, name: str, place: Place) -> Array:
 
 
 def _refuse_missing(factor: Factor, name: str, place: Place) -> None:
-    values = factor.values[factor.present]
-    if values.dtype.kind == "O":
-        missing = np.fromiter(map(_is_missing, values), bool, len(values))
-    elif values.dtype.kind in "fmM":
-        missing = ~np.isfinite(values)
-    else:
+    if factor.values.dtype.kind not in "OfmM":
         return
+    values = factor.values[factor.present]
+    is_object = values.dtype.kind == "O"
+    missing = np.fromiter(map(_is_missing, values), bool, len(values)) if is_object else ~np.isfinite(values)
     if missing.any():
         row = factor.first_row_among(factor.present[missing])
         raise ValueError(f"Input {name} contains NaN, infinity or null, first at {place.row(row)}.")

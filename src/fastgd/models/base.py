@@ -111,8 +111,8 @@ class LinearModel(BaseEstimator):
         from fastgd.models.inference import summarise
 
         self._require_fit()
-        source = self._open(X, y, sample_weight, offset, clusters)
-        return summarise(self, self._design(source, Settings.of(self)), cov, level)
+        source, settings = self._open(X, y, sample_weight, offset, clusters), Settings.of(self)
+        return summarise(self, self._design(source, settings), settings, cov, level)
 
     @property
     def coef_names_(self) -> list[str]:

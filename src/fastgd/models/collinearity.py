@@ -10,6 +10,7 @@ from fastgd.models.costs import LARGEST_HESSIAN
 from fastgd.models.design import Design
 from fastgd.models.families import GAUSSIAN
 from fastgd.models.layout import Layout
+from fastgd.models.passes import Moments
 from fastgd.models.preconditioners import Preconditioner, centred_diagonal, jacobi
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.factorisation import whiten
@@ -70,13 +71,12 @@ def find_null_space(design: Design, weight: float, epsilon: float, gram: Array |
     return NullSpace(np.flatnonzero(spread == 0), null)
 
 
-def resolve_wide(design: Design, coef: Array, epsilon: float) -> tuple[Array, Array]:
+def resolve_wide(design: Design, moments: Moments, coef: Array, epsilon: float) -> tuple[Array, Array]:
     """The least-norm coefficients and the collinear slots, where a Gram matrix would cost too much.
 
     Conjugate gradients strip a random vector of all that the data can see; what is left names the slots.
     """
     design, layout = design.with_family(GAUSSIAN), design.layout
-    moments = design.measure()
     spread = np.sqrt(moments.mean_square)
     precondition = jacobi(layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0)
     probe = (
@@ -112,9 +112,9 @@ def _unseen_part(
         return design.multiply(zero, direction[None])[0] / weight
 
     for _ in range(6):
-        image, scaled = product(vector), vector * spread
-        if np.abs(scaled).max() <= 1e-4 * start:
+        if np.abs(scaled := vector * spread).max() <= 1e-4 * start:
             return None
+        image = product(vector)
         if vector @ image <= 1e-20 * (scaled @ scaled):
             return vector
         vector = vector + conjugate_gradient(product, image, precondition, rtol=1e-4, max_iter=500)

@@ -1,9 +1,9 @@
 """A source of rows seen through a layout and a family: the solvers' one way to the data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
+class Kernel(NamedTuple):
     """How to compute on any block. It holds no data, so it can travel to where the blocks are.
 
     Attributes:
@@ -87,11 +86,14 @@ class Design:
         rows = None if source.block is None else source.block.rows
         self.n_rows = source.n_rows if rows is None else len(rows)
 
+    def with_kernel(self, kernel: Kernel) -> "Design":
+        return Design(self.source, kernel, self.preview, prepared=True)
+
     def with_layout(self, layout: Layout) -> "Design":
-        return Design(self.source, replace(self.kernel, layout=layout), self.preview, prepared=True)
+        return self.with_kernel(self.kernel._replace(layout=layout))
 
     def with_family(self, family: Family) -> "Design":
-        return Design(self.source, replace(self.kernel, family=family), self.preview, prepared=True)
+        return self.with_kernel(self.kernel._replace(family=family))
 
     def on(self, block: Block) -> "Design":
         """The design of a block that this one's source gave."""

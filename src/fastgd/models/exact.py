@@ -58,22 +58,20 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     separated = np.empty(0, np.intp)
     if stop.separated:
         separated = runaway_slots(outcome.direction.reshape(design.shape), seen.reach)
-    if supply is None and solution.converged and objective.penalty.is_absent and design.family.can_separate:
+    is_wide = supply is None and objective.penalty.is_absent
+    moments = seen.of_all_rows() if is_wide else None
+    if moments is not None and solution.converged and design.family.can_separate:
         sums = design.differentiate(coef, Request(diagonal=True))
         assert sums.diagonal is not None
         spent = spent_slots(sums.diagonal, sums.weight / design.n_rows, seen.reach)
-        separated = np.union1d(
-            separated, spent[design.measure().mean_square[spent] > 0] if len(spent) else spent
-        )
+        separated = np.union1d(separated, spent[moments.mean_square[spent] > 0])
     solution.separated = layout.columns[separated]
-    if objective.penalty.is_absent:
-        if not isinstance(method, QuasiNewton):
-            coef, slots = resolve_wide(design, coef, seen.epsilon)
-            solution.collinear = layout.columns[slots]
-        elif method.null_space is not None:
-            coef = method.null_space.smallest(coef, layout)
-            solution.collinear = layout.columns[method.null_space.slots]
-        solution.raw = layout.to_raw(coef)
+    if moments is not None:
+        coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
+        solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
+    elif isinstance(method, QuasiNewton) and method.null_space is not None:
+        solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
+        solution.collinear = layout.columns[method.null_space.slots]
     return solution
 
 

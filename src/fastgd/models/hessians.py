@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.costs import NEGLIGIBLE, Costs
-from fastgd.models.objective import Evaluation, PenalisedLoss
+from fastgd.models.objective import Evaluation, PenalisedLoss, largest_change
 from fastgd.models.passes import Request
 
 SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
@@ -50,7 +50,7 @@ class Unknowns:
         n, n_slots = len(self.outputs), self.shape[1]
         blocks /= weight
         if self.shape[0] == 1:
-            blocks[0].flat[:: n_slots + 1] += l2
+            blocks.reshape(-1)[:: n_slots + 1] += l2
             return blocks[0]
         rows, columns = np.tril_indices(n)
         share = (rows == columns) - (0 if self.reference is None else 1 / self.shape[0])
@@ -158,8 +158,8 @@ class HessianSupply:
             decrement = self.objective.decrement(point, direction)
             slow, self._decrement = decrement > self._slow * self._decrement, decrement
             assert self._source is not None
-            drift = (point.x + direction - self._source.x).reshape(self.unknowns.shape)
-            small = self._quadratic or (np.abs(drift) * self._reach).max() < SMALL_STEP
+            drift = point.x + direction - self._source.x
+            small = self._quadratic or largest_change(drift, self._reach) < SMALL_STEP
             if small and slow and (self._fresh or self._quadratic):
                 self._n_rows = self.objective.design.n_rows
             if small and not slow:

@@ -1,7 +1,6 @@
 """Standard errors for a fitted model, and the checks that they would mean something."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -40,13 +39,10 @@ SEPARATED_NOTE = "An infinite standard error marks a coefficient that predicts s
 COLLINEAR_NOTE = "A standard error of nan marks a coefficient that is collinear with others."
 
 
-def summarise(model: "LinearModel", design: Design, cov: str, level: float) -> Summary:
+def summarise(model: "LinearModel", design: Design, settings: Settings, cov: str, level: float) -> Summary:
     """The summary of a fitted model on `design`, which must hold the data that it was fitted to."""
-    settings = Settings.of(model)
     _check_request(model, design, settings, cov, level)
-    design = Design(
-        design.source, replace(design.kernel, expected=cov == "classical"), design.preview, prepared=True
-    )
+    design = design.with_kernel(design.kernel._replace(expected=cov == "classical"))
     with serial_blas(design):
         seen = survey(design, surveyed_rows(design), settings.alpha)
         return _Analysis(model, seen, settings).summary(cov, float(level))
@@ -88,6 +84,9 @@ class _Analysis:
         self.unknowns = Unknowns(design.shape, 0 if design.shape[0] > 1 else None)
         self.raw = model._raw()
         self.coef = layout.from_raw(self.raw)
+        schema = design.source.schema
+        order = np.arange(schema.n_columns) if schema.order is None else schema.order
+        self.order = np.concatenate([[-1], order]) if layout.has_intercept else order
         self.null_predictor = float(layout.to_raw(seen.null)[0, -1]) if layout.has_intercept else 0.0
 
     def summary(self, cov: str, level: float) -> Summary:
@@ -160,6 +159,8 @@ class _Analysis:
 
     def _check_optimal(self, decrement: float, dispersion: float, information: Information) -> None:
         """Newton's decrement over the dispersion is the squared distance to go, in standard errors."""
+        if decrement <= FARTHEST**2 * dispersion:
+            return
         layout, reach = self.design.layout, self.seen.reach
         # A perfect fit has no dispersion, and is as far from its optimum as rounding the predictors puts it.
         largest = reach / layout.slot_scale
@@ -226,11 +227,7 @@ class _Analysis:
 
     def _reported(self, raw: Array) -> Array:
         """From rows x outputs x raw coefficients to rows in the order of the table."""
-        schema = self.design.source.schema
-        order = np.arange(schema.n_columns) if schema.order is None else schema.order
-        if self.design.layout.has_intercept:
-            order = np.append(-1, order)
-        return raw[..., order].reshape(len(raw), raw.shape[1] * len(order))
+        return raw.take(self.order, axis=2).reshape(len(raw), raw.shape[1] * len(self.order))
 
     def _names(self) -> list[str]:
         names = ["intercept"] * self.design.layout.has_intercept + self.model.coef_names_

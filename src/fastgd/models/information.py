@@ -15,7 +15,7 @@ from fastgd.models.design import Kernel
 from fastgd.models.hessians import Unknowns
 from fastgd.models.likelihoods import Response, sum_response
 from fastgd.models.survey import Survey
-from fastgd.solvers.factorisation import EPSILON, Cholesky, equilibrate, whiten
+from fastgd.solvers.factorisation import EPSILON, Cholesky, whiten
 
 # The losses whose curvature does not depend on y, so that the observed information is the expected.
 CANONICAL = ("gaussian", "binomial_logit", "poisson", "gamma_inverse", "softmax")
@@ -91,19 +91,19 @@ class Information:
         self.null_space = NullSpace(np.empty(0, np.intp), np.empty((layout.n_slots, 0)))
         self.rank: float = len(matrix)
 
-        is_sound = _is_sound(matrix, self.diagonal > 0)
-        if of_data is None and not (is_sound and self.diagonal.all()):
+        factor = _sound_factor(matrix, self.diagonal > 0)
+        if of_data is None and not (factor and self.diagonal.all()):
             gram = matrix / sums.weight if seen.design.family.is_quadratic else None
             self.null_space = find_null_space(seen.design, sums.weight, seen.epsilon, gram)
             redundant = np.tile(_redundant_slots(self.null_space, seen.reach), n_outputs)
             matrix[redundant] = matrix[:, redundant] = 0
             self.rank -= int(redundant.sum())
-            is_sound = _is_sound(matrix, ~redundant)
+            factor = _sound_factor(matrix, ~redundant)
 
         self.weak = np.empty(0, np.intp)
         self.flat: Array = np.empty((0, len(matrix)))
-        if is_sound:
-            self.root = _inverse_root(matrix)
+        if factor:
+            self.root = factor.inverse_root()[:, matrix.diagonal() > 0]
         else:
             noise = np.tile(uncertainty(layout, seen.reach, EPSILON), n_outputs)
             self.root, flat = whiten(matrix, self._multiply, noise)
@@ -133,17 +133,11 @@ class Information:
         return self._unknowns.restrict(products)
 
 
-def _is_sound(matrix: Array, needed: Array) -> bool:
-    """Whether a Cholesky factor is accurate, and covers the `needed` unknowns."""
-    return bool(matrix.diagonal()[needed].min(initial=1) > 0) and Cholesky(matrix).rcond > WEAK / 10
-
-
-def _inverse_root(matrix: Array) -> Array:
-    unit, scaled = equilibrate(matrix)
-    live = matrix.diagonal() > 0
-    scaled.flat[:: len(scaled) + 1] = 1
-    upper = linalg.cholesky(scaled, overwrite_a=True, check_finite=False)
-    return (unit[:, None] * linalg.lapack.dtrtri(upper, overwrite_c=True)[0])[:, live]
+def _sound_factor(matrix: Array, needed: Array) -> Cholesky | None:
+    """A Cholesky factor, if it is accurate and covers the `needed` unknowns."""
+    if matrix.diagonal()[needed].min(initial=1) > 0 and (factor := Cholesky(matrix)).rcond > WEAK / 10:
+        return factor
+    return None
 
 
 def _redundant_slots(null_space: NullSpace, reach: Array) -> Array:

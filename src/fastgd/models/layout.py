@@ -135,8 +135,12 @@ class Layout:
     def to_raw(self, coef: Array) -> Array:
         coef = coef.reshape(-1, self.n_slots)
         raw, dense = np.zeros((len(coef), self.n_columns + 1)), coef[:, : self.n_dense] * self.scale
-        raw[:, self._dense_columns], raw[:, self.sparse_columns] = dense, coef[:, self.n_dense :]
-        raw[:, -1] = -(dense @ self.shift)
+        if self.chosen is None:
+            raw[:, : self.n_stored_dense] = dense[:, : self.n_stored_dense]
+        else:
+            raw[:, self._dense_columns] = dense
+        raw[:, self.sparse_columns] = coef[:, self.n_dense :]
+        raw[:, -1] = -dense.dot(self.shift)
         return raw
 
     def from_raw(self, raw: Array) -> Array:
@@ -145,7 +149,7 @@ class Layout:
             dense[:, -1] += dense[:, :-1] @ self.shift[:-1]
         return np.ascontiguousarray(np.concatenate([dense / self.scale, raw[:, self.sparse_columns]], axis=1))
 
-    @property
+    @cached_property
     def _dense_columns(self) -> Array:
         if self.chosen is not None:
             return self.chosen[: self.n_dense]

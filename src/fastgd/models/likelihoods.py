@@ -172,5 +172,7 @@ def null_deviance(
 
 
 def _loss_of_constant(kernel: Kernel, predictor: float, block: Block) -> float:
-    problem = replace(kernel, layout=INTERCEPT_ONLY).bind(replace(block, dense=None, sparse=None, codes=None))
-    return passes.differentiate(np.full((1, 1), predictor), passes.Request(), problem).loss
+    problem = kernel._replace(layout=INTERCEPT_ONLY).bind(
+        Block(block.n_rows, y=block.y, weight=block.weight, offset=block.offset)
+    )
+    return passes.differentiate(np.array([[predictor]]), passes.Request(brief=True), problem).loss

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.linalg.blas import idamax
 
 from fastgd.data.block import Array
 from fastgd.models.design import Design
@@ -38,6 +39,12 @@ class Penalty:
     def __call__(self, coef: Array) -> float:
         smooth = 0.5 * float(np.vdot(coef * self.l2, coef)) if self.has_l2 else 0.0
         return smooth if self.l1 is None else smooth + float((self.l1 * np.abs(coef)).sum())
+
+
+def largest_change(step: Array, reach: Array) -> float:
+    """The most that a step moves any predictor through one slot, given the slots' largest sizes."""
+    change = (step.reshape(-1, len(reach)) * reach).ravel()
+    return abs(float(change[idamax(change)]))
 
 
 class Evaluation(Point):
@@ -125,7 +132,7 @@ class PenalisedLoss:
 
     def decrement(self, at: Point, direction: Array) -> float:
         """What a step gains to first order: for a Newton step, twice the distance to the optimal value."""
-        gain = -float(at.gradient @ direction)
+        gain = -float(at.gradient.dot(direction))
         if self.penalty.l1 is not None:
             change = (np.abs(at.x + direction) - np.abs(at.x)).reshape(self.design.shape)
             gain -= float((change @ self.penalty.l1).sum())

@@ -5,7 +5,7 @@ import numpy as np
 from fastgd.data.block import Array
 from fastgd.models.collinearity import NullSpace, find_null_space, uncertainty
 from fastgd.models.hessians import HessianSupply
-from fastgd.models.objective import Evaluation
+from fastgd.models.objective import Evaluation, largest_change
 from fastgd.models.survey import Survey
 from fastgd.solvers.driver import Status
 from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky, Whitening, whiten
@@ -51,7 +51,7 @@ class QuasiNewton:
         is_exact = self._supply.is_exact_at(point) and self._updates is None and self._is_well_conditioned
         if not (is_exact and survey.design.family.has_steady_curvature and self._all_seen):
             return None
-        size = float((np.abs(direction).reshape(survey.design.shape) * survey.reach).max())
+        size = largest_change(direction, survey.reach)
         return (3 * size) ** 2 + 1e-9 if size < 1e-3 else None
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
@@ -87,11 +87,8 @@ class QuasiNewton:
         objective, unknowns = supply.objective, supply.unknowns
         unpenalised = objective.penalty.is_absent
         factor = self._cholesky()
-        if (
-            unpenalised
-            and self.null_space is None
-            and (factor.rcond < TRUSTED or not supply.matrix.diagonal().all())
-        ):
+        has_idle = unpenalised and np.count_nonzero(supply.matrix.diagonal()) < len(supply.matrix)
+        if unpenalised and self.null_space is None and (factor.rcond < TRUSTED or has_idle):
             self.null_space = find_null_space(
                 objective.design,
                 point.sums.weight,

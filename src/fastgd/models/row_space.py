@@ -58,5 +58,5 @@ def row_space(design: Design, settings: Settings) -> RowSpace | None:
         replace(design.block, dense=np.vstack([np.zeros((skipped, len(rows))), factor])),
         Schema(len(rows)),
     )
-    kernel = replace(design.kernel, layout=Layout.plain(schema, block, settings.fit_intercept))
+    kernel = design.kernel._replace(layout=Layout.plain(schema, block, settings.fit_intercept))
     return RowSpace(Design(MemorySource(schema, block), kernel, prepared=True), origin, rows, factor)

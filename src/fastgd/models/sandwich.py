@@ -55,7 +55,7 @@ class _RowScatter:
             if class_weight is not None and block.y is not None:
                 repeats /= np.where(class_weight > 0, class_weight, 1)[block.y.astype(np.intp)]
             slopes /= np.sqrt(repeats)[:, None]
-        gaussian, block = replace(self.kernel, family=GAUSSIAN), replace(block, y=None, offset=None)
+        gaussian, block = self.kernel._replace(family=GAUSSIAN), replace(block, y=None, offset=None)
         for k in range(slopes.shape[1]):
             yield k, k, 1, gaussian.bind(replace(block, weight=slopes[:, k] ** 2))
             for other, sign in product(range(k), (1, -1)):

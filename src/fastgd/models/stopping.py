@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.objective import Evaluation, PenalisedLoss
+from fastgd.models.objective import Evaluation, PenalisedLoss, largest_change
 from fastgd.models.separation import movement
 from fastgd.solvers.driver import Method, Status
 from fastgd.solvers.factorisation import EPSILON
@@ -61,7 +61,8 @@ class Stopping:
             )
         else:
             done = self._tol > 0 and max(left, decrement) / 2 <= self._tol * point.value
-        if self._may_separate and self._tol != 0 and (done or self.is_close) and self._is_large(direction):
+        may_end = self._tol != 0 and (done or self.is_close)
+        if self._may_separate and may_end and largest_change(direction, self._reach) > LARGE_STEP / 10:
             before, moved = self._moved, movement(self._objective.design, point.x, direction)
             self._moved = moved.of_any
             if moved.of_any > LARGE_STEP and moved.of_unsaturated < moved.of_any / 2:
@@ -98,6 +99,3 @@ class Stopping:
         if not self._objective.design.family.is_quadratic:
             return 1e-29
         return (2 * EPSILON * float(np.abs(point.x * self._reach).sum())) ** 2 / self._objective.design.n_rows
-
-    def _is_large(self, direction: Array) -> bool:
-        return bool((np.abs(direction).reshape(-1, len(self._reach)) * self._reach).max() > LARGE_STEP / 10)

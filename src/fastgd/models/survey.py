@@ -23,6 +23,7 @@ class Survey:
     """A design in well-scaled slots, with estimates from a sample.
 
     Attributes:
+        weight: The sample's total.
         mean, mean_square, reach: Of each slot; `reach` is the largest size seen, or 1 if that was 0.
         null: The coefficients of the model that uses no column.
         entries_per_row: The average number of sparse entries.
@@ -31,6 +32,7 @@ class Survey:
 
     design: Design
     sample: Design
+    weight: float
     mean: Array
     mean_square: Array
     reach: Array
@@ -42,6 +44,17 @@ class Survey:
     def frequency(self) -> Array:
         """The share of rows in which each slot is not zero; exact for indicators, and otherwise too low."""
         return self.mean_square / self.reach**2
+
+    def of_all_rows(self) -> Moments:
+        """The slots' moments. Those of uncentred columns are known if the sample was every row."""
+        if (
+            self.sample is not self.design
+            or self.design.layout.shift[: self.design.layout.intercept.start].any()
+        ):
+            return self.design.measure()
+        return Moments(
+            self.weight, self.weight * self.mean, self.weight * self.mean_square, self.reach, -self.reach
+        )
 
     def costs_of(self, slots: Array) -> Costs:
         """The prices for the design of some slots alone."""
@@ -94,8 +107,8 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
     scaled = scaled_sample if sample.source.block is design.source.block else design.with_layout(layout)
     block = sample.block
     return Survey(
-        scaled, scaled_sample, mean, mean_square, reach, null_model(scaled_sample), entries_per_row(block),
-        stored_epsilon(block),
+        scaled, scaled_sample, moments.weight, mean, mean_square, reach, null_model(scaled_sample),
+        entries_per_row(block), stored_epsilon(block),
     )  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh, lapack
 
+from fastgd._native._fastgd import equilibrate
 from fastgd.solvers.objective import Vector
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -28,7 +29,8 @@ class Cholesky:
         if pinned is not None and pinned.size:
             basis = np.linalg.qr(pinned / self._unit[:, None])[0]
             scaled += basis @ basis.T
-        scaled.flat[:: len(scaled) + 1] = np.maximum(scaled.diagonal(), 1) + jitter
+        if jitter:
+            scaled.flat[:: len(scaled) + 1] += jitter
         norm = lapack.dlange("1", scaled.T)
         self._factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True, clean=False)
         self.rcond = 0.0 if failed else float(lapack.dpocon(self._factor, norm, uplo="L")[0])
@@ -36,21 +38,17 @@ class Cholesky:
     def solve(self, vector: Vector) -> Vector:
         return self._unit * lapack.dpotrs(self._factor, self._unit * vector, lower=True)[0]
 
+    def inverse_root(self) -> Vector:
+        """Columns R with R' matrix R = I."""
+        identity = np.eye(len(self._unit))
+        return self._unit[:, None] * lapack.dtrtrs(self._factor, identity, lower=True, trans=True)[0]
+
 
 def damped_cholesky(matrix: Vector, jitter: float) -> Cholesky:
     """Factor with the least jitter, from that given, that succeeds. The result suits a preconditioner."""
     while (factor := Cholesky(matrix, jitter=jitter)).rcond == 0 and jitter < 1:
         jitter *= 100
     return factor
-
-
-def equilibrate(matrix: Vector) -> tuple[Vector, Vector]:
-    """Return `unit` and `unit * matrix * unit`, whose diagonal is one, or zero."""
-    diagonal = matrix.diagonal()
-    unit = np.where(diagonal > 0, diagonal, 1) ** -0.5
-    scaled = matrix * unit
-    scaled *= unit[:, None]
-    return unit, scaled
 
 
 class Whitening(NamedTuple):

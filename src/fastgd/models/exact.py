@@ -14,6 +14,7 @@ from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Request
 from fastgd.models.progress import Progress
 from fastgd.models.quasi_newton import QuasiNewton
+from fastgd.models.refinement import ILL_CONDITIONED, refined
 from fastgd.models.row_space import row_space
 from fastgd.models.separation import runaway_slots, spent_slots
 from fastgd.models.settings import Settings, Solution
@@ -69,9 +70,12 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     if moments is not None:
         coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
         solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
-    elif isinstance(method, QuasiNewton) and method.null_space is not None:
-        solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
-        solution.collinear = layout.columns[method.null_space.slots]
+    elif isinstance(method, QuasiNewton) and objective.penalty.is_absent:
+        if method.null_space is not None and len(slots := method.null_space.slots):
+            solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
+            solution.collinear = layout.columns[slots]
+        elif design.family.is_quadratic and solution.converged and method.rcond < ILL_CONDITIONED:
+            solution.raw = refined(design, solution.raw, method.solve)
     return solution
 
 

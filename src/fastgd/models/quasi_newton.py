@@ -19,6 +19,7 @@ class QuasiNewton:
 
     Attributes:
         null_space: Of the columns, if an unpenalised Hessian ever looked singular.
+        rcond: The reciprocal of the latest Hessian's condition number.
         contraction: The share of the decrement that the last direction is known to leave, if it is known.
     """
 
@@ -27,7 +28,7 @@ class QuasiNewton:
         self._survey = survey
         self._factor: Cholesky | Whitening
         self._updates: LBFGS | None = None
-        self._is_well_conditioned = False
+        self.rcond = 0.0
         self._all_seen = bool(survey.mean_square.all())  # so that the reach of each slot is known
         self.null_space: NullSpace | None = None
         self.contraction: float | None = None
@@ -39,7 +40,7 @@ class QuasiNewton:
             self._updates = None
         direction = None if self._updates is None else self._updates.direction(point)
         if direction is None:
-            direction = -self._solve(point.gradient)
+            direction = -self.solve(point.gradient)
         self._supply.plan(point, direction)
         if not self._supply.is_final:
             self.contraction = self._newton_contraction(point, direction)
@@ -48,7 +49,7 @@ class QuasiNewton:
     def _newton_contraction(self, point: Evaluation, direction: Array) -> float | None:
         """If curvature changes no faster than exp(predictor), an exact step leaves about its own square."""
         survey = self._survey
-        is_exact = self._supply.is_exact_at(point) and self._updates is None and self._is_well_conditioned
+        is_exact = self._supply.is_exact_at(point) and self._updates is None and self.rcond >= TRUSTED
         if not (is_exact and survey.design.family.has_steady_curvature and self._all_seen):
             return None
         size = largest_change(direction, survey.reach)
@@ -63,16 +64,17 @@ class QuasiNewton:
         elif supply.objective.request.pairs is not None or supply.is_final:
             result = backtrack(objective, point, direction)
         else:
-            self._updates = self._updates or LBFGS(precondition=self._solve, rescale=False)
+            self._updates = self._updates or LBFGS(precondition=self.solve, rescale=False)
             result = self._updates.advance(objective, point, direction)
         if isinstance(result, Status) and not supply.is_exact_at(point):
             supply.make_exact(point)
             self._refactor(point)
             self._updates = None
-            return backtrack(objective, point, -self._solve(point.gradient))
+            return backtrack(objective, point, -self.solve(point.gradient))
         return result
 
-    def _solve(self, vector: Array) -> Array:
+    def solve(self, vector: Array) -> Array:
+        """The latest Hessian's inverse times a vector."""
         unknowns = self._supply.unknowns
         return unknowns.extend(self._factor.solve(unknowns.restrict(vector)))
 
@@ -99,7 +101,7 @@ class QuasiNewton:
         if factor.rcond < TRUSTED and not supply.is_exact:
             supply.make_exact(point)
             factor = self._cholesky()
-        self._factor, self._is_well_conditioned = factor, factor.rcond >= TRUSTED
+        self._factor, self.rcond = factor, factor.rcond
         if factor.rcond < TRUSTED:
             self._factor = whiten(
                 supply.matrix,

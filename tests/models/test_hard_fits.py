@@ -1,8 +1,10 @@
 """Inputs on which fitting libraries are known to fail."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastgd
@@ -293,3 +295,31 @@ def test_first_order_solvers_name_separation_and_stop_early(solver, y, expected)
         model = LogisticRegression(solver=solver).fit([[0], [0], [1], [1]] * 50, y * 50)
     assert model.n_iter_ <= 200
     np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_collinear", [False, True])
+def test_wide_correlated_columns_are_solved_and_their_collinearity_found(is_collinear):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((12_000, 1100)).cumsum(axis=1)
+    X[:, 7] = X[:, 5] - X[:, 900] if is_collinear else X[:, 7]
+    y = X[:, 3] + rng.standard_normal(12_000)
+    with (
+        pytest.warns(fastgd.CollinearityWarning, match=r": x5, x7, x900\.") if is_collinear else nullcontext()
+    ):
+        model = LinearRegression(solver="lbfgs").fit(X, y)
+    centred = X - X.mean(axis=0)
+    expected = linalg.pinvh(centred.T @ centred) @ (centred.T @ y)
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1.0}, {"solver": "adam", "max_iter": 3, "tol": 0}])
+def test_empty_sparse_columns_change_nothing(options):
+    X = sparse.random_array((500, 400), density=0.02, rng=0, format="csr")
+    y, wide = np.arange(500) % 3, sparse.csr_array((X.data, 1000 * X.indices, X.indptr), (500, 400_000))
+    model = LogisticRegression(alpha=1e-3, **options)
+    expected, coef = model.fit(X, y).coef_, model.fit(wide, y).coef_
+    np.testing.assert_allclose(coef[:, ::1000], expected, atol=1e-6)
+    assert np.count_nonzero(coef) == np.count_nonzero(expected)
+    wide.data[0] = np.nan
+    with pytest.raises(ValueError, match=f"'x{wide.indices[0]}'"):
+        model.fit(wide, y)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn import linear_model
 
 from fastgd import GLM, LinearRegression, LogisticRegression
@@ -91,3 +91,36 @@ def test_a_warm_path_takes_fewer_iterations():
         np.testing.assert_allclose(warm.set_params(alpha=alpha).fit(X, y).coef_, cold.coef_, atol=1e-8)
         saved += cold.n_iter_ - warm.n_iter_
     assert saved >= 12
+
+
+def test_a_log_binomial_lasso_whose_optimum_has_a_probability_of_one():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 6))
+    y = 1.0 * (2 * X[:, 0] + rng.logistic(size=300) > 0)
+    model = GLM("binomial", "log", alpha=0.05, l1_ratio=1).fit(X, y)
+
+    def value(theta):  # of the coefficients' positive and negative parts, and the intercept
+        eta = X @ (theta[:6] - theta[6:12]) + theta[12]
+        return (
+            -np.mean(y * eta + (1 - y) * np.log(-np.expm1(np.minimum(eta, -1e-12)))) + 0.05 * theta[:12].sum()
+        )
+
+    best = optimize.minimize(
+        value,
+        np.r_[np.zeros(12), -1],
+        method="SLSQP",
+        bounds=[(0, None)] * 12 + [(None, None)],
+        constraints=optimize.LinearConstraint(np.c_[X, -X, np.ones(300)], ub=0),
+        tol=1e-13,
+    ).x
+    assert model.converged_ and model.predict(X).max() == pytest.approx(1)
+    np.testing.assert_allclose(model.coef_, best[:6] - best[6:12], atol=1e-5)
+    np.testing.assert_array_equal(model.coef_ == 0, np.abs(best[:6] - best[6:12]) < 1e-7)
+
+
+def test_a_wide_lasso_that_keeps_most_columns():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((5000, 1500))
+    y = X @ rng.normal(0, 0.05, 1500) + rng.standard_normal(5000)
+    model = LinearRegression(alpha=0.005, l1_ratio=1).fit(X, y)
+    np.testing.assert_allclose(model.coef_, linear_model.Lasso(0.005, tol=1e-9).fit(X, y).coef_, atol=1e-5)

@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import threadpoolctl
 from scipy import sparse
@@ -98,6 +99,38 @@ model.fit(X, y)
 print((status("VmHWM") - before) * 1024 / A.nbytes)
 """
     assert float(run_python(SETUP + code)) < 0.1
+
+
+@on_linux
+@pytest.mark.measures_memory
+@pytest.mark.parametrize(
+    "call", ["fit(X, y)", "fit(X, y).summary(X, y, cov='cluster', clusters=np.arange(len(y)) % 9)"]
+)
+def test_many_classes_take_no_memory_for_each_row_and_class(call, run_python):
+    code = f"""
+model = fastgd.LogisticRegression()
+model.fit(X, y).summary(X, y)
+X, y = rng.standard_normal((200_000, 1)), rng.integers(100, size=200_000)
+before = status("VmRSS")
+model.{call}
+print((status("VmHWM") - before) * 1024 / (200_000 * 100 * 8))
+"""
+    assert float(run_python(SETUP + code)) < 0.25
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 1e-2, "l1_ratio": 1.0}])
+@pytest.mark.parametrize("larger", [{"n": 200_000}, {"p": 100}, {"n_levels": 2000}, {"n_classes": 30}])
+def test_ten_times_the_size_takes_about_as_many_iterations(larger, options):
+    def n_iter(n=20_000, p=10, n_levels=200, n_classes=3):
+        rng = np.random.default_rng(0)
+        X = pd.DataFrame(rng.standard_normal((n, p))).add_prefix("x")
+        y = (X.to_numpy() @ rng.normal(0, p**-0.5, (p, n_classes)) + rng.gumbel(size=(n, n_classes))).argmax(
+            1
+        )
+        X["level"] = pd.Categorical(rng.integers(n_levels, size=n))
+        return LogisticRegression(**{"alpha": 1e-4, **options}).fit(X, y).n_iter_
+
+    assert n_iter(**larger) <= 2 * n_iter() + 3
 
 
 def test_a_memory_map_is_read_in_place(tmp_path, simulate):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+MOST_KEPT = 1 << 24  # numbers for the rows and outputs, unless the data are larger still
+
 
 class Kernel(NamedTuple):
     """How to compute on any block. It holds no data, so it can travel to where the blocks are.
@@ -108,6 +110,14 @@ class Design:
         if block is not None and block.rows is not None:
             return self.on(replace(block, rows=block.rows[:: -(-self.n_rows // n_rows)].copy()))
         return self.on(self.source.sample(n_rows, seed))
+
+    @property
+    def can_keep_curvature(self) -> bool:
+        """Whether the rows' curvatures, which make Hessian-vector products cheaper, are few enough to keep."""
+        n_outputs = self.family.n_outputs
+        return self.in_memory and (
+            n_outputs <= max(1, self.layout.n_dense // 4) or n_outputs * self.n_rows < MOST_KEPT
+        )
 
     @property
     def block(self) -> Block:

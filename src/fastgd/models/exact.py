@@ -8,7 +8,7 @@ from fastgd.data.block import Array
 from fastgd.models.collinearity import resolve_wide
 from fastgd.models.costs import NEGLIGIBLE, Costs
 from fastgd.models.design import Design
-from fastgd.models.matrix_free import WideLBFGS
+from fastgd.models.matrix_free import NewtonCG, WideLBFGS
 from fastgd.models.methods import choose_method
 from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Request
@@ -68,8 +68,10 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
         separated = np.union1d(separated, spent[moments.mean_square[spent] > 0])
     solution.separated = layout.columns[separated]
     if moments is not None:
-        coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
-        solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
+        assert isinstance(method, NewtonCG | WideLBFGS)
+        if not method.preconditioners.shows_independence:
+            coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
+            solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
     elif isinstance(method, QuasiNewton) and objective.penalty.is_absent:
         if method.null_space is not None and len(slots := method.null_space.slots):
             solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))

@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fastgd.data.block import Array
@@ -13,10 +15,12 @@ from fastgd.models.design import Design
 from fastgd.models.exact import fit_exact
 from fastgd.models.gradient_descent import fit_gradient_descent
 from fastgd.models.mini_batch import fit_mini_batch
+from fastgd.models.narrowing import narrowed
 from fastgd.models.progress import Progress
 from fastgd.models.settings import MINI_BATCH_SOLVERS, Settings, Solution
 
 SMALLEST_THREADED_MATRIX = 32
+LEAST_NARROWED = 4096  # columns
 
 
 def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
@@ -24,7 +28,21 @@ def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: 
     fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
     progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
     with progress, serial_blas(design):
-        return fit(design, settings, warm, progress)
+        if warm is not None or not settings.alpha or not _is_mostly_empty(design):
+            return fit(design, settings, warm, progress)
+        # A penalty holds the coefficient of an empty column at zero.
+        part, columns = narrowed(design, np.zeros(1, np.int64))
+        solution, raw = (
+            fit(part, settings, None, progress),
+            np.zeros((design.shape[0], design.layout.n_columns + 1)),
+        )
+        raw[:, np.append(columns, -1)] = solution.raw
+        return replace(solution, raw=raw)
+
+
+def _is_mostly_empty(design: Design) -> bool:
+    matrix = design.block.sparse if design.in_memory else None
+    return matrix is not None and matrix.shape[1] > max(matrix.nnz / 2, LEAST_NARROWED)
 
 
 _lock = threading.Lock()

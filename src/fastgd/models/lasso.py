@@ -1,9 +1,12 @@
 """Proximal Newton for L1 and elastic-net penalties."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.costs import NEGLIGIBLE, Costs
+from fastgd.models.design import Design
 from fastgd.models.hessians import HessianSupply, Unknowns
 from fastgd.models.objective import Evaluation, PenalisedLoss
 from fastgd.models.passes import Request
@@ -11,7 +14,7 @@ from fastgd.models.survey import Survey
 from fastgd.solvers.driver import Status
 from fastgd.solvers.objective import Objective, Point
 from fastgd.solvers.proximal import lasso_by_coordinates, lasso_by_products, steepest_slope
-from fastgd.solvers.search import backtrack
+from fastgd.solvers.search import NEAR_MINIMUM, backtrack, wolfe
 
 FIRST_WORKING_SET = 64
 
@@ -38,7 +41,7 @@ class ProximalNewton:
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
         assert isinstance(point, Evaluation)
         supply = self._supply
-        result = backtrack(objective, point, direction, -supply.objective.decrement(point, direction))
+        result = _search(supply.objective, point, direction)
         if isinstance(result, Status) and not supply.is_exact_at(point):
             supply.make_exact(point)
             return self.advance(objective, point, self.direction(point))
@@ -54,8 +57,9 @@ class WorkingSets:
     def __init__(self, objective: PenalisedLoss, survey: Survey) -> None:
         self._objective, self._survey = objective, survey
         self._l1 = objective.flat_l1()
+        self._last_size = 0
         self._one_pass = Costs(objective.design, survey.entries_per_row).one_pass
-        objective.request = Request(diagonal=True, curvature=objective.design.in_memory)
+        objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
 
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation) and point.sums.diagonal is not None
@@ -79,14 +83,29 @@ class WorkingSets:
             assert blocks is not None
             best = lasso_by_coordinates(unknowns.assemble(blocks, weight, l2[slots]), gradient, l1, x)
         else:
-            ridge = np.tile(l2[slots], part.shape[0])
-
-            def product(vector: Array) -> Array:
-                return part.multiply(x, vector[None], point.sums.curvature)[0] / weight + ridge * vector
-
+            product = self._product(point, part, slots, x)
             best = lasso_by_products(product, diagonal[:, slots].ravel(), gradient, l1, x, 0.1)
         direction[:, slots] = (best - x).reshape(part.shape)
         return direction.ravel()
+
+    def _product(self, point: Evaluation, part: Design, slots: Array, x: Array) -> Callable[[Array], Array]:
+        """By the Hessian of the working set, whose design is `part`."""
+        objective, design = self._objective, self._objective.design
+        ridge = np.tile(objective.penalty.l2[slots], part.shape[0])
+
+        def on_part(vector: Array) -> Array:
+            return (
+                part.multiply(x, vector[None], point.sums.curvature)[0] / point.sums.weight + ridge * vector
+            )
+
+        def on_whole(vector: Array) -> Array:
+            padded = np.zeros(design.shape)
+            padded[:, slots] = vector.reshape(part.shape)
+            return objective.multiply(point, padded.ravel()).reshape(design.shape).take(slots, axis=1).ravel()
+
+        # Picking out a dense column costs about as much as reading three.
+        is_most = design.layout.n_dense == design.shape[1] and 3 * len(slots) > design.shape[1]
+        return on_whole if is_most else on_part
 
     def _working_set(self, point: Evaluation, diagonal: Array) -> Array:
         design = self._objective.design
@@ -94,12 +113,49 @@ class WorkingSets:
         kept[design.layout.intercept] = True
         steepest = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
         wanting = np.flatnonzero(steepest.any(axis=0) & ~kept)
-        room = max(FIRST_WORKING_SET, int(kept.sum()))
+        n_kept = int(kept.sum())
+        # If nearly all of the last set proved useful, many more will.
+        room = max(FIRST_WORKING_SET, n_kept * (3 if n_kept > 0.9 * self._last_size else 1))
         if len(wanting) > room:
             gain = (steepest[:, wanting] ** 2 / np.maximum(diagonal[:, wanting], 1e-300)).max(axis=0)
             wanting = wanting[np.argpartition(-gain, room)[:room]]
         kept[wanting] = True
+        self._last_size = n_kept + len(wanting)
         return np.flatnonzero(kept)
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
-        return backtrack(objective, point, direction, -self._objective.decrement(point, direction))
+        return _search(self._objective, point, direction)
+
+
+def _search(objective: PenalisedLoss, point: Point, direction: Array) -> Point | Status:
+    if not objective.design.family.has_restricted_predictor:
+        return backtrack(objective, point, direction, -objective.decrement(point, direction))
+    line = _AlongLine(objective, point, direction)
+    result = wolfe(line, line.sloped(point), direction, curvature=NEAR_MINIMUM)
+    return result.smooth if isinstance(result, _Sloped) else result
+
+
+class _Sloped(Point):
+    """A point whose gradient includes the L1 term's."""
+
+    def __init__(self, smooth: Point, gradient: Array) -> None:
+        super().__init__(smooth.x, smooth.value, gradient)
+        self.smooth = smooth
+
+    @property
+    def noise(self) -> float:
+        return self.smooth.noise
+
+
+class _AlongLine:
+    """The objective for a search by slopes. A coefficient at zero takes the sign that it has on the way."""
+
+    def __init__(self, objective: PenalisedLoss, start: Point, direction: Array) -> None:
+        self._objective, self._on_the_way = objective, np.where(start.x == 0, direction, start.x)
+
+    def sloped(self, point: Point) -> _Sloped:
+        signs = np.sign(np.where(point.x == 0, self._on_the_way, point.x))
+        return _Sloped(point, point.gradient + self._objective.flat_l1() * signs)
+
+    def evaluate(self, x: Array, /) -> _Sloped:
+        return self.sloped(self._objective.evaluate(x))

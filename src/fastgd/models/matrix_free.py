@@ -23,26 +23,26 @@ class NewtonCG:
     """
 
     def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners) -> None:
-        self._objective, self._preconditioners = objective, preconditioners
+        self._objective, self.preconditioners = objective, preconditioners
         self._spent = 0
         self._n_improvements = 0
         self._first_decrement = 0.0
         self._forcing = 0.3
-        objective.request = Request(diagonal=True, curvature=objective.design.in_memory)
+        objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
 
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
-        price = self._preconditioners.price
-        if self._spent >= price * (1 if self._preconditioners.is_stale(point) else 2**self._n_improvements):
-            self._preconditioners.improve(point)
+        price = self.preconditioners.price
+        if self._spent >= price * (1 if self.preconditioners.is_stale(point) else 2**self._n_improvements):
+            self.preconditioners.improve(point)
             self._spent, self._n_improvements = 0, self._n_improvements + 1
-        single = self._preconditioners.prefers_float32 and point.fits_float32
+        single = self.preconditioners.prefers_float32 and point.fits_float32
 
         def product(vector: Array) -> Array:
             self._spent += 1
             return self._objective.multiply(point, vector, single)
 
-        precondition = self._preconditioners.at(point)
+        precondition = self.preconditioners.at(point)
         budget = MOST_PRODUCTS if self._n_improvements else int(min(MOST_PRODUCTS, max(10, price)))
         direction = conjugate_gradient(
             product, point.gradient, precondition, rtol=self._forcing, max_iter=budget
@@ -61,21 +61,35 @@ class NewtonCG:
 
 
 class WideLBFGS(LBFGS):
-    """L-BFGS from a preconditioner that is renewed at ever longer intervals."""
+    """L-BFGS from the Hessian's diagonal, and from a factored estimate once the pace shows that it pays."""
 
     def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners, memory: int) -> None:
         super().__init__(memory, precondition=lambda vector: vector)
-        self._objective, self._preconditioners = objective, preconditioners
-        self._n_steps, self._improve_at = 0, preconditioners.price
+        self._objective, self.preconditioners = objective, preconditioners
+        self._decrements: list[float] = []
+        self._improve_at, self._has_improved = preconditioners.price, False
         objective.request = Request(diagonal=True)
 
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
+        preconditioners, n_steps = self.preconditioners, len(self._decrements)
         if point.sums.diagonal is not None:
-            if self._n_steps >= self._improve_at:
-                self._preconditioners.improve(point)
-                self._improve_at = 4 * self._n_steps
-            self.precondition = self._preconditioners.at(point)
-        self._n_steps += 1
-        self._objective.request = Request(diagonal=self._n_steps.bit_count() == 1 or self._n_steps % 16 == 0)
-        return super().direction(point)
+            is_due = n_steps >= self._improve_at
+            if is_due or (not self._has_improved and self._steps_left(point) > preconditioners.rough_price):
+                preconditioners.improve(point, roughly=not is_due)
+                self._improve_at, self._has_improved = max(4 * n_steps, preconditioners.price), True
+            self.precondition = preconditioners.at(point)
+        n_steps += 1
+        self._objective.request = Request(diagonal=n_steps.bit_count() == 1 or n_steps % 16 == 0)
+        direction = super().direction(point)
+        self._decrements.append(self._objective.decrement(point, direction))
+        return direction
+
+    def _steps_left(self, point: Point) -> float:
+        """To eleven digits of the value, at the pace of the last steps; 0 before that is known."""
+        if (span := len(self._decrements) // 2) < 4:
+            return 0.0
+        earlier, latest = (sum(self._decrements[at - 2 : at or None]) for at in (-span, 0))
+        if not 0 < latest < earlier:
+            return math.inf if latest > 0 else 0.0
+        return span * math.log(max(1e11 * latest / max(point.value, latest), 1)) / math.log(earlier / latest)

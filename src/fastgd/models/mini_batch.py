@@ -52,7 +52,7 @@ class _Run:
         batch_size = min(settings.batch_size or auto_batch_size(design.n_rows), design.n_rows)
         self.setup = setup = first_order.set_up(design, settings, warm, batch_size)
         self.design, self.settings, self.progress = setup.objective.design, settings, progress
-        setup.objective.request = Request(diagonal=settings.has_l1, curvature=design.in_memory)
+        setup.objective.request = Request(diagonal=settings.has_l1, curvature=design.can_keep_curvature)
         self.trainer = Trainer(
             rule,
             setup.conditioner,

@@ -1,4 +1,4 @@
-"""A batch of wide sparse rows as a design of only the columns that it uses."""
+"""Wide sparse rows as a design of only the columns that they use."""
 
 from dataclasses import dataclass, field, replace
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.costs import Costs
+from fastgd.models.costs import ROWS_PER_UNKNOWN, Costs
 from fastgd.models.hessians import Unknowns, importance
 from fastgd.models.layout import Layout
 from fastgd.models.objective import Evaluation, PenalisedLoss
@@ -18,6 +18,8 @@ from fastgd.solvers.factorisation import Cholesky, damped_cholesky
 Preconditioner: TypeAlias = Callable[[Array], Array]
 
 AFFORDABLE = 40  # passes
+ROUGH_ROWS, ROUGH_STEPS = 5, 18  # rows for each unknown of a rough Hessian, and the steps that it needs
+JITTER = 1e-10
 COMMON = 1e-4  # the share of rows that a sparse column of the head must be in
 MOST_COMMON = 256
 
@@ -87,6 +89,8 @@ class Preconditioners:
 
     Attributes:
         price: Of `improve`, in passes.
+        rough_price: Of improving `roughly`, with the steps that would still be needed after it.
+        shows_independence: Whether, without a penalty, some factor has ruled out collinear slots.
         prefers_float32: Whether products in float32, which only shape the steps, would be quicker.
     """
 
@@ -95,6 +99,7 @@ class Preconditioners:
         self._whole: Cholesky | None = None
         self._head: Head | None = None
         self._diagonal = np.zeros(1)
+        self.shows_independence = False
         design, n_outputs = objective.design, unknowns.shape[0]
         costs = Costs(design, survey.entries_per_row)
         is_dense = design.layout.n_dense == design.layout.n_slots
@@ -107,6 +112,11 @@ class Preconditioners:
         if self._is_whole:
             self._slots, self._costs = np.arange(design.shape[1]), costs
         self.price = 3 + (whole if self._is_whole else by_class if len(self._slots) > 1 else np.inf)
+        self.rough_price = np.inf
+        if n_outputs == 1 and len(self._slots) == design.shape[1]:
+            self.rough_price = (
+                ROUGH_STEPS + costs.hessian(1, design.shape[1], per_unknown=ROUGH_ROWS) / costs.one_pass
+            )
 
     def at(self, point: Evaluation) -> Preconditioner:
         unknowns, whole, survey = self._unknowns, self._whole, self._survey
@@ -127,7 +137,7 @@ class Preconditioners:
         )
         return bool(((now > 5 * self._diagonal) | (5 * now < self._diagonal)).any())
 
-    def improve(self, point: Evaluation) -> None:
+    def improve(self, point: Evaluation, *, roughly: bool = False) -> None:
         unknowns, slots, design = self._unknowns, self._slots, self._costs.design
         n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[slots]
         pairs = (
@@ -135,7 +145,11 @@ class Preconditioners:
             if self._is_whole
             else np.arange(n_outputs, dtype=np.int32).repeat(2).reshape(-1, 2)
         )
-        n_rows = self._costs.hessian_rows(len(pairs), unknowns.size if self._is_whole else len(slots))
+        n_rows = self._costs.hessian_rows(
+            len(pairs),
+            unknowns.size if self._is_whole else len(slots),
+            ROUGH_ROWS if roughly else ROWS_PER_UNKNOWN,
+        )
         assert point.sums.diagonal is not None
         self._diagonal = diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
         chances = importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
@@ -143,8 +157,12 @@ class Preconditioners:
         request = Request(pairs=pairs, importance=chances, single=single)
         blocks = design.differentiate(point.x.reshape(unknowns.shape).take(slots, axis=1), request).hessian
         assert blocks is not None
+        has_every_slot = unknowns.shape == (1, len(slots)) and bool(blocks[0].diagonal().all())
+        # Neither rounding nor the jitter could lift a singular matrix's rcond this far.
+        least_rcond = (1e-5 if single else 30 * JITTER) if has_every_slot else np.inf
         if self._is_whole:
-            self._whole = damped_cholesky(unknowns.assemble(blocks, weight, l2), 1e-10)
+            self._whole = damped_cholesky(unknowns.assemble(blocks, weight, l2), JITTER)
+            self.shows_independence |= self._whole.rcond > least_rcond
             return
         # The head's pass left the other slots out of the predictor, so its curvature is only roughly right.
         blocks /= weight
@@ -152,8 +170,9 @@ class Preconditioners:
         unit = np.sqrt((diagonal - l2).clip(0).sum(axis=1) / np.maximum(rough.sum(axis=1), 1e-300))
         self._head = Head(
             slots,
-            [damped_cholesky(b * u * u + np.diag(l2), 1e-10) for b, u in zip(blocks, unit, strict=True)],
+            [damped_cholesky(b * u * u + np.diag(l2), JITTER) for b, u in zip(blocks, unit, strict=True)],
         )
+        self.shows_independence |= self._head.factors[0].rcond > least_rcond
 
 
 def _head_slots(layout: Layout, survey: Survey) -> Array:

@@ -11,7 +11,7 @@ from fastgd.solvers.driver import Status
 from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky, Whitening, whiten
 from fastgd.solvers.lbfgs import LBFGS
 from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.search import backtrack, wolfe
+from fastgd.solvers.search import NEAR_MINIMUM, backtrack, wolfe
 
 
 class QuasiNewton:
@@ -58,9 +58,8 @@ class QuasiNewton:
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
         assert isinstance(point, Evaluation)
         supply = self._supply
-        if supply.objective.design.family.loss == "binomial_log":
-            # Only a search that ends near the line's minimum lands on the wall at probability one.
-            result = wolfe(objective, point, direction, curvature=0.3)
+        if supply.objective.design.family.has_restricted_predictor:
+            result = wolfe(objective, point, direction, curvature=NEAR_MINIMUM)
         elif supply.objective.request.pairs is not None or supply.is_final:
             result = backtrack(objective, point, direction)
         else:

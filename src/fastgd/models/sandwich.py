@@ -13,7 +13,7 @@ from scipy import sparse
 
 from fastgd._native._fastgd import Problem
 from fastgd.data import Block
-from fastgd.data.block import Array
+from fastgd.data.block import Array, take
 from fastgd.data.factors import factorize
 from fastgd.models import passes
 from fastgd.models.design import Design, Kernel
@@ -48,7 +48,15 @@ class _RowScatter:
     weights_repeat: bool
 
     def _terms(self, block: Block) -> Iterator[tuple[int, int, int, Problem]]:
-        """Two outputs, a sign, and the rows weighted for it: the kernels take no negative weights."""
+        """Two outputs, a sign, and some rows weighted for it: the kernels take no negative weights."""
+        size = max(16 * CELLS_AT_ONCE // self.coef.size, 4096)
+        if self.kernel.family.n_outputs == 1 or block.n_rows <= size:
+            yield from self._terms_of_piece(block)
+            return
+        for start in range(0, block.n_rows, size):
+            yield from self._terms_of_piece(take(block, np.arange(start, min(start + size, block.n_rows))))
+
+    def _terms_of_piece(self, block: Block) -> Iterator[tuple[int, int, int, Problem]]:
         slopes, class_weight = _slopes(self.kernel, self.coef, block), self.kernel.class_weight
         if self.weights_repeat and block.weight is not None:  # w rows with score s, not one with score w s
             repeats = np.where(block.weight > 0, block.weight, 1).astype(np.float64)
@@ -110,7 +118,7 @@ def cluster_scatter(design: Design, coef: Array, information: Information) -> tu
 def _cluster_scores(kernel: Kernel, coef: Array, block: Block) -> Iterator[tuple[Array, Array]]:
     """Runs of the block's cluster labels, each label once, with the sums of their rows' scores."""
     assert block.clusters is not None
-    slopes, clusters = _slopes(kernel, coef, block), factorize(block.clusters)
+    clusters = factorize(block.clusters)
     order = np.argsort(clusters.codes, kind="stable")
     if block.weight is not None:
         order = order[block.weight[order] > 0]
@@ -118,8 +126,9 @@ def _cluster_scores(kernel: Kernel, coef: Array, block: Block) -> Iterator[tuple
     for start in range(0, len(order), step):
         rows = np.sort(order[start : start + step]).astype(np.int64)
         codes, groups = np.unique(clusters.codes[rows], return_inverse=True)
-        slots = kernel.map_rows(replace(block, rows=rows), "slots", coef)
-        scores = np.hstack([_sum_by(groups, len(codes), slope, slots) for slope in slopes[rows].T])
+        piece = take(block, rows)
+        slots, slopes = kernel.map_rows(piece, "slots", coef), _slopes(kernel, coef, piece)
+        scores = np.hstack([_sum_by(groups, len(codes), slope, slots) for slope in slopes.T])
         if carried is not None:
             scores[0] += carried
         goes_on = start + step < len(order) and clusters.codes[order[start + step]] == codes[-1]

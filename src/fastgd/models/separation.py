@@ -14,7 +14,7 @@ from fastgd.data.block import Array
 from fastgd.models.design import Design, Kernel
 
 SATURATED = 1e-5  # a row whose loss has a smaller slope, at the edge of y's range, is fitted perfectly
-ROWS_AT_ONCE = 1 << 16
+PREDICTORS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ def movement(design: Design, coef: Array, step: Array) -> Movement:
 
 def _in_block(kernel: Kernel, coef: Array, step: Array, block: Block) -> Movement:
     rows = np.arange(block.n_rows) if block.weight is None else np.flatnonzero(block.weight)
-    pieces = (replace(block, rows=rows[at : at + ROWS_AT_ONCE]) for at in range(0, len(rows), ROWS_AT_ONCE))
+    size = max(PREDICTORS_AT_ONCE // kernel.family.n_outputs, 256)
+    pieces = (replace(block, rows=rows[at : at + size]) for at in range(0, len(rows), size))
     return sum((_in_piece(kernel, coef, step, piece) for piece in pieces), Movement())
 
 

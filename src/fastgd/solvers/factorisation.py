@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from scipy.linalg import blas, eigh, lapack
 
 from fastgd._native._fastgd import equilibrate
 from fastgd.solvers.objective import Vector
@@ -36,7 +36,9 @@ class Cholesky:
         self.rcond = 0.0 if failed else float(lapack.dpocon(self._factor, norm, uplo="L")[0])
 
     def solve(self, vector: Vector) -> Vector:
-        return self._unit * lapack.dpotrs(self._factor, self._unit * vector, lower=True)[0]
+        # dpotrs takes three times as long over a single vector.
+        half = blas.dtrsv(self._factor, self._unit * vector, lower=True, overwrite_x=True)
+        return self._unit * blas.dtrsv(self._factor, half, lower=True, trans=True, overwrite_x=True)
 
     def inverse_root(self) -> Vector:
         """Columns R with R' matrix R = I."""

@@ -28,9 +28,10 @@ def lasso_by_coordinates(hessian: Vector, gradient: Vector, l1: Vector, start: V
     """
     x, slope = start.copy(), gradient.copy()
     first_gain = float((steepest_slope(x, slope, l1) ** 2 / np.maximum(hessian.diagonal(), 1e-300)).sum())
+    tolerance = max(1e-22 * first_gain, 1e-26 * float(hessian.diagonal().dot(x * x)))  # or rounding
     for _ in range(50):
         sweeps = 30 + int(np.count_nonzero(x)) // 4
-        if coordinate_descent(hessian, l1, x, slope, 1e-22 * first_gain, sweeps):
+        if coordinate_descent(hessian, l1, x, slope, tolerance, sweeps):
             break
         for _ in range(10):
             free = np.flatnonzero((x != 0) | (l1 == 0))

@@ -9,6 +9,7 @@ from .vectors import conform, dot, move, same
 
 DECREASE = 1e-4  # a step must gain this share of what the slope promises
 CURVATURE = 0.9  # and, for Wolfe's conditions, leave at most this share of the slope
+NEAR_MINIMUM = 0.3  # in its place, where only such a step lands close enough to a wall
 MAX_TRIALS = 50
 MAX_BLIND_TRIALS = 8  # within a bracket so short that rounding hides any change in value
 

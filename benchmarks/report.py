@@ -18,12 +18,15 @@ CHARTED = ("test_epochs", "test_fits")
 
 
 def read(paths):
-    """For each benchmark file, for each case, each contender's best time and target."""
+    """For each benchmark file, for each case, each contender's best time, target and memory."""
     files = defaultdict(lambda: defaultdict(dict))
     for path in paths:
         for row in json.loads(Path(path).read_text())["benchmarks"]:
             name, info = Path(row["fullname"].split("::")[0]).stem, row["extra_info"]
-            contenders, result = files[name][row["group"]], (row["stats"]["min"], info["target"])
+            contenders, result = (
+                files[name][row["group"]],
+                (row["stats"]["min"], info["target"], info.get("megabytes")),
+            )
             contenders[info["contender"]] = min(contenders.get(info["contender"], result), result)
     return files
 
@@ -47,7 +50,7 @@ def fastest_peer(contenders):
 def ratio_cell(contenders, name):
     if name not in contenders:
         return ""
-    seconds, target = contenders[name]
+    seconds, target, _ = contenders[name]
     ratio = seconds / contenders["fastgd"][0]
     return times(ratio) + ("" if not target else f" ({target:g}x{'' if ratio >= target else ', missed'})")
 
@@ -69,6 +72,20 @@ def table(cases):
         lines.append(
             "| " + " | ".join([*cells, ratio_cell(contenders, peer), ratio_cell(contenders, "numpy")]) + " |"
         )
+    return "\n".join(lines)
+
+
+def growth_table(cases):
+    lines = ["| case | time | at ten times | growth | memory beside the data, MB |", "|---|---|---|---|---|"]
+    for case, sizes in cases.items():
+        (small, _, small_memory), (large, _, large_memory) = sizes["fastgd"], sizes["tenfold"]
+        cells = [
+            duration(small),
+            duration(large),
+            times(large / small),
+            f"{small_memory:.0f}, {large_memory:.0f}",
+        ]
+        lines.append("| " + " | ".join([case, *cells]) + " |")
     return "\n".join(lines)
 
 
@@ -95,7 +112,8 @@ def main(paths):
     files, page = read(paths), DOCS / "performance.md"
     text = page.read_text(encoding="utf-8")
     for name, cases in files.items():
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", table(cases) + "\n", text, count=1)
+        rows = growth_table(cases) if name == "test_scaling" else table(cases)
+        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", rows + "\n", text, count=1)
     page.write_text(text, encoding="utf-8")
     if all(name in files for name in CHARTED):
         chart(files, DOCS / "speed.png")

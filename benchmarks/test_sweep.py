@@ -39,6 +39,10 @@ def least_squares(n, p, alpha=1e-6, target=2, **options):
     return Fit(partial(dense, n, p, "gaussian", **options), Model("gaussian", alpha), {"Ridge": {}}, target)
 
 
+def lasso(n, p, alpha, target):
+    return Fit(partial(dense, n, p, "gaussian"), Model("gaussian", alpha, 1), {"Lasso": {}}, target)
+
+
 CASES = {
     "logistic, 50 x 3": logistic(
         partial(dense, 50, 3),
@@ -64,6 +68,12 @@ CASES = {
     "logistic, 20k x 3,000, unpenalised": Fit(partial(dense, 20_000, 3000), Model(), LBFGS, 2),
     "logistic, 300 x 3,000": logistic(partial(dense, 300, 3000), 300, {"lbfgs": {"tol": 1e-8}}, 1),
     "logistic, CSR 200k x 2^18": logistic(partial(hashed, 200_000, 2**18, 30, "float64"), 200_000, CG),
+    "logistic, CSR 2,000 x 2^18": logistic(
+        partial(hashed, 2000, 2**18, 30, "float64"),
+        2000,
+        {"liblinear": {"intercept_scaling": 1e2, "tol": 1e-6}},
+        1,
+    ),
     "logistic, category of 50,000 levels": logistic(partial(problems.table, M, 5, (20, 50_000)), M, CG),
     "softmax, 500k x 17, 3 classes": logistic(partial(classes, 500_000, 17, 3), 500_000, LBFGS),
     "softmax, 100k x 17, 100 classes": logistic(partial(classes, 100_000, 17, 100), 100_000, LBFGS),
@@ -74,6 +84,8 @@ CASES = {
     "ridge, 200k x 300": least_squares(200_000, 300),
     "ridge, 200k x 300, float32": least_squares(200_000, 300, dtype="float32"),
     "ridge, 20k x 3,000": least_squares(20_000, 3000),
+    "ridge, 20k x 1,000, raw": least_squares(20_000, 1000, alpha=1e-3, raw=True),
+    "ridge, 2,000 x 3,000": least_squares(2000, 3000, alpha=1e-3, target=1),
     "ridge, 50 x 3,000": least_squares(50, 3000, alpha=0.1, target=1),
     "lasso, 500 x 3,000": Fit(
         partial(dense, 500, 3000, "gaussian", n_active=30),
@@ -87,6 +99,9 @@ CASES = {
         {"Lasso": {}, "skglm": {}},
         2,
     ),
+    "lasso, 200 x 17": lasso(200, 17, 0.02, 1),
+    "lasso, 2,000 x 300": lasso(2000, 300, 0.02, 1),
+    "lasso, 20k x 3,000, most columns kept": lasso(20_000, 3000, 0.002, 2),
     "L1 logistic, CSR 200k x 2^18": Fit(
         partial(hashed, 200_000, 2**18, 30, "float64"),
         Model(alpha=2e-5, l1_ratio=1),
@@ -113,6 +128,7 @@ EPOCHS = {
     "2 epochs, 100k x 300, batches of 1": (partial(dense, 100_000, 300), {"solver": "sgd", "batch_size": 1}),
     "2 epochs, 200k x 300, F order": (converted(np.asfortranarray, 200_000, 300), {"solver": "rmsprop"}),
     "2 epochs, 300k x 17, 10 classes": (partial(classes, 300_000, 17, 10), {"solver": "nesterov"}),
+    "2 epochs, CSR 200k x 2^18, sgd": (partial(hashed, 200_000, 2**18, 30), {"solver": "sgd"}),
     "2 epochs, CSR 200k x 2^18, adam": (partial(hashed, 200_000, 2**18, 30), {"solver": "adam"}),
     "2 epochs, 500 x 3": (partial(dense, 500, 3), {"solver": "sgd"}),
 }
@@ -133,6 +149,7 @@ STREAMS = {
     "partial_fit, 100 batches of 1,000 x 17": (partial(dense, 100_000, 17), 1000),
     "partial_fit, 10 batches of 20k x 300": (partial(dense, 200_000, 300), 20_000),
     "partial_fit, 40 batches of CSR 5,000 x 2^18": (partial(hashed, 200_000, 2**18, 30), 5000),
+    "partial_fit, 50 batches of CSR 1,000 x 2^20": (partial(hashed, 50_000, 2**20, 30), 1000),
 }
 
 
@@ -191,7 +208,6 @@ def test_fit_and_summary(race, n, p, cov, contender):
             .bse
         )
 
-    errors = race(
-        f"fit and {cov} errors, {n:,} x {p}", contender, ours if contender == "fastgd" else theirs, target=2
-    )
+    function = ours if contender == "fastgd" else theirs
+    errors = race(f"fit and {cov} errors, {n:,} x {p}", contender, function, target=2 if n > 10_000 else 1)
     np.testing.assert_allclose(errors, ours(), rtol=1e-4)

@@ -76,13 +76,11 @@ INLINE ptrdiff_t first_entry(const fg_block *block, int64_t row) {
     return block->row_starts.data ? integer_at(&block->row_starts, row) : row * block->codes_per_row;
 }
 
-/* Some consecutive rows of a tile, as a tile that owns nothing. */
-INLINE tile tile_slice(const tile *whole, ptrdiff_t first, ptrdiff_t count) {
-    tile t = *whole;
-    t.count = count;
-    t.rows += first, t.y += first, t.weight += first, t.offset += first, t.start += first;
-    t.dense += first * t.width;
-    return t;
+/* Moves a copy of a tile, which owns nothing, on to the rows after its own. */
+INLINE void tile_skip(tile *t) {
+    const ptrdiff_t n = t->count;
+    t->rows += n, t->y += n, t->weight += n, t->offset += n, t->start += n;
+    t->dense += n * t->width;
 }
 
 /* Zero past the last row. Terms are masked with it, not just multiplied, since they may be infinite. */

@@ -51,21 +51,23 @@ static double share_of_row(const fg_epoch_plan *plan, ptrdiff_t rows_in_batch) {
  */
 static void finish_gradient(trainer *t) {
     const fg_epoch_plan *plan = t->plan;
-    const active_set a = t->active;
+    const active_set *a = &t->active;
+    const ptrdiff_t count = a->count;
+    const real *l2 = plan->l2 ? a->l2 : NULL, *scale = a->scale;
     const real share = (real)share_of_row(plan, t->rows_in_batch);
-    for (int k = 0; k < a.param.n_outputs; k++) {
-        real *gradient = table_row(a.gradient, k);
-        for (ptrdiff_t j = 0; j < a.count; j += LANES) {
+    for (int k = 0; k < a->param.n_outputs; k++) {
+        real *gradient = table_row(a->gradient, k), *coef = table_row(a->coef, k);
+        for (ptrdiff_t j = 0; j < count; j += LANES) {
             vec g = vload(gradient + j) * share;
-            if (plan->l2) g = vfma(vload(a.l2 + j), vload(table_row(a.coef, k) + j), g);
-            vstore(gradient + j, g * vload(a.scale + j));
+            if (l2) g = vfma(vload(l2 + j), vload(coef + j), g);
+            vstore(gradient + j, g * vload(scale + j));
         }
     }
     if (!plan->mixing) return;
     memset(t->mixed.data, 0, t->mixed.n_outputs * t->mixed.stride * sizeof(real));
-    tile_backward(&t->mixing, a.gradient, t->mixed);
-    for (int k = 0; k < a.param.n_outputs; k++)
-        memcpy(table_row(a.gradient, k), table_row(t->mixed, k), a.n_dense * sizeof(real));
+    tile_backward(&t->mixing, a->gradient, t->mixed);
+    for (int k = 0; k < a->param.n_outputs; k++)
+        memcpy(table_row(a->gradient, k), table_row(t->mixed, k), a->n_dense * sizeof(real));
 }
 
 static void take_step(trainer *t) {
@@ -112,11 +114,13 @@ static void fetch_next_rows(const tile *t) {
 
 static void train(trainer *t, const gathered_rows *gathered) {
     const ptrdiff_t n_rows = gathered->tile.count;
-    for (ptrdiff_t at = 0, batch = 0, count; at < n_rows && !t->stopped; at += count, batch++) {
+    tile rows = gathered->tile;
+    for (ptrdiff_t at = 0, batch = 0, count; at < n_rows && !t->stopped;
+         at += count, batch++, tile_skip(&rows)) {
         count = t->plan->batch_size - t->rows_in_batch;
         if (count > n_rows - at) count = n_rows - at;
         if (count > t->most_rows) count = t->most_rows;
-        tile rows = tile_slice(&gathered->tile, at, count);
+        rows.count = count;
         if (t->active.is_lazy)
             active_wake(&t->active, (int32_t *)gathered->distinct.items + rows.start[0],
                         gathered->n_distinct[batch], t->step);

@@ -1,4 +1,6 @@
 /* The steps of the sparse columns that a stream's batch leaves out. */
+#include <stdlib.h>
+
 #include "active.h"
 #include "denormals.h"
 

@@ -179,7 +179,7 @@ static void convert_row(real *restrict to, const char *row, fg_type type, ptrdif
     }
 }
 
-/* For at least a vector of columns. The last vector overlaps the one before, which is quicker than a mask. */
+/* The last vector overlaps the one before, which is quicker than a mask. */
 static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_columns, bool scattered) {
     const ptrdiff_t last = n_columns - LANES, count = t->count, width = t->width, stride = first->stride;
     const real *shift = t->shift, *scale = t->scale;
@@ -196,7 +196,8 @@ static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_column
                 __builtin_prefetch(data + rows[i + ahead] * stride + at);
 #define PACK(j) vstore(to + j, (vload(row + j * sizeof(real)) - vload(shift + j)) * vload(scale + j))
         for (ptrdiff_t j = 0; j < last; j += LANES) PACK(j);
-        PACK(last);
+        if (last >= 0) PACK(last);
+        else vstore(to, (vload_first(row, n_columns) - vload(shift)) * vload(scale));
 #undef PACK
     }
 }
@@ -205,7 +206,7 @@ static void pack_dense(tile *t, const fg_problem *problem, bool consecutive) {
     const fg_block *block = &problem->block;
     const fg_column *first = block->columns;
     if (t->n_in_place == block->n_columns) return;
-    if (!block->row_major || block->n_columns < LANES) {
+    if (!block->row_major || block->n_columns < 4) {
         pack_columns(t, problem);
     } else if (first->type == NATIVE_TYPE) {
         pack_native_rows(t, first, block->n_columns, !consecutive);
@@ -231,23 +232,24 @@ static bool reserve_entries(tile *t, ptrdiff_t n) {
     return t->own_index && t->own_value;
 }
 
-/* Entries from .. from + n - 1 of the block, to position `at` of the tile. */
-static void copy_entries(tile *t, const fg_block *block, ptrdiff_t from, ptrdiff_t n, ptrdiff_t at) {
-    const fg_column indices = block->indices, values = block->values;
-    int32_t *restrict index = t->own_index + at;
-    real *restrict value = t->own_value + at;
-    if (values.data) {
-        if (indices.type == FG_I32) memcpy(index, (const int32_t *)indices.data + from, n * sizeof(int32_t));
-        else
-            for (ptrdiff_t e = 0; e < n; e++) index[e] = (int32_t)((const int64_t *)indices.data)[from + e];
-        if (values.type == FG_F32)
-            for (ptrdiff_t e = 0; e < n; e++) value[e] = ((const float *)values.data)[from + e];
-        else
-            for (ptrdiff_t e = 0; e < n; e++) value[e] = (real)((const double *)values.data)[from + e];
-    } else {
-        const int32_t *codes = (const int32_t *)indices.data + from;
-        for (ptrdiff_t e = 0; e < n; e++) index[e] = codes[e] < 0 ? 0 : codes[e], value[e] = codes[e] >= 0;
-    }
+/* Each of these brings entries from .. from + n - 1 of the block into the tile's form. */
+static void copy_indices(const fg_column *indices, ptrdiff_t from, ptrdiff_t n, int32_t *restrict to) {
+    if (indices->type == FG_I32) memcpy(to, (const int32_t *)indices->data + from, n * sizeof(int32_t));
+    else
+        for (ptrdiff_t e = 0; e < n; e++) to[e] = (int32_t)((const int64_t *)indices->data)[from + e];
+}
+
+static void copy_values(const fg_column *values, ptrdiff_t from, ptrdiff_t n, real *restrict to) {
+    if (values->type == FG_F32)
+        for (ptrdiff_t e = 0; e < n; e++) to[e] = ((const float *)values->data)[from + e];
+    else
+        for (ptrdiff_t e = 0; e < n; e++) to[e] = (real)((const double *)values->data)[from + e];
+}
+
+static void copy_codes(const fg_column *indices, ptrdiff_t from, ptrdiff_t n, int32_t *restrict index,
+                       real *restrict value) {
+    const int32_t *codes = (const int32_t *)indices->data + from;
+    for (ptrdiff_t e = 0; e < n; e++) index[e] = codes[e] < 0 ? 0 : codes[e], value[e] = codes[e] >= 0;
 }
 
 /* Sends each entry where slot_of says: to a sparse slot, to a dense one, or nowhere. */
@@ -288,21 +290,23 @@ static bool pack_sparse(tile *t, const fg_problem *problem, bool consecutive) {
         for (ptrdiff_t i = 0; i < count; i++)
             start[i + 1] = start[i] + first_entry(&block, rows[i] + 1) - first_entry(&block, rows[i]);
 
-    bool same_form = block.indices.type == FG_I32 && block.values.data && block.values.type == NATIVE_TYPE;
-    if (consecutive && same_form && !problem->layout.slot_of) {
-        t->index = (const int32_t *)block.indices.data + first;
-        t->value = (const real *)block.values.data + first;
-        return true;
-    }
-    if (!reserve_entries(t, start[count])) return false;
-    t->index = t->own_index, t->value = t->own_value;
+    const bool borrows_index =
+        consecutive && block.values.data && block.indices.type == FG_I32 && !problem->layout.slot_of;
+    const bool borrows_values = borrows_index && block.values.type == NATIVE_TYPE;
+    if (!borrows_values && !reserve_entries(t, start[count])) return false;
+    t->index = borrows_index ? (const int32_t *)block.indices.data + first : t->own_index;
+    t->value = borrows_values ? (const real *)block.values.data + first : t->own_value;
+    if (borrows_values) return true;
     if (problem->layout.slot_of) {
         route_entries(t, problem);
         return true;
     }
     for (ptrdiff_t i = 0, end; i < count; i = end) {
         for (end = consecutive ? count : i + 1; end < count && rows[end] == rows[end - 1] + 1;) end++;
-        copy_entries(t, &block, first_entry(&block, rows[i]), start[end] - start[i], start[i]);
+        const ptrdiff_t from = first_entry(&block, rows[i]), at = start[i], n = start[end] - at;
+        if (!block.values.data) copy_codes(&block.indices, from, n, t->own_index + at, t->own_value + at);
+        else copy_values(&block.values, from, n, t->own_value + at);
+        if (block.values.data && !borrows_index) copy_indices(&block.indices, from, n, t->own_index + at);
     }
     return true;
 }

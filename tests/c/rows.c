@@ -44,6 +44,19 @@ static data new_data(ptrdiff_t n_rows, ptrdiff_t n_columns, ptrdiff_t n_levels) 
     return d;
 }
 
+/* The same data, with each dense column contiguous. */
+static data by_columns(data d) {
+    fg_column *columns = ARRAY(fg_column, d.n_columns);
+    for (ptrdiff_t j = 0; j < d.n_columns; j++) {
+        const double *from = (const double *)d.problem.block.columns[j].data;
+        double *x = ARRAY(double, d.n_rows);
+        for (ptrdiff_t i = 0; i < d.n_rows; i++) x[i] = from[i * d.n_columns];
+        columns[j] = doubles(x, 1);
+    }
+    d.problem.block.columns = columns, d.problem.block.row_major = false;
+    return d;
+}
+
 /* Adds one row's terms, and returns its loss. `hessian` may be NULL. */
 static double add_row(const data *d, ptrdiff_t i, const double *coef, double *gradient, double *hessian) {
     const ptrdiff_t n = d->n_slots;
@@ -92,19 +105,23 @@ static void check_pass(fg_precision p, data d) {
 void test_pass(fg_precision p) {
     for (int n_columns = 1; n_columns < 70; n_columns += 1 + n_columns / 2)
         check_pass(p, new_data(1 + 5 * n_columns, n_columns, n_columns % 2 ? 5 : 0));
+    check_pass(p, by_columns(new_data(131, 13, 0)));
+    check_pass(p, by_columns(new_data(1025, 2, 5)));
     check_pass(p, new_data(60001, 3, 2)); /* enough for threads */
+    check_pass(p, new_data(5003, 25, 0));
 }
 
-static const double LR = 0.05, MOMENTUM = 0.5;
+static const double LR = 0.05;
 
-/* Returns the parameters after an epoch of momentum from zero. */
-static double *run_epoch(fg_precision p, data *d, ptrdiff_t batch_size, bool shuffle, int n_threads) {
+/* Returns the parameters after an epoch from zero. */
+static double *run_epoch(fg_precision p, data *d, ptrdiff_t batch_size, double momentum, bool shuffle,
+                         int n_threads) {
     double *scale = ARRAY(double, d->n_slots), *rates = ARRAY(double, d->n_rows);
     for (ptrdiff_t j = 0; j < d->n_slots; j++) scale[j] = 1;
     for (ptrdiff_t i = 0; i < d->n_rows; i++) rates[i] = LR;
-    fg_epoch_plan plan = {.rule = {FG_RULE_momentum, .momentum = MOMENTUM},
+    fg_epoch_plan plan = {.rule = {momentum ? FG_RULE_momentum : FG_RULE_sgd, .momentum = momentum},
                           .param = ARRAY(double, d->n_slots),
-                          .state = {[FG_VELOCITY] = ARRAY(double, d->n_slots)},
+                          .state = {[FG_VELOCITY] = momentum ? ARRAY(double, d->n_slots) : NULL},
                           .scale = scale,
                           .batch_size = batch_size,
                           .rates = rates,
@@ -115,7 +132,7 @@ static double *run_epoch(fg_precision p, data *d, ptrdiff_t batch_size, bool shu
     return plan.param;
 }
 
-static void check_epoch(fg_precision p, data d, ptrdiff_t batch_size) {
+static void check_epoch(fg_precision p, data d, ptrdiff_t batch_size, double momentum) {
     double *expected = ARRAY(double, d.n_slots), *velocity = ARRAY(double, d.n_slots);
     double *gradient = ARRAY(double, d.n_slots);
     for (ptrdiff_t first = 0; first < d.n_rows; first += batch_size) {
@@ -123,18 +140,20 @@ static void check_epoch(fg_precision p, data d, ptrdiff_t batch_size) {
         memset(gradient, 0, d.n_slots * sizeof(double));
         for (ptrdiff_t i = first; i < first + count; i++) add_row(&d, i, expected, gradient, NULL);
         for (ptrdiff_t j = 0; j < d.n_slots; j++)
-            expected[j] -= LR * (velocity[j] = MOMENTUM * velocity[j] + gradient[j] / count);
+            expected[j] -= LR * (velocity[j] = momentum * velocity[j] + gradient[j] / count);
     }
-    const double *param = run_epoch(p, &d, batch_size, false, TEST_THREADS);
+    const double *param = run_epoch(p, &d, batch_size, momentum, false, TEST_THREADS);
     for (ptrdiff_t j = 0; j < d.n_slots; j++) CHECK_NEAR(param[j], expected[j], rounding(p));
 
-    const double *shuffled = run_epoch(p, &d, batch_size, true, 1);
-    CHECK(memcmp(shuffled, run_epoch(p, &d, batch_size, true, TEST_THREADS), d.n_slots * sizeof(double)) == 0);
+    const double *shuffled = run_epoch(p, &d, batch_size, momentum, true, 1);
+    const double *threaded = run_epoch(p, &d, batch_size, momentum, true, TEST_THREADS);
+    CHECK(memcmp(shuffled, threaded, d.n_slots * sizeof(double)) == 0);
 }
 
 void test_epoch(fg_precision p) {
-    check_epoch(p, new_data(101, 3, 0), 1);
-    check_epoch(p, new_data(700, 18, 5), 300);
-    check_epoch(p, new_data(200, 2, 300), 4);    /* most levels rest during a batch */
-    check_epoch(p, new_data(20000, 30, 0), 256); /* enough for threads */
+    check_epoch(p, new_data(101, 3, 0), 1, 0.5);
+    check_epoch(p, new_data(700, 18, 5), 300, 0.5);
+    check_epoch(p, new_data(200, 2, 300), 4, 0.5);    /* most levels rest during a batch */
+    check_epoch(p, new_data(21001, 2, 300), 4, 0);    /* or take direct steps */
+    check_epoch(p, new_data(20000, 30, 0), 256, 0.5); /* enough for threads */
 }

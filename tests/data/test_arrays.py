@@ -30,7 +30,6 @@ def test_readable_arrays_are_not_copied(dtype):
         X.tolist(),
         *(X.astype(dtype) for dtype in (object, ">f8", ">i4", np.float16, np.longdouble)),
         np.ma.masked_array(X),
-        np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape),
     ],
 )
 def test_other_arrays_become_readable(matrix):

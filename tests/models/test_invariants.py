@@ -46,6 +46,10 @@ def read_only(X):
     return X
 
 
+def unaligned(X):
+    return np.frombuffer(b"\0" + X.tobytes(), X.dtype, offset=1).reshape(X.shape)
+
+
 def scrambled_csr(X):
     """64-bit indices, in falling order, with every entry split in two."""
     csr = sparse.csr_array(X[:, ::-1])
@@ -67,6 +71,9 @@ CONTAINERS = [
     lambda X: pd.DataFrame(
         {f"c{j}": X[:, j].astype(["i1", "f4", "u8", "f8"][j % 4]) for j in range(X.shape[1])}
     ),
+    unaligned,
+    lambda X: unaligned(X.T.astype("f4")).T,
+    lambda X: unaligned(X.astype("i4")),
     *(lambda X, kind=kind, order=order: X.astype(kind, order) for kind in "bBhHiIlLf" for order in "CF"),
 ]
 
@@ -127,7 +134,7 @@ def test_extreme_values_give_a_finite_model_or_an_error(problem, solver, extreme
         assert np.isfinite(model.coef_).all() and np.isfinite(model.intercept_).all()
 
 
-@pytest.mark.parametrize("container", CONTAINERS[:11])
+@pytest.mark.parametrize("container", CONTAINERS[:12])
 def test_the_container_does_not_matter_to_mini_batches(container):
     rng = np.random.default_rng(0)
     X = (rng.integers(0, 100, (300, 9)) * (rng.random((300, 9)) < 0.4)).astype(float)

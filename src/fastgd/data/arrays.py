@@ -72,4 +72,5 @@ def read_dense(X: Any, place: Place) -> Array:
             "For Parquet files, pass fastgd.scan_parquet(path)."
         )
     check_two_dimensional(matrix.shape)
-    return as_numbers(matrix, "X")
+    # An array that came over a network may lie at any address, and the passes can read it there.
+    return matrix if matrix.dtype in READABLE else as_numbers(matrix, "X")

@@ -38,8 +38,8 @@ class Block:
     """Some rows of the design, with their responses.
 
     The design's columns are in *storage order*: the dense columns and then the level columns, or the
-    columns of `sparse`. Numeric arrays are aligned, native-endian bool, (u)int8-64, float32 or float64,
-    with any strides. They are often the user's own, so nothing may write to them.
+    columns of `sparse`. Numeric arrays are native-endian bool, (u)int8-64, float32 or float64, with any
+    strides, and aligned but for a dense matrix. They are often the user's own, so nothing may write to them.
 
     Attributes:
         n_rows: The length of every array.

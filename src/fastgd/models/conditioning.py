@@ -138,7 +138,8 @@ def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: 
     np.fill_diagonal(matrix, 1)
     # Mixing costs each step as much as a batch with a row for each column.
     bearable = WORTH_MIXING * max(1, len(matrix) / batch_size)
-    if Cholesky(matrix).rcond * bearable >= 1:  # a quick bound on the condition number
+    # A quick proof of mildness: no eigenvalue exceeds the norm, and none is below this shift.
+    if Cholesky(matrix, jitter=-np.linalg.norm(matrix, 1) / bearable).rcond > 0:
         return plain
     values, vectors = eigh(matrix, driver="evd", check_finite=False)
     if values[-1] <= values[0] * bearable:

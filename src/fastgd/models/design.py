@@ -113,7 +113,7 @@ class Design:
 
     @property
     def can_keep_curvature(self) -> bool:
-        """Whether the rows' curvatures, which make Hessian-vector products cheaper, are few enough to keep."""
+        """Whether the rows' curvatures, which make Hessian products cheaper, are few enough to keep."""
         n_outputs = self.family.n_outputs
         return self.in_memory and (
             n_outputs <= max(1, self.layout.n_dense // 4) or n_outputs * self.n_rows < MOST_KEPT

@@ -8,8 +8,6 @@
 #define tile_backward VARIANT(fg_tile_backward)
 #define tile_forward_squares VARIANT(fg_tile_forward_squares)
 #define tile_backward_squares VARIANT(fg_tile_backward_squares)
-#define tile_gather VARIANT(fg_tile_gather)
-#define tile_scatter VARIANT(fg_tile_scatter)
 #define tile_gram VARIANT(fg_tile_gram)
 #define tile_losses VARIANT(fg_tile_losses)
 
@@ -19,9 +17,6 @@ void tile_backward(const tile *t, table by_row, table by_slot);
 /* The same with each element of Z squared. */
 void tile_forward_squares(const tile *t, table by_slot, table by_row);
 void tile_backward_squares(const tile *t, table by_row, table by_slot);
-/* Their sparse parts alone, for one output, both adding. `by_slot` starts at the first sparse slot. */
-void tile_gather(const tile *t, const real *by_slot, real *by_row);
-void tile_scatter(const tile *t, const real *by_row, real *by_slot);
 
 /* Adds Z' diag(weight) Z to the lower triangle of `gram`, and rubbish near it in the upper one.
  * `panel` is scratch for PANEL_VECTORS vectors a row. */

@@ -34,12 +34,13 @@ FG_KERNEL(fg_status, fg_moments, (fg_problem * problem, double *by_slot, double 
 
 /* One row of results for each row of the block. */
 typedef enum {
-    FG_PREDICTOR,     /* n_outputs */
-    FG_MEAN,          /* n_outputs: the inverse link, or softmax's probabilities */
-    FG_PROBABILITIES, /* 2: of a logistic model's classes */
-    FG_LABEL,         /* 1: the likeliest class's entry in `labels`, copied bit for bit */
-    FG_TERMS,         /* 3: a single output's loss, slope and observed curvature, unweighted */
-    FG_SLOTS,         /* n_slots: the row of Z itself */
+    FG_PREDICTOR,         /* n_outputs */
+    FG_MEAN,              /* n_outputs: the inverse link, or softmax's probabilities */
+    FG_PROBABILITIES,     /* 2: of a logistic model's classes */
+    FG_LOG_PROBABILITIES, /* of each class, for a logistic or softmax model */
+    FG_LABEL,             /* 1: the likeliest class's entry in `labels`, copied bit for bit */
+    FG_TERMS,             /* 3: a single output's loss, slope and observed curvature, unweighted */
+    FG_SLOTS,             /* n_slots: the row of Z itself */
 } fg_row_result;
 typedef struct {
     const double *coef, *intercepts; /* the latter, one for each output, are added to the predictors */

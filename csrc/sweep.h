@@ -7,7 +7,7 @@
 #define FG_SWEEP_H
 
 #include "arena.h"
-#include "tile.h"
+#include "slots.h"
 
 enum { MOST_TILE_ROWS = 1024 };
 
@@ -41,23 +41,6 @@ typedef struct sweep {
 
 #define run_sweep VARIANT(fg_run_sweep)
 fg_status run_sweep(const sweep *s);
-
-/* The stride of a table over the slots. */
-INLINE ptrdiff_t slot_stride(const fg_problem *problem) { return padded(problem->layout.n_slots); }
-INLINE ptrdiff_t slot_table_size(const fg_problem *problem) {
-    return problem->loss.n_outputs * slot_stride(problem);
-}
-INLINE table slot_table(const fg_problem *problem, real *data) {
-    return (table){data, slot_stride(problem), problem->loss.n_outputs};
-}
-
-/* The caller's doubles as tables over the slots; `second` may be NULL. False when out of memory. */
-typedef struct {
-    table first, second;
-    void *memory; /* to free */
-} slot_tables;
-#define borrow_slots VARIANT(fg_borrow_slots)
-bool borrow_slots(slot_tables *to, const fg_problem *problem, const double *first, const double *second);
 
 /* A sparse entry costs about as much as this many dense ones. */
 enum { SPARSE_COST = 8 };

@@ -101,6 +101,7 @@ typedef struct {
     real *data;
     ptrdiff_t stride;
     int n_outputs;
+    real *sparse; /* if not NULL, the sparse slots are here instead, each with its outputs side by side */
 } table;
 
 INLINE real *table_row(table t, int output) { return t.data + output * t.stride; }

@@ -5,6 +5,7 @@
 #include "arena.h"
 #include "denormals.h"
 #include "direct.h"
+#include "entries.h"
 #include "renumber.h"
 #include "shuffle.h"
 

@@ -32,19 +32,40 @@ static bool add_offsets(const tile *t, table eta, const double *intercepts) {
     return !vany(bad);
 }
 
+INLINE vec best_class(table eta, ptrdiff_t i, vec *top) {
+    *top = vload(eta.data + i);
+    vec best = vkeep(*top > 0, vsplat(eta.n_outputs == 1));
+    for (int k = 1; k < eta.n_outputs; k++) {
+        const vec margin = vload(table_row(eta, k) + i);
+        best = vselect(margin > *top, vsplat((real)k), best), *top = vmax(*top, margin);
+    }
+    return best;
+}
+
 static void write_labels(const tile *t, table eta, const int64_t *positions, const fg_row_map *map) {
     const double *labels = map->labels;
     double *restrict out = map->out;
-    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
-        vec top = vload(eta.data + i), best = vkeep(top > 0, vsplat(eta.n_outputs == 1));
-        for (int k = 1; k < eta.n_outputs; k++) {
-            const vec margin = vload(table_row(eta, k) + i);
-            best = vselect(margin > top, vsplat((real)k), best), top = vmax(top, margin);
-        }
-        vstore(eta.data + i, best);
-    }
+    vec top;
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) vstore(eta.data + i, best_class(eta, i, &top));
     for (ptrdiff_t i = 0, n = t->count; i < n; i++)
         memcpy(out + positions[i], labels + (int)eta.data[i], sizeof *out);
+}
+
+/* Each is minus the loss that its class would have. For two classes, the second goes to `slope`. */
+static void take_log_probabilities(const workspace *w, ptrdiff_t i) {
+    const table eta = w->eta;
+    const vec first = vload(eta.data + i);
+    if (eta.n_outputs == 1) {
+        vstore(eta.data + i, -binomial_logit(first, vsplat(0)).loss);
+        vstore(w->slope.data + i, -binomial_logit(first, vsplat(1)).loss);
+        return;
+    }
+    /* From the likeliest class, whose loss keeps its digits however small it is. */
+    vec top;
+    const vec likeliest = best_class(eta, i, &top);
+    const vec least_loss = softmax(eta.data + i, w->slope.data + i, eta.stride, eta.n_outputs, likeliest);
+    for (int k = 0; k < eta.n_outputs; k++)
+        vstore(table_row(eta, k) + i, vload(table_row(eta, k) + i) - top - least_loss);
 }
 
 static bool map_tile(const sweep *s, workspace *w) {
@@ -62,7 +83,9 @@ static bool map_tile(const sweep *s, workspace *w) {
     if (map->result == FG_LABEL) return write_labels(t, w->eta, positions, map), true;
     real *eta = w->eta.data, *second = w->slope.data, *third = w->curvature.data;
     for (ptrdiff_t i = 0; map->result != FG_PREDICTOR && i < count; i += LANES) {
-        if (loss->family == FG_SOFTMAX) {
+        if (map->result == FG_LOG_PROBABILITIES) {
+            take_log_probabilities(w, i);
+        } else if (loss->family == FG_SOFTMAX) {
             softmax(eta + i, eta + i, w->eta.stride, loss->n_outputs, vsplat(0));
         } else if (map->result == FG_MEAN) {
             vstore(eta + i, family_mean(loss->family, vload(eta + i)));

@@ -14,12 +14,6 @@ typedef struct {
     ptrdiff_t diagonal_at, hessian_at, pair_size, curvature_at;
 } derivative_pass;
 
-static void add_table(double *to, const real *from, ptrdiff_t n_rows, const fg_problem *problem) {
-    const ptrdiff_t n = problem->layout.n_slots, stride = slot_stride(problem);
-    for (ptrdiff_t k = 0; to && k < n_rows; k++)
-        for (ptrdiff_t j = 0; j < n; j++) to[k * n + j] += from[k * stride + j];
-}
-
 /* Each row's weight in the Hessian's block for outputs k and l. */
 static const real *pair_weights(const tile *t, table curvature, int k, int l, real *scratch) {
     if (curvature.n_outputs == 1) return curvature.data;
@@ -135,10 +129,12 @@ static void merge_derivatives(const sweep *s, const real *partial) {
     request->totals[0] += partial[0], request->totals[1] += partial[1];
     for (int k = 0; request->total_curvature && k < problem->loss.n_outputs; k++)
         request->total_curvature[k] += partial[pass->curvature_at + k];
-    add_table(request->gradient, partial + LANES, problem->loss.n_outputs, problem);
-    add_table(request->diagonal, partial + pass->diagonal_at, problem->loss.n_outputs, problem);
-    add_table(request->hessian, partial + pass->hessian_at, request->n_pairs * problem->layout.n_slots,
-              problem);
+    add_slots(request->gradient, problem, partial + LANES);
+    add_slots(request->diagonal, problem, partial + pass->diagonal_at);
+    const ptrdiff_t n = problem->layout.n_slots, stride = slot_stride(problem);
+    for (ptrdiff_t i = 0; i < request->n_pairs * n; i++)
+        for (ptrdiff_t j = 0, diagonal = i % n; j <= diagonal; j++)
+            request->hessian[i * n + j] += partial[pass->hessian_at + i * stride + j];
 }
 
 /* In squares that fit the cache, since it reads across rows. */
@@ -215,7 +211,7 @@ static bool multiply_tile(const sweep *s, workspace *w) {
 }
 
 static void merge_product(const sweep *s, const real *partial) {
-    add_table(((const product_pass *)s->context)->product, partial, s->problem->loss.n_outputs, s->problem);
+    add_slots(((const product_pass *)s->context)->product, s->problem, partial);
 }
 
 fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const double *curvature,

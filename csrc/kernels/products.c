@@ -1,6 +1,7 @@
 /* Products with a tile. Two register kernels do the dense work; their sizes are constants at each call,
  * so that the compiler unrolls them and keeps the sums in registers. */
 #include "algebra.h"
+#include "entries.h"
 #include "in_place.h"
 
 /* Asks for as much as memory can deliver during this many multiply-adds of vectors. */
@@ -60,20 +61,6 @@ INLINE void forward_outputs(const tile *t, table by_slot, table by_row, int k, i
 #undef ROWS
 }
 
-INLINE void gather_entries(const tile *t, const real *by_slot, real *restrict by_row, bool squares) {
-    const int32_t *index = t->index;
-    const real *value = t->value;
-#define TERM(e) ((squares ? value[e] * value[e] : value[e]) * by_slot[index[e]])
-    for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
-        const ptrdiff_t end = t->start[i + 1];
-        real sum = by_row[i], other = 0; /* two sums, so that neither waits on itself */
-        for (; e + 2 <= end; e += 2) sum += TERM(e), other += TERM(e + 1);
-        if (e < end) sum += TERM(e), e++;
-        by_row[i] = sum + other;
-    }
-#undef TERM
-}
-
 INLINE void forward(const tile *t, table by_slot, table by_row, bool squares) {
     int k = 0;
     if (!squares)
@@ -81,13 +68,9 @@ INLINE void forward(const tile *t, table by_slot, table by_row, bool squares) {
     for (; k < by_slot.n_outputs; k++) forward_outputs(t, by_slot, by_row, k, 1, squares);
     if (t->n_in_place) in_place_forward(t, by_slot.data, by_row.data, squares);
 
-    for (k = 0; t->has_sparse && k < by_slot.n_outputs; k++)
-        gather_entries(t, table_row(by_slot, k) + t->n_dense, table_row(by_row, k), squares);
+    if (t->has_sparse) sparse_forward(t, by_slot, by_row, squares);
 }
 
-void tile_gather(const tile *t, const real *by_slot, real *by_row) {
-    gather_entries(t, by_slot, by_row, false);
-}
 void tile_forward(const tile *t, table by_slot, table by_row) { forward(t, by_slot, by_row, false); }
 void tile_forward_squares(const tile *t, table by_slot, table by_row) { forward(t, by_slot, by_row, true); }
 
@@ -149,16 +132,6 @@ INLINE void add_outer_row(outer_sum o, ptrdiff_t n_vectors, bool squares) {
 
 INLINE int at_most(int limit, ptrdiff_t n) { return n < limit ? (int)n : limit; }
 
-INLINE void scatter_entries(const tile *t, const real *by_row, real *restrict by_slot, bool squares) {
-    const int32_t *index = t->index;
-    const real *value = t->value;
-    for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
-        const real factor = by_row[i];
-        for (ptrdiff_t end = t->start[i + 1]; e < end; e++)
-            by_slot[index[e]] += factor * (squares ? value[e] * value[e] : value[e]);
-    }
-}
-
 INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
     if (t->n_in_place) in_place_backward(t, by_row.data, by_slot.data, squares);
     for (int k = 0, n; k < by_slot.n_outputs; k += n) {
@@ -178,38 +151,11 @@ INLINE void backward(const tile *t, table by_row, table by_slot, bool squares) {
                 add_outer_block(&o, n, at_most(3, v), t->upcoming);
     }
 
-    for (int k = 0; t->has_sparse && k < by_slot.n_outputs; k++)
-        scatter_entries(t, table_row(by_row, k), table_row(by_slot, k) + t->n_dense, squares);
+    if (t->has_sparse) sparse_backward(t, by_row, by_slot, squares);
 }
 
-void tile_scatter(const tile *t, const real *by_row, real *by_slot) {
-    scatter_entries(t, by_row, by_slot, false);
-}
 void tile_backward(const tile *t, table by_row, table by_slot) { backward(t, by_row, by_slot, false); }
 void tile_backward_squares(const tile *t, table by_row, table by_slot) { backward(t, by_row, by_slot, true); }
-
-static void add_sparse_gram(const tile *t, const real *weight, real *gram, ptrdiff_t stride) {
-    const int32_t *index = t->index;
-    const real *value = t->value;
-    const ptrdiff_t n_dense = t->n_dense, width = t->width;
-    real *sparse_rows = gram + n_dense * stride, *corner = sparse_rows + n_dense;
-    for (ptrdiff_t i = 0; i < t->count; i++) {
-        const real *dense = t->dense + i * width;
-        const ptrdiff_t first = t->start[i], end = t->start[i + 1];
-        for (ptrdiff_t a = first; a < end; a++) {
-            const real factor = weight[i] * value[a];
-            real *to = sparse_rows + index[a] * stride;
-            for (ptrdiff_t j = 0; j < width; j += LANES)
-                vstore(to + j, vfma(vsplat(factor), vload(dense + j), vload(to + j)));
-            for (ptrdiff_t b = first; b < a; b++) {
-                ptrdiff_t high = index[a] > index[b] ? index[a] : index[b], low = index[a] + index[b] - high;
-                /* A repeated index meets itself on both sides of the diagonal. */
-                corner[high * stride + low] += (high == low ? 2 : 1) * factor * value[b];
-            }
-            corner[index[a] * (stride + 1)] += factor * value[a];
-        }
-    }
-}
 
 void tile_gram(const tile *t, const real *weight, real *gram, ptrdiff_t stride, real *panel) {
     const ptrdiff_t count = t->count, width = t->width, panel_width = PANEL_VECTORS * LANES;
@@ -227,5 +173,5 @@ void tile_gram(const tile *t, const real *weight, real *gram, ptrdiff_t stride, 
                             t->upcoming);
         }
     }
-    if (t->has_sparse) add_sparse_gram(t, weight, gram, stride);
+    if (t->has_sparse) sparse_gram(t, weight, gram, stride);
 }

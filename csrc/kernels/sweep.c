@@ -185,28 +185,3 @@ fg_status run_sweep(const sweep *s) {
     free(a.memory);
     return status;
 }
-
-static table load_slots(const fg_problem *problem, real *data, const double *from) {
-    const table to = slot_table(problem, data);
-    const ptrdiff_t n = problem->layout.n_slots;
-    for (int k = 0; from && k < to.n_outputs; k++)
-        for (ptrdiff_t j = 0; j < n; j++) table_row(to, k)[j] = (real)from[k * n + j];
-    return to;
-}
-
-bool borrow_slots(slot_tables *to, const fg_problem *problem, const double *first, const double *second) {
-    const ptrdiff_t n_dense = problem->layout.n_dense, n_slots = problem->layout.n_slots;
-    const int n_outputs = problem->loss.n_outputs;
-    /* Only dense slots need padding, so a few sparse rows need not pay for copying a million coefficients. */
-    if (FG_BITS == 64 && (n_dense == 0 || n_slots >= n_dense + LANES)) {
-        *to = (slot_tables){{(real *)first, n_slots, n_outputs}, {(real *)second, n_slots, n_outputs}};
-        return true;
-    }
-    const ptrdiff_t size = slot_table_size(problem);
-    arena a = {0};
-    TAKE(&a, real, 2 * size);
-    if (!arena_allocate(&a)) return false;
-    real *data = TAKE(&a, real, 2 * size);
-    *to = (slot_tables){load_slots(problem, data, first), load_slots(problem, data + size, second), a.memory};
-    return true;
-}

@@ -160,3 +160,19 @@ def test_restricted_link_without_an_intercept(simulate):
     with_ones = fastgd.GLM("gamma", "inverse", fit_intercept=False).fit(np.c_[np.ones(len(y)), X], y)
     plain = fastgd.GLM("gamma", "inverse").fit(X, y)
     np.testing.assert_allclose(with_ones.coef_, np.r_[plain.intercept_, plain.coef_], rtol=1e-8)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 21])
+def test_log_probabilities_keep_their_digits_at_both_ends(n_classes, isa):
+    X = np.r_[np.linspace(-1, 1, 5 * n_classes), -900, -30, 30, 900][:, None]
+    model = fastgd.LogisticRegression(alpha=0.01).fit(X[:-4], np.arange(n_classes).repeat(5))
+    margins = model.decision_function(X).reshape(len(X), -1)
+    margins = np.c_[0 * X, margins] if n_classes == 2 else margins
+    expected = [
+        [
+            -float(mpmath.log1p(sum(mpmath.exp(other - own) for other in np.delete(row, k))))
+            for k, own in enumerate(row)
+        ]
+        for row in margins
+    ]
+    np.testing.assert_allclose(model.predict_log_proba(X), expected, rtol=1e-12, atol=1e-300)

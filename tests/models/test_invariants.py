@@ -155,3 +155,13 @@ def test_floats_read_in_place_give_what_copied_integers_do(options, n, p, order,
     np.testing.assert_allclose(model.predict_proba(held), expected, rtol=1e-10)
     tolerance = 1e-4 if options and dtype == "f4" else 1e-8
     np.testing.assert_allclose(model.fit(held, y).predict_proba(X), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("n_classes", [3, 4, 9, 17, 37])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_sparse_softmax_equals_dense_for_any_number_of_classes(n_classes, fit_intercept, isa):
+    X, y = sparse.random_array((400, 150), density=0.03, rng=0, format="csr"), np.arange(400) % n_classes
+    model = LogisticRegression(alpha=0.01, fit_intercept=fit_intercept, tol=1e-15)
+    assert_same(fitted(model, X, y), fitted(model, X.toarray(), y))
+    np.testing.assert_allclose(model.predict_proba(X), model.predict_proba(X.toarray()), rtol=1e-12)
+    np.testing.assert_allclose(model.predict_proba(X[:1]), model.predict_proba(X)[:1], rtol=1e-12)

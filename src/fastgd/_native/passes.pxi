@@ -62,6 +62,7 @@ cdef extern from "pass.h" nogil:
         FG_PREDICTOR
         FG_MEAN
         FG_PROBABILITIES
+        FG_LOG_PROBABILITIES
         FG_LABEL
         FG_TERMS
         FG_SLOTS
@@ -91,6 +92,7 @@ ROW_RESULTS = {
     "predictor": FG_PREDICTOR,
     "mean": FG_MEAN,
     "probabilities": FG_PROBABILITIES,
+    "log_probabilities": FG_LOG_PROBABILITIES,
     "label": FG_LABEL,
     "terms": FG_TERMS,
     "slots": FG_SLOTS,
@@ -290,7 +292,7 @@ cdef class Problem:
 
     def row_width(self, str result):
         widths = {"label": 1, "probabilities": 2, "terms": 3, "slots": self.c.layout.n_slots}
-        return widths.get(result, self.c.loss.n_outputs)
+        return widths.get(result, max(self.c.loss.n_outputs, 2 if result == "log_probabilities" else 1))
 
     def map_rows(self, coef, intercepts, str result, out, labels=None):
         coef, intercepts = aligned(coef), aligned(intercepts)

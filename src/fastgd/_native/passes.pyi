@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Doubles: TypeAlias = NDArray[np.floating[Any]]  # contiguous float64
-_RowResult: TypeAlias = Literal["predictor", "mean", "probabilities", "label", "terms", "slots"]
+_RowResult: TypeAlias = Literal[
+    "predictor", "mean", "probabilities", "log_probabilities", "label", "terms", "slots"
+]
 
 class Problem:
     def __init__(

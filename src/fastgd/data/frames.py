@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -12,7 +13,7 @@ from fastgd.data.arrays import as_numbers
 from fastgd.data.block import Array, Place
 from fastgd.data.factors import Factor
 
-SMALL_FRAME = 1 << 14  # values that are sooner copied together than fetched column by column
+SHORT_FRAME = 2048  # rows that are sooner copied together than fetched column by column
 
 # What pandas infers for object columns that hold numbers.
 _NUMERIC_OBJECTS = {
@@ -31,6 +32,7 @@ class Table:
         n_rows: Its length.
         names: Its columns' names, as text.
         named: False for a pandas frame whose columns are only numbered.
+        matrix: All of it as one array, or None if that would take a slow copy.
     """
 
     def __init__(self, native: Any, place: Place) -> None:
@@ -51,7 +53,20 @@ class Table:
         self.n_rows = len(frame)
         self.names = list(self._keys)
         self.named = any(isinstance(key, str) for key in self._keys.values())
-        self._plain = _plain_columns(frame.to_native()) if frame.implementation.is_pandas() else {}
+        self.matrix = _as_matrix(frame)
+
+    @cached_property
+    def _plain(self) -> dict[str, Array]:
+        """The columns of plain numbers, which narwhals would fetch at several times the cost."""
+        native, implementation = self._frame.to_native(), self._frame.implementation
+        if self.matrix is not None:
+            return dict(zip(self.names, self.matrix.T, strict=True))
+        if implementation.is_pandas():
+            pairs = zip(self._keys.items(), native.dtypes.tolist(), strict=True)
+            return {name: native[key].to_numpy() for (name, key), dtype in pairs if _is_numpy_number(dtype)}
+        if implementation.is_polars():  # where the nulls of floats become NaN
+            return {column.name: column.to_numpy() for column in native if column.dtype.is_float()}
+        return {}
 
     def feature(self, name: str) -> Array | Factor:
         if name in self._plain:
@@ -69,15 +84,22 @@ class Table:
         return self._frame.get_column(self._keys[name])
 
 
-def _plain_columns(native: Any) -> dict[str, Array]:
-    """A pandas frame's columns of NumPy numbers, which narwhals would fetch at several times the cost."""
-    dtypes = dict(zip(native.columns.tolist(), native.dtypes.tolist(), strict=True))
-    plain = [key for key, dtype in dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "biuf"]
-    uniform = len(plain) == len(dtypes) and len(set(dtypes.values())) == 1
-    # `to_numpy` copies unless the frame is one matrix inside, which its first row shows cheaply.
-    if uniform and (native.size <= SMALL_FRAME or np.may_share_memory(native.iloc[:1], native[plain[0]])):
-        return dict(zip(map(str, plain), native.to_numpy().T, strict=True))
-    return {str(key): native[key].to_numpy() for key in plain}
+def _is_numpy_number(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _as_matrix(frame: nw.DataFrame[Any]) -> Array | None:
+    """A frame of one type of number, if that takes no copy or a quick one."""
+    native, is_short = frame.to_native(), len(frame) <= SHORT_FRAME
+    if frame.implementation.is_polars():
+        is_cheap = is_short and len(set(map(type, dtypes := native.dtypes))) == 1 and dtypes[0].is_float()
+    elif frame.implementation.is_pandas():
+        is_uniform = len(dtypes := set(native.dtypes.tolist())) == 1 and _is_numpy_number(dtypes.pop())
+        # `to_numpy` copies unless the frame is one matrix inside, which its first row shows cheaply.
+        is_cheap = is_uniform and (is_short or np.may_share_memory(native.iloc[:1], native.iloc[:, 0]))
+    else:
+        return None
+    return as_numbers(native.to_numpy(), "X") if is_cheap else None
 
 
 def read_series(native: Any, name: str, place: Place) -> Array | Factor | None:

@@ -58,8 +58,12 @@ def read_piece(X: Any, given: Vectors, place: Place, *, labels: bool, schema: Sc
         names = select_features(table.names, table.named, given, schema, place)
         if not table.n_rows:  # said first, since empty columns may be of any type
             check_not_empty(0, len(names))
-        columns = {name: table.feature(name) for name in names}
-        piece = Piece(table.n_rows, len(names), place, columns=columns, named=table.named)
+        piece = Piece(table.n_rows, len(names), place, named=table.named)
+        is_plain_prediction = given.y is None and schema is not None and not schema.levels
+        if is_plain_prediction and table.matrix is not None and list(names) == table.names:
+            piece.matrix = table.matrix
+        else:
+            piece.columns = {name: table.feature(name) for name in names}
     else:
         matrix = _read_matrix(X, place)
         piece = Piece(matrix.shape[0], matrix.shape[1], place, matrix=matrix)

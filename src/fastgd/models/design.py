@@ -153,7 +153,7 @@ class Design:
 
     def gram(self) -> Array:
         """The weighted sum of z z' over the rows."""
-        design = self.with_family(GAUSSIAN)
+        design = self if self.family is GAUSSIAN else self.with_family(GAUSSIAN)
         blocks = design.differentiate(
             np.zeros(design.shape), passes.Request(pairs=np.zeros((1, 2), np.int32))
         ).hessian

@@ -218,7 +218,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`."""
-        return self._map(self._predictor("predictor").log_probabilities, X, offset)
+        return self._map(self._predictor("log_probabilities"), X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest label of each row."""

@@ -70,7 +70,7 @@ class _Run:
         self.trainer.single = self._float32_will_do()
         self.max_epochs = settings.max_iter or max(MOST_EPOCHS, MOST_STEPS // max(self.steps_per_epoch, 25))
         self.tol = TOLERANCE if settings.tol is None else settings.tol
-        self.rng = np.random.default_rng(settings.seed)
+        self.rng = np.random.default_rng(settings.seed) if settings.shuffle else None
         self.losses: list[float] = []
         self.converged = False
         self.separation = first_order.SeparationCheck(design, settings, setup)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import log_softmax
 
 from fastgd.data import Block, Schema, Source, raise_if_not_finite
 from fastgd.data.block import Array
@@ -34,12 +33,6 @@ class Predictor:
         if not problem.map_rows(self.coef, self.intercepts, self.result, out, labels):
             raise_if_not_finite(block, self.schema)
         return out[:, 0] if out.shape[1] == 1 else out
-
-    def log_probabilities(self, block: Block) -> Array:
-        margins = self(block)
-        return log_softmax(
-            np.column_stack([np.zeros_like(margins), margins]) if margins.ndim == 1 else margins, axis=1
-        )
 
     def class_indices(self, block: Block) -> Array:
         return self(block, np.arange(max(2, self.family.n_outputs), dtype=np.int64)).view(np.int64)

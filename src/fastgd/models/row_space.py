@@ -39,11 +39,10 @@ def row_space(design: Design, settings: Settings) -> RowSpace | None:
     """None where the reduction does not apply, would not pay, or would lose digits."""
     is_ridge = settings.alpha > 0 and not settings.has_l1 and settings.precondition
     is_short = design.in_memory and 2 < design.n_rows <= min(MOST_ROWS, design.layout.n_columns // 4)
-    if not (
-        is_ridge and is_short and design.block.codes is None and isinstance(design.block.dense, np.ndarray)
-    ):
+    if not (is_ridge and is_short and design.block.codes is None and design.block.dense is not None):
         return None
-    X, skipped = design.block.dense, int(settings.fit_intercept)
+    dense, skipped = design.block.dense, int(settings.fit_intercept)
+    X = np.array(dense).T if isinstance(dense, tuple) else dense
     # An intercept absorbs any shift of the rows, and this one leaves the others independent.
     origin = X[0].astype(np.float64) if skipped else np.zeros(X.shape[1])
     with np.errstate(all="ignore"):

@@ -17,6 +17,7 @@ from fastgd.models.survey import null_model
 
 GROWTH = 1.25  # of the weight seen, or of a column's range, after which the scaling is worked out again
 CHEAP_GRAM = 64  # columns; with more, the correlations come from a sample of each batch
+AMPLE_ROWS = 30  # for each of those columns; after that, only of the batches that renew the scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,17 +95,22 @@ def observe(
     """
     base, earlier = (before, None) if isinstance(before, Layout) else (before.base, before)
     moments, n_rows, gram = moments[: base.n_dense], design.n_rows, None
-    if settings.precondition and not settings.has_l1 and (earlier is None or earlier.gram is not None):
-        gram = conditioning.dense_gram(design if base.n_dense <= CHEAP_GRAM else sample)
     if earlier is not None:
-        moments, n_rows = earlier.moments + moments, earlier.n_rows + n_rows
-        gram = None if gram is None else gram + earlier.gram
+        moments, n_rows, gram = earlier.moments + moments, earlier.n_rows + n_rows, earlier.gram
     ranges = moments.highest - moments.lowest
-    if (
+    is_steady = (
         earlier is not None
         and moments.weight < GROWTH * earlier.conditioned_weight
-        and (ranges <= earlier.safe_ranges).all()
-    ):
+        and bool((ranges <= earlier.safe_ranges).all())
+    )
+    is_cheap = base.n_dense <= CHEAP_GRAM
+    if not settings.precondition or settings.has_l1:
+        gram = None
+    elif earlier is None:
+        gram = conditioning.dense_gram(design if is_cheap else sample)
+    elif gram is not None and (is_cheap or not is_steady or n_rows < AMPLE_ROWS * base.n_dense):
+        gram = gram + conditioning.dense_gram(design if is_cheap else sample)
+    if earlier is not None and is_steady:
         return replace(earlier, moments=moments, gram=gram, n_rows=n_rows)
 
     curvature = (

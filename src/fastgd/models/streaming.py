@@ -109,9 +109,10 @@ class _Batch:
         rate_at = _schedule(trainer, stream, self.sample, settings)
         ceiling = (100 if settings.lr else 2) * max(start.value, dispersion / 2)
         first_step = stream.n_steps if stream.rule_kind == rule.kind else 0
+        shuffles = settings.shuffle and self.design.n_rows > self.batch_size
         for attempt in range(MOST_RETRIES):
             trainer.restart(start.x, self._state() if first_step else None, first_step)
-            rng = np.random.default_rng([settings.seed, stream.n_rows])
+            rng = np.random.default_rng([settings.seed, stream.n_rows]) if shuffles else None
             loss = trainer.epoch(self.design, lambda counts, _: rate_at(counts) / 4**attempt, rng)  # noqa: B023
             end = sampled.evaluate(trainer.coef.ravel()) if math.isfinite(loss) else None
             if end is not None and (end.value <= ceiling or end.value <= ceiling + start.noise):

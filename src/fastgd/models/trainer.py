@@ -78,18 +78,21 @@ class Trainer:
     def coef(self) -> Array:
         return self.conditioner.apply(self.param)
 
-    def epoch(self, design: Design, rates: Rates, rng: np.random.Generator) -> float:
-        """Step through every row, and return the summed loss, which is NaN if a step was not finite."""
-        shuffle, loss, rows_done = self._settings.shuffle, 0.0, 0
+    def epoch(self, design: Design, rates: Rates, rng: np.random.Generator | None) -> float:
+        """Step through every row, and return the summed loss, which is NaN if a step was not finite.
+
+        Without `rng` the rows come in order.
+        """
+        loss, rows_done = 0.0, 0
         self.last_rates = []
-        for block in design.source.shuffled(int(rng.integers(2**32))) if shuffle else design.source.blocks():
+        for block in design.source.shuffled(int(rng.integers(2**32))) if rng else design.source.blocks():
             rows_before = np.arange(0, block.n_rows, self.batch_size)
             batch_rates = np.asarray(
                 rates(self.n_steps + np.arange(len(rows_before)), rows_done + rows_before), float
             )
             self.last_rates.append(batch_rates)
             problem = design.problem if design.in_memory else design.on(block).problem
-            loss += run_epoch(problem, self, batch_rates, int(rng.integers(2**63)) if shuffle else None)
+            loss += run_epoch(problem, self, batch_rates, int(rng.integers(2**63)) if rng else None)
             if math.isnan(loss):
                 break
             self.n_steps += len(rows_before)

@@ -1,17 +1,11 @@
 /* The epoch loop. Steps depend on one another, so one thread trains; the others gather the rows that come
  * next. */
-#include "active.h"
-#include "algebra.h"
-#include "arena.h"
 #include "denormals.h"
-#include "direct.h"
-#include "entries.h"
-#include "renumber.h"
 #include "shuffle.h"
+#include "trainer.h"
 
 enum {
     TILE_BYTES = 24 << 10,
-    MOST_TILE_ROWS = 256,
     WINDOW_TILES = 8,
     MOST_GATHERERS = 3,
     CACHED_BYTES = 2 << 20,       /* data this small are shuffled row by row, on one thread */
@@ -20,125 +14,6 @@ enum {
     LEAST_RUN_IN_PLACE = 3 << 10, /* bytes; shorter runs are better fetched by another thread */
     LEAST_COLUMN_RUN = 32,        /* rows of a tile, when rows are not contiguous */
 };
-
-typedef struct {
-    const fg_problem *problem;
-    fg_epoch_plan *plan;
-    active_set active;
-    const direct_steps *direct; /* or NULL */
-    tile mixing;
-    table eta, slope, curvature, mixed;
-    ptrdiff_t most_rows; /* to work on at once */
-    ptrdiff_t step, rows_in_batch, rows_left;
-    double loss;
-    bool stopped;
-} trainer;
-
-/* coef = mixing param, or scale * param. */
-static void update_coefficients(trainer *t) {
-    active_set *a = &t->active;
-    if (a->coef.data == a->param.data) return;
-    for (int k = 0; k < a->param.n_outputs; k++)
-        for (ptrdiff_t j = 0; j < a->count; j += LANES)
-            vstore(table_row(a->coef, k) + j, vload(table_row(a->param, k) + j) * vload(a->scale + j));
-    if (t->plan->mixing) tile_forward(&t->mixing, a->param, a->coef);
-}
-
-static double share_of_row(const fg_epoch_plan *plan, ptrdiff_t rows_in_batch) {
-    return 1 / (plan->mean_weight * (plan->even_steps ? plan->batch_size : rows_in_batch));
-}
-
-/* Turns the batch's summed gradient in the coefficients into the penalised mean gradient in the parameters.
- */
-static void finish_gradient(trainer *t) {
-    const fg_epoch_plan *plan = t->plan;
-    const active_set *a = &t->active;
-    const ptrdiff_t count = a->count;
-    const real *l2 = plan->l2 ? a->l2 : NULL, *scale = a->scale;
-    const real share = (real)share_of_row(plan, t->rows_in_batch);
-    for (int k = 0; k < a->param.n_outputs; k++) {
-        real *gradient = table_row(a->gradient, k), *coef = table_row(a->coef, k);
-        for (ptrdiff_t j = 0; j < count; j += LANES) {
-            vec g = vload(gradient + j) * share;
-            if (l2) g = vfma(vload(l2 + j), vload(coef + j), g);
-            vstore(gradient + j, g * vload(scale + j));
-        }
-    }
-    if (!plan->mixing) return;
-    memset(t->mixed.data, 0, t->mixed.n_outputs * t->mixed.stride * sizeof(real));
-    tile_backward(&t->mixing, a->gradient, t->mixed);
-    for (int k = 0; k < a->param.n_outputs; k++)
-        memcpy(table_row(a->gradient, k), table_row(t->mixed, k), a->n_dense * sizeof(real));
-}
-
-static void take_step(trainer *t) {
-    const fg_epoch_plan *plan = t->plan;
-    active_set *a = &t->active;
-    const ptrdiff_t n = padded(a->count);
-    const fg_rule_step step =
-        fg_prepare_step(&plan->rule, plan->rates[t->step], plan->steps_before + t->step + 1);
-    finish_gradient(t);
-    for (int k = 0; k < a->param.n_outputs; k++) {
-        real *param = table_row(a->param, k), *gradient = table_row(a->gradient, k);
-        const fg_rule_state state = active_state(a, k);
-        /* Lanes past the active slots may hold leftovers, which must not be mistaken for a refused gradient.
-         */
-        if (n > a->count)
-            vstore(gradient + n - LANES, vkeep(vfirst(a->count + LANES - n), vload(gradient + n - LANES)));
-        t->stopped |= fg_apply_rule(&step, param, gradient, state, n) > 0;
-        memset(gradient, 0, n * sizeof(real));
-        if (!plan->l1) continue;
-        fg_rule_step_sizes(&step, state, a->scratch, n);
-        for (ptrdiff_t j = 0; j < n; j += LANES)
-            vstore(param + j, vshrink(vload(param + j),
-                                      vload(a->scratch + j) * (vload(a->l1 + j) * vload(a->scale + j))));
-    }
-    t->step++;
-    t->rows_in_batch = 0;
-    if (a->is_lazy) active_rest(a, t->step);
-}
-
-/* A tile; for lazy steps the numbering of its batches' columns, and for direct ones its entries' factors. */
-typedef struct {
-    _Alignas(CACHE_LINE) tile tile;
-    fg_space distinct, places; /* both from the position of each batch's first entry */
-    fg_space forward, backward;
-    int32_t n_distinct[MOST_TILE_ROWS];
-} gathered_rows;
-
-/* Another core packed them, and the pauses between small steps keep the processor from fetching ahead. */
-static void fetch_next_rows(const tile *t) {
-    const ptrdiff_t size = t->count * t->width;
-    for (ptrdiff_t at = size; at < 2 * size; at += CACHE_LINE / sizeof(real))
-        __builtin_prefetch(t->dense + at);
-}
-
-static void train(trainer *t, const gathered_rows *gathered) {
-    const ptrdiff_t n_rows = gathered->tile.count;
-    tile rows = gathered->tile;
-    for (ptrdiff_t at = 0, batch = 0, count; at < n_rows && !t->stopped;
-         at += count, batch++, tile_skip(&rows)) {
-        count = t->plan->batch_size - t->rows_in_batch;
-        if (count > n_rows - at) count = n_rows - at;
-        if (count > t->most_rows) count = t->most_rows;
-        rows.count = count;
-        if (t->active.is_lazy)
-            active_wake(&t->active, (int32_t *)gathered->distinct.items + rows.start[0],
-                        gathered->n_distinct[batch], t->step);
-        if (count < STREAMS && at + 2 * count <= n_rows) fetch_next_rows(&rows);
-        if (t->rows_in_batch == 0) update_coefficients(t);
-        tile_forward(&rows, t->active.coef, t->eta);
-        if (t->direct)
-            rows.value = gathered->forward.items, tile_gather(&rows, t->direct->weights, t->eta.data);
-        t->loss += tile_losses(&rows, &t->problem->loss, t->eta, t->slope, t->curvature);
-        if (t->direct)
-            rows.value = gathered->backward.items, tile_scatter(&rows, t->slope.data, t->direct->weights);
-        tile_backward(&rows, t->slope, t->active.gradient);
-        t->rows_in_batch += count;
-        t->rows_left -= count;
-        if (t->rows_in_batch == t->plan->batch_size || t->rows_left == 0) take_step(t);
-    }
-}
 
 /* Two windows of tiles: one is trained on while the other is filled. */
 typedef struct {
@@ -202,28 +77,6 @@ static void advance(void *context, int task, int thread) {
     fg_restore_float_mode(mode);
 }
 
-static void lay_out(trainer *t, arena *a, ptrdiff_t n_rows) {
-    const int n_outputs = t->problem->loss.n_outputs;
-    const ptrdiff_t n_dense = t->problem->layout.n_dense, width = padded(n_dense);
-    table *tables[] = {&t->eta, &t->slope, &t->curvature};
-    for (int i = 0; i < 3; i++) *tables[i] = (table){TAKE(a, real, n_outputs * n_rows), n_rows, n_outputs};
-    if (!t->plan->mixing) return;
-    t->mixed = (table){TAKE(a, real, n_outputs * width), width, n_outputs};
-    t->mixing =
-        (tile){.count = n_dense, .n_dense = n_dense, .width = width, .dense = TAKE(a, real, n_dense * width)};
-}
-
-static bool start_trainer(trainer *t, arena *memory, ptrdiff_t tile_rows) {
-    const fg_epoch_plan *plan = t->plan;
-    lay_out(t, memory, tile_rows);
-    if (!arena_allocate(memory)) return false;
-    lay_out(t, memory, tile_rows);
-    for (ptrdiff_t i = 0, n = t->mixing.count; i < n; i++)
-        for (ptrdiff_t j = 0; j < n; j++)
-            t->mixing.dense[i * t->mixing.width + j] = (real)plan->mixing[i * n + j];
-    return true;
-}
-
 /* Returns the length of the runs of rows to shuffle. Sizes are powers of two, so that the usual batches are
  * whole tiles, or whole parts of one. */
 static ptrdiff_t choose_sizes(pipeline *p) {
@@ -248,7 +101,7 @@ static ptrdiff_t choose_sizes(pipeline *p) {
 
     const double packed_bytes = row_bytes - sizeof(real) * p->n_in_place;
     p->tile_rows = block->row_major || block->n_columns == 0 ? 16 : LEAST_COLUMN_RUN;
-    while (2 * p->tile_rows * packed_bytes <= TILE_BYTES && p->tile_rows < fmin(MOST_TILE_ROWS, n_rows))
+    while (2 * p->tile_rows * packed_bytes <= TILE_BYTES && p->tile_rows < fmin(MOST_GATHERED_ROWS, n_rows))
         p->tile_rows *= 2;
     if (p->trainer.active.is_lazy) {
         p->whole_batch = batch_size;

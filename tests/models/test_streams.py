@@ -175,3 +175,36 @@ def test_declared_levels_and_classes_may_arrive_late():
     X = pd.DataFrame({"kind": pd.Categorical.from_codes(level, list("abc"))})
     model = feed(LogisticRegression(), X, level, 100, classes=[0, 1, 2])
     np.testing.assert_array_equal(model.predict(X), level)
+
+
+@pytest.mark.parametrize("precondition", [True, False])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_wide_stream_may_start_with_empty_rows_and_change_its_rule(fit_intercept, precondition):
+    (X, _), empty = tokens(), sparse.csr_array((3, 900))
+    y = X @ np.arange(900.0) / 900
+    model = LinearRegression(fit_intercept=fit_intercept, precondition=precondition)
+    model.partial_fit(empty, y[:3]).partial_fit(X, y).partial_fit(empty, y[:3])
+    for solver in ["adam", "sgd"] + ["adagrad"] * 20:
+        model.set_params(solver=solver).partial_fit(X, y)
+    assert model.score(X, y) > 0.5
+
+
+def test_a_wide_stream_from_files_learns_as_one_in_memory(tmp_path):
+    rng = np.random.default_rng(0)
+    level = rng.integers(300, size=6000)
+    table = pd.DataFrame({"kind": [f"k{code}" for code in level], "y": rng.standard_normal(300)[level]})
+    table.to_parquet(tmp_path / "rows.parquet")
+    scores = [
+        LinearRegression(alpha=1e-5).partial_fit(X, "y").partial_fit(X, "y").score(table, "y")
+        for X in (table, fastgd.scan_parquet(tmp_path))
+    ]
+    assert scores[0] > 0.9 and scores[1] == pytest.approx(scores[0], abs=0.02)
+
+
+@pytest.mark.parametrize("solver", ["auto", "adam", "sgd"])
+def test_a_sparse_column_first_seen_with_a_tiny_value_does_not_blow_up_later(solver):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal(30_000) ** 3 / 10
+    X = sparse.csr_array((values, rng.integers(20_000, size=30_000), np.arange(3001) * 10), (3000, 20_000))
+    model = feed(GLM("poisson", solver=solver), X, rng.poisson(2, 3000), 500)
+    assert max(model.loss_curve_) < 10 * model.loss_curve_[0]

@@ -12,6 +12,7 @@ from fastgd.models.matrix_free import NewtonCG, WideLBFGS
 from fastgd.models.methods import choose_method
 from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Request
+from fastgd.models.preconditioners import Preconditioners
 from fastgd.models.progress import Progress
 from fastgd.models.quasi_newton import QuasiNewton
 from fastgd.models.refinement import ILL_CONDITIONED, refined
@@ -20,7 +21,7 @@ from fastgd.models.separation import runaway_slots, spent_slots
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.starts import starting_point
 from fastgd.models.stopping import CLOSE, EXACT, Stopping
-from fastgd.models.survey import survey, surveyed_rows
+from fastgd.models.survey import Survey, survey, surveyed_rows
 from fastgd.solvers.driver import Outcome, Status, descend
 
 
@@ -56,29 +57,40 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     )
     coef, solution = _conclude(objective, outcome, stop, settings, max_iter)
 
-    separated = np.empty(0, np.intp)
     if stop.separated:
-        separated = runaway_slots(outcome.direction.reshape(design.shape), seen.reach)
-    is_wide = supply is None and objective.penalty.is_absent
-    moments = seen.of_all_rows() if is_wide else None
-    if moments is not None and solution.converged and design.family.can_separate:
+        solution.separated = layout.columns[
+            runaway_slots(outcome.direction.reshape(design.shape), seen.reach)
+        ]
+    if objective.penalty.is_absent and isinstance(method, QuasiNewton):
+        _finish_factored(solution, coef, design, method)
+    elif objective.penalty.is_absent and isinstance(method, NewtonCG | WideLBFGS):
+        _finish_wide(solution, coef, seen, method.preconditioners)
+    return solution
+
+
+def _finish_factored(solution: Solution, coef: Array, design: Design, method: QuasiNewton) -> None:
+    """Without a penalty: choose the smallest among equal fits, or win the last digits of the only one."""
+    layout = design.layout
+    if method.null_space is not None and len(slots := method.null_space.slots):
+        solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
+        solution.collinear = layout.columns[slots]
+    elif design.family.is_quadratic and solution.converged and method.rcond < ILL_CONDITIONED:
+        solution.raw = refined(design, solution.raw, method.solve)
+
+
+def _finish_wide(solution: Solution, coef: Array, seen: Survey, preconditioners: Preconditioners) -> None:
+    """Without a penalty: look for the separation and collinearity that an exact Hessian would have shown."""
+    design, layout, moments = seen.design, seen.design.layout, seen.of_all_rows()
+    if solution.converged and design.family.can_separate:
         sums = design.differentiate(coef, Request(diagonal=True))
         assert sums.diagonal is not None
         spent = spent_slots(sums.diagonal, sums.weight / design.n_rows, seen.reach)
-        separated = np.union1d(separated, spent[moments.mean_square[spent] > 0])
-    solution.separated = layout.columns[separated]
-    if moments is not None:
-        assert isinstance(method, NewtonCG | WideLBFGS)
-        if not method.preconditioners.shows_independence:
-            coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
-            solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
-    elif isinstance(method, QuasiNewton) and objective.penalty.is_absent:
-        if method.null_space is not None and len(slots := method.null_space.slots):
-            solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
-            solution.collinear = layout.columns[slots]
-        elif design.family.is_quadratic and solution.converged and method.rcond < ILL_CONDITIONED:
-            solution.raw = refined(design, solution.raw, method.solve)
-    return solution
+        solution.separated = np.union1d(
+            solution.separated, layout.columns[spent[moments.mean_square[spent] > 0]]
+        )
+    if not preconditioners.shows_independence:
+        coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
+        solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
 
 
 def _conclude(

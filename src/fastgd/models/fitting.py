@@ -31,7 +31,7 @@ def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: 
         if warm is not None or not settings.alpha or not _is_mostly_empty(design):
             return fit(design, settings, warm, progress)
         # A penalty holds the coefficient of an empty column at zero.
-        part, columns = narrowed(design, np.zeros(1, np.int64))
+        part, columns = narrowed(design)
         solution, raw = (
             fit(part, settings, None, progress),
             np.zeros((design.shape[0], design.layout.n_columns + 1)),

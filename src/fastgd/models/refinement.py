@@ -22,7 +22,8 @@ def refined(design: Design, raw: Array, solve: Callable[[Array], Array]) -> Arra
     assert block.y is not None
     plain = design.kernel._replace(layout=Layout.plain(design.source.schema, block, False))
     Z = np.column_stack([plain.map_rows(block, "slots", raw[:, :-1].copy()), np.ones(block.n_rows)])
-    weight = np.ones(block.n_rows) if block.weight is None else block.weight / block.weight.max()
+    weight = np.ones(block.n_rows) if block.weight is None else block.weight.astype(float)
+    weight = np.ldexp(weight, -np.frexp(weight.max())[1])
     known = [-block.y.astype(float)] + ([] if block.offset is None else [block.offset])
     with np.errstate(all="ignore"):
         terms = np.column_stack([*_exact_products(Z, raw), *known])

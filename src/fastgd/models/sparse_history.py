@@ -12,6 +12,8 @@ from fastgd.models.passes import Moments
 from fastgd.models.settings import Settings
 from fastgd.models.trainer import Trainer, initial_state
 
+LEAP = 4  # in a column's largest size
+
 
 @dataclass(frozen=True, eq=False)
 class SparseHistory:
@@ -42,7 +44,7 @@ class SparseBatch:
     def __init__(self, history: SparseHistory, layout: Layout, columns: Array, settings: Settings) -> None:
         self._history, self._layout, self._columns, self._settings = history, layout, columns, settings
         self._in_slots = columns[layout.sparse_columns]
-        self._used = history
+        self._used, self._reach_before = history, history.reach
 
     def condition(
         self,
@@ -59,7 +61,8 @@ class SparseBatch:
         """
         history = self._history
         squares = history.squares.take(self._in_slots) + batch.sum_of_squares
-        reach = np.maximum(history.reach.take(self._in_slots), batch.reach)
+        self._reach_before = history.reach.take(self._in_slots)
+        reach = np.maximum(self._reach_before, batch.reach)
         if self._settings.precondition:
             scale = scale_for(squares / weight, reach, self._settings.l2 / curvature, batch_size, 0)
         else:
@@ -72,6 +75,19 @@ class SparseBatch:
         return replace(
             dense, layout=self._layout, scale=scale, row_norm=dense.row_norm + row_norm, sparse_top=top
         )
+
+    def tempered(self, coef: Array) -> Array | None:
+        """With each column whose size has leapt held to its earlier effect; None if there is no such column.
+
+        A coefficient that was learnt from a few tiny values would be wild on a large one.
+        """
+        before, now = self._reach_before, self._used.reach
+        leapt = np.flatnonzero((now > LEAP * before) & (before > 0))
+        if not (len(leapt) and self._settings.precondition):
+            return None
+        coef = coef.copy()
+        coef[:, self._layout.n_dense + leapt] *= before[leapt] / now[leapt]
+        return coef
 
     def state(self) -> list[Array | None]:
         return [

@@ -19,13 +19,7 @@ from fastgd.models.settings import MINI_BATCH_SOLVERS, Settings, Solution
 from fastgd.models.sparse_history import SparseBatch, SparseHistory
 from fastgd.models.stream import Stream, observe
 from fastgd.models.survey import measure_finite, null_model, survey, with_weight
-from fastgd.models.trainer import (
-    MOST_RETRIES,
-    Trainer,
-    noise_dispersion,
-    rule_for,
-    weight_spread,
-)
+from fastgd.models.trainer import MOST_RETRIES, Trainer, noise_dispersion, rule_for, weight_spread
 
 BATCH_SIZE = 16
 SAMPLE_ROWS = 1024
@@ -125,7 +119,12 @@ class _Batch:
         if earlier := self.earlier:
             coef = earlier.coef if self.columns is None else earlier.coef.take(self.columns, axis=1)
             raw = np.concatenate([coef, earlier.intercepts[:, None]], axis=1)
-            if math.isfinite((start := sampled.evaluate(self.design.layout.from_raw(raw).ravel())).value):
+            coef = self.design.layout.from_raw(raw)
+            if self.sparse is not None and (tempered := self.sparse.tempered(coef)) is not None:
+                on_all_rows = PenalisedLoss(self.design, sampled.penalty, brief=True)
+                if not on_all_rows.evaluate(coef).value <= on_all_rows.evaluate(tempered).value:
+                    coef = tempered
+            if math.isfinite((start := sampled.evaluate(coef.ravel())).value):
                 return start
         null = null_model(self.sample)
         return sampled.first_usable(
@@ -174,7 +173,7 @@ def _first_laid_out(design: Design, settings: Settings) -> tuple[Design, Layout,
     """The same for a first batch, from which the base is chosen."""
     plain, columns = design.layout, None
     if not plain.is_all_dense and (plain.n_slots > MOST_PROMOTED or not settings.precondition):
-        design, columns = narrowed(design, np.empty(0, np.int64))
+        design, columns = narrowed(design)
     if settings.precondition:
         seen = survey(design, _sample_of(design), settings.alpha)
         is_wide = columns is not None

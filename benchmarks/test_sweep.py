@@ -31,6 +31,11 @@ def as_bytes(X):
     return np.clip(X * 2 + 8, 0, 255).astype(np.uint8)
 
 
+def topics(n, p, n_classes):
+    (X, _), rng = hashed(n, p, 100, "float64"), np.random.default_rng(0)
+    return X, (X @ rng.normal(0, 0.2, (p, n_classes)) + rng.gumbel(size=(n, n_classes))).argmax(axis=1)
+
+
 def logistic(data, n, peers, target=2):
     return Fit(data, Model(alpha=1 / n), peers, target)
 
@@ -78,6 +83,7 @@ CASES = {
     "softmax, 500k x 17, 3 classes": logistic(partial(classes, 500_000, 17, 3), 500_000, LBFGS),
     "softmax, 100k x 17, 100 classes": logistic(partial(classes, 100_000, 17, 100), 100_000, LBFGS),
     "softmax, 30k x 300, 10 classes": logistic(partial(classes, 30_000, 300, 10), 30_000, LBFGS),
+    "softmax, CSR 5,000 x 2^15, 20 classes": logistic(partial(topics, 5000, 2**15, 20), 5000, CG),
     "poisson, 3M x 17": Fit(partial(dense, 3 * M, 17, "poisson"), Model("poisson", 1e-6), LBFGS, 2),
     "ridge, 50 x 3": least_squares(50, 3, target=1),
     "ridge, 20M x 3": least_squares(20 * M, 3),

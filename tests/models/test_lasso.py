@@ -124,3 +124,11 @@ def test_a_wide_lasso_that_keeps_most_columns():
     y = X @ rng.normal(0, 0.05, 1500) + rng.standard_normal(5000)
     model = LinearRegression(alpha=0.005, l1_ratio=1).fit(X, y)
     np.testing.assert_allclose(model.coef_, linear_model.Lasso(0.005, tol=1e-9).fit(X, y).coef_, atol=1e-5)
+
+
+def test_a_softmax_lasso_with_many_classes():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6000, 30))
+    y = (X @ rng.normal(0, 0.3, (30, 150)) + rng.gumbel(size=(6000, 150))).argmax(axis=1)
+    model = LogisticRegression(alpha=1e-3, l1_ratio=1).fit(X, y)
+    assert_optimal(model, X, model.predict_proba(X) - (y[:, None] == model.classes_), 1e-3)

@@ -93,6 +93,8 @@ class WorkingSets:
         objective, design = self._objective, self._objective.design
         ridge = np.tile(objective.penalty.l2[slots], part.shape[0])
 
+        single = design.shape[0] > 1 and point.fits_float32  # products only shape the step
+
         def on_part(vector: Array) -> Array:
             return (
                 part.multiply(x, vector[None], point.sums.curvature)[0] / point.sums.weight + ridge * vector
@@ -101,7 +103,12 @@ class WorkingSets:
         def on_whole(vector: Array) -> Array:
             padded = np.zeros(design.shape)
             padded[:, slots] = vector.reshape(part.shape)
-            return objective.multiply(point, padded.ravel()).reshape(design.shape).take(slots, axis=1).ravel()
+            return (
+                objective.multiply(point, padded.ravel(), single)
+                .reshape(design.shape)
+                .take(slots, axis=1)
+                .ravel()
+            )
 
         # Picking out a dense column costs about as much as reading three.
         is_most = design.layout.n_dense == design.shape[1] and 3 * len(slots) > design.shape[1]

@@ -208,3 +208,13 @@ def test_a_sparse_column_first_seen_with_a_tiny_value_does_not_blow_up_later(sol
     X = sparse.csr_array((values, rng.integers(20_000, size=30_000), np.arange(3001) * 10), (3000, 20_000))
     model = feed(GLM("poisson", solver=solver), X, rng.poisson(2, 3000), 500)
     assert max(model.loss_curve_) < 10 * model.loss_curve_[0]
+
+
+@pytest.mark.parametrize("p", [2, 900])
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_a_sparse_stream_may_go_on_with_dense_rows(container, p):
+    X, y = sparse.random_array((240, p), density=0.3, rng=0, format="csr"), np.arange(240) % 3.0
+    expected, model = (LinearRegression().partial_fit(X, y) for _ in range(2))
+    np.testing.assert_allclose(
+        model.partial_fit(container(X.toarray()), y).coef_, expected.partial_fit(X, y).coef_, atol=1e-12
+    )

@@ -49,11 +49,12 @@ class Kernel(NamedTuple):
 
     def bind(self, block: Block) -> Problem:
         family, layout = self.family, self.layout
-        # A Dask array may mix dense and sparse chunks.
+        # A Dask array may mix dense and sparse chunks, and a stream dense and sparse batches.
         if block.sparse is not None and layout.n_stored_dense:
             block = replace(block, dense=block.sparse.toarray(), sparse=None)
         elif block.dense is not None and not layout.n_stored_dense:
-            block = replace(block, dense=None, sparse=sparse.csr_array(block.dense, dtype=np.float64))
+            dense = np.column_stack(block.dense) if isinstance(block.dense, tuple) else block.dense
+            block = replace(block, dense=None, sparse=sparse.csr_array(dense, dtype=np.float64))
         return Problem(
             block, layout, family.loss, family.parameter, family.n_outputs, self.expected, self.n_threads
         )

@@ -9,7 +9,7 @@ from fastgd.data.block import Array
 from fastgd.models.design import Design
 from fastgd.models.layout import Layout
 
-MOST_CELLS = 20_000  # about 2 ms
+MOST_CELLS = 20_000  # since exact sums are slow
 ILL_CONDITIONED = 1e-6  # the Gram matrix's reciprocal condition number
 
 

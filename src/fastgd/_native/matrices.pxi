@@ -8,6 +8,19 @@ cdef extern from "coordinates.h" nogil:
     fg_coordinate_descent_kernel *fg_coordinate_descent(fg_precision)
 
 
+cdef extern from "pivots.h" nogil:
+    ctypedef struct fg_pivot_set:
+        Py_ssize_t n, count
+        int64_t *members
+        void *factor
+        void *scratch
+        double jitter
+    ctypedef c_bool fg_pivot_kernel(
+        const fg_pivot_set *, const void *, const void *, void *, void *, double, Py_ssize_t
+    ) noexcept
+    fg_pivot_kernel *fg_pivot(fg_precision)
+
+
 cdef extern from "equilibrate.h" nogil:
     void fg_equilibrate(Py_ssize_t, const double *, double *, double *)
 
@@ -22,6 +35,22 @@ def coordinate_descent(hessian, l1, x, slope, double tolerance, int max_sweeps):
         settled = fg_coordinate_descent(FG_FLOAT64)(
             n, matrix, weights, position, gradient, tolerance, max_sweeps
         )
+    return settled
+
+
+def pivot(hessian, l1, x, slope, members, factor, double jitter, double tolerance, Py_ssize_t max_pivots):
+    cdef Py_ssize_t n = len(x), count = len(members)
+    places, room, scratch = numpy.empty(n, numpy.int64), numpy.empty((n, n)), numpy.zeros(5 * n)
+    places[:count], room[:count, :count] = members, factor
+    cdef fg_pivot_set start = fg_pivot_set(
+        n, count, <int64_t *>address(places, n, 8), doubles(room, n * n), doubles(scratch, 5 * n), jitter
+    )
+    cdef double *matrix = doubles(hessian, n * n)
+    cdef double *weights = doubles(l1, n)
+    cdef double *position = doubles(x, n)
+    cdef double *gradient = doubles(slope, n)
+    with nogil:
+        settled = fg_pivot(FG_FLOAT64)(&start, matrix, weights, position, gradient, tolerance, max_pivots)
     return settled
 
 

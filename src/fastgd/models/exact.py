@@ -1,13 +1,12 @@
 """The fit of the solvers that see every row at every step: a start, a method for the shape, and a finish."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.collinearity import resolve_wide
 from fastgd.models.costs import NEGLIGIBLE, Costs
 from fastgd.models.design import Design
+from fastgd.models.dual import DualPreconditioners
 from fastgd.models.matrix_free import NewtonCG, WideLBFGS
 from fastgd.models.methods import choose_method
 from fastgd.models.objective import PenalisedLoss, Penalty
@@ -22,21 +21,22 @@ from fastgd.models.settings import Settings, Solution
 from fastgd.models.starts import starting_point
 from fastgd.models.stopping import CLOSE, EXACT, Stopping
 from fastgd.models.survey import Survey, survey, surveyed_rows
-from fastgd.solvers.driver import Outcome, Status, descend
+from fastgd.solvers.driver import Method, Outcome, Status, descend
 
 
 def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     """Minimise by `auto`, `newton` or `lbfgs`. `warm` holds raw coefficients to start from."""
     settings.refuse_options_except(*(["memory"] if settings.solver == "lbfgs" else []))
-    if warm is None and (reduced := row_space(design, settings)) is not None:
-        solution = fit_exact(reduced.design, settings, None, progress)
-        return replace(solution, raw=reduced.expand(solution.raw))
+    # Short designs must keep to the span of their rows, and a warm start may lie outside it.
+    may_restart = warm is None or settings.max_iter is None
+    if may_restart and (reduced := row_space(design, settings)) is not None:
+        return reduced.expand(fit_exact(reduced.design, settings, None, progress))
     seen = survey(design, surveyed_rows(design), settings.alpha)
     design, layout = seen.design, seen.design.layout
     objective = PenalisedLoss(design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio))
     method, supply = choose_method(objective, seen, settings.solver, settings.options.get("memory", 10))
 
-    given = None if warm is None else layout.from_raw(warm)
+    given = None if warm is None or (may_restart and _keeps_to_span(method)) else layout.from_raw(warm)
     if given is None and not settings.precondition:
         given = np.zeros(design.shape)
     start = starting_point(objective, seen, supply, given)
@@ -66,6 +66,11 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     elif objective.penalty.is_absent and isinstance(method, NewtonCG | WideLBFGS):
         _finish_wide(solution, coef, seen, method.preconditioners)
     return solution
+
+
+def _keeps_to_span(method: Method) -> bool:
+    preconditioners = getattr(method, "preconditioners", None)
+    return isinstance(preconditioners, DualPreconditioners) and preconditioners.keeps_to_span
 
 
 def _finish_factored(solution: Solution, coef: Array, design: Design, method: QuasiNewton) -> None:

@@ -13,7 +13,7 @@ from fastgd.models.passes import Request
 from fastgd.models.survey import Survey
 from fastgd.solvers.driver import Status
 from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.proximal import lasso_by_coordinates, lasso_by_products, steepest_slope
+from fastgd.solvers.proximal import MOST_ROUNDS, lasso_by_coordinates, lasso_by_products, steepest_slope
 from fastgd.solvers.search import NEAR_MINIMUM, backtrack, wolfe
 
 FIRST_WORKING_SET = 64
@@ -51,13 +51,19 @@ class ProximalNewton:
 class WorkingSets:
     """Steps on the non-zero slots and those that most want to be, for wide problems.
 
-    The working set's Hessian is formed while that is cheap, and used through products after that.
+    The working set's Hessian is formed while that is cheap. After that it is used through products, until
+    these have cost as much.
+
+    Attributes:
+        is_rough: Whether the last step may have gained far less than is left to gain.
     """
 
     def __init__(self, objective: PenalisedLoss, survey: Survey) -> None:
         self._objective, self._survey = objective, survey
         self._l1 = objective.flat_l1()
         self._last_size = 0
+        self._spent = 0.0
+        self.is_rough = False
         self._one_pass = Costs(objective.design, survey.entries_per_row).one_pass
         objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
 
@@ -65,8 +71,9 @@ class WorkingSets:
         assert isinstance(point, Evaluation) and point.sums.diagonal is not None
         design, l2, weight = self._objective.design, self._objective.penalty.l2, point.sums.weight
         diagonal = point.sums.diagonal / weight + l2
-        slots = self._working_set(point, diagonal)
-        direction = np.zeros(design.shape)
+        steepest = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
+        slots = self._working_set(point, steepest, diagonal)
+        direction, self.is_rough = np.zeros(design.shape), False
         if not len(slots):
             return direction.ravel()
         x, gradient, l1 = (
@@ -78,13 +85,25 @@ class WorkingSets:
         exact_price = costs.whole_hessian(part.shape[0]) + design.n_rows * costs.hessian_row(
             len(unknowns.pairs)
         )
-        if exact_price < 20 * self._one_pass + 5 * NEGLIGIBLE:
+        is_singular = len(slots) > design.n_rows and len(slots) < 3 * design.n_rows
+        patience = 20 * self._one_pass + 5 * NEGLIGIBLE * (100 if is_singular else 1)
+        if exact_price < max(patience, 2 * self._spent):
             blocks = part.differentiate(x, Request(pairs=unknowns.pairs)).hessian
             assert blocks is not None
             best = lasso_by_coordinates(unknowns.assemble(blocks, weight, l2[slots]), gradient, l1, x)
         else:
             product = self._product(point, part, slots, x)
-            best = lasso_by_products(product, diagonal[:, slots].ravel(), gradient, l1, x, 0.1)
+            price = min(3 * costs.one_pass, self._one_pass) + NEGLIGIBLE / 10
+
+            def counted(vector: Array) -> Array:
+                self._spent += price
+                return product(vector)
+
+            rounds = int(min(MOST_ROUNDS, 2 + exact_price / price / 100))
+            best = lasso_by_products(counted, diagonal[:, slots].ravel(), gradient, l1, x, 0.1, rounds)
+            # On a nearly singular Hessian, only slopes that are small beside the penalty show the end.
+            is_off = (np.abs(steepest.ravel()) > self._l1 / 100) & (self._l1 > 0)
+            self.is_rough = 2 * len(slots) > design.n_rows and bool(is_off.any())
         direction[:, slots] = (best - x).reshape(part.shape)
         return direction.ravel()
 
@@ -114,15 +133,15 @@ class WorkingSets:
         is_most = design.layout.n_dense == design.shape[1] and 3 * len(slots) > design.shape[1]
         return on_whole if is_most else on_part
 
-    def _working_set(self, point: Evaluation, diagonal: Array) -> Array:
+    def _working_set(self, point: Evaluation, steepest: Array, diagonal: Array) -> Array:
         design = self._objective.design
         kept = np.abs(point.x).reshape(design.shape).max(axis=0) > 0
         kept[design.layout.intercept] = True
-        steepest = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
         wanting = np.flatnonzero(steepest.any(axis=0) & ~kept)
         n_kept = int(kept.sum())
         # If nearly all of the last set proved useful, many more will.
-        room = max(FIRST_WORKING_SET, n_kept * (3 if n_kept > 0.9 * self._last_size else 1))
+        is_growing = 0.9 * self._last_size < n_kept < design.n_rows / 4
+        room = max(FIRST_WORKING_SET, n_kept * (3 if is_growing else 1))
         if len(wanting) > room:
             gain = (steepest[:, wanting] ** 2 / np.maximum(diagonal[:, wanting], 1e-300)).max(axis=0)
             wanting = wanting[np.argpartition(-gain, room)[:room]]

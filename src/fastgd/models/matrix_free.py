@@ -12,7 +12,7 @@ from fastgd.solvers.lbfgs import LBFGS
 from fastgd.solvers.objective import Objective, Point
 from fastgd.solvers.search import backtrack
 
-MOST_PRODUCTS = 500  # in one Newton step
+FIRST_BUDGET, LAST_BUDGET = 500, 8000  # products in one Newton step
 
 
 class NewtonCG:
@@ -28,6 +28,7 @@ class NewtonCG:
         self._n_improvements = 0
         self._first_decrement = 0.0
         self._forcing = 0.3
+        self._budget = FIRST_BUDGET
         objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
 
     def direction(self, point: Point) -> Array:
@@ -43,10 +44,16 @@ class NewtonCG:
             return self._objective.multiply(point, vector, single)
 
         precondition = self.preconditioners.at(point)
-        budget = MOST_PRODUCTS if self._n_improvements else int(min(MOST_PRODUCTS, max(10, price)))
+        if self.preconditioners.is_exact_at(point):
+            self._spent += 1
+            return -precondition(point.gradient)
+        budget = self._budget if self._n_improvements else int(min(self._budget, max(10, price)))
+        before = self._spent
         direction = conjugate_gradient(
             product, point.gradient, precondition, rtol=self._forcing, max_iter=budget
         )
+        if self._spent - before == self._budget:  # each restart forgets the weak directions found so far
+            self._budget = min(2 * self._budget, LAST_BUDGET)
         # Solve more exactly as the quadratic model becomes more exact.
         decrement = self._objective.decrement(point, direction)
         self._first_decrement = max(self._first_decrement, decrement, 1e-300)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastgd.models.costs import NEGLIGIBLE, Costs
+from fastgd.models.dual import DualPreconditioners, is_short
 from fastgd.models.hessians import HessianSupply, Unknowns
 from fastgd.models.lasso import ProximalNewton, WorkingSets
 from fastgd.models.matrix_free import NewtonCG, WideLBFGS
@@ -27,14 +28,16 @@ def choose_method(
     n_outputs = len(unknowns.outputs)
     # Without a penalty a factored Hessian is worth more: it settles collinearity and separation too.
     patience = np.inf if solver == "newton" else 5 if objective.penalty.is_absent else 1
-    if costs.hessian_is_cheap(n_outputs, patience):
+    has_few_rows = is_smooth and objective.penalty.has_l2 and is_short(seen)
+    prefers_rows = has_few_rows and solver != "newton" and design.shape[1] > 256
+    if costs.hessian_is_cheap(n_outputs, patience) and not prefers_rows:
         supply = HessianSupply(objective, unknowns, costs, seen.reach, always_exact=solver == "newton")
         return (QuasiNewton(supply, seen) if is_smooth else ProximalNewton(supply)), supply
     if not is_smooth:
         return WorkingSets(objective, seen), None
-    preconditioners = Preconditioners(objective, seen, unknowns)
+    preconditioners = (DualPreconditioners if has_few_rows else Preconditioners)(objective, seen, unknowns)
     # On large dense data a gradient costs no more than a product, and L-BFGS needs fewer of them.
     is_large_and_dense = design.shape == (1, design.layout.n_dense) and costs.one_pass > 5 * NEGLIGIBLE
-    if solver == "lbfgs" or (solver == "auto" and is_large_and_dense):
+    if solver == "lbfgs" or (solver == "auto" and is_large_and_dense and not has_few_rows):
         return WideLBFGS(objective, preconditioners, memory), None
     return NewtonCG(objective, preconditioners), None

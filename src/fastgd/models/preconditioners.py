@@ -128,6 +128,10 @@ class Preconditioners:
             self._objective.design.layout, survey.mean, survey.mean_square, diagonal, l2, self._head
         )
 
+    def is_exact_at(self, point: Evaluation) -> bool:
+        """Whether `at` gives the inverse of the Hessian itself."""
+        return False
+
     def is_stale(self, point: Evaluation) -> bool:
         """Whether the curvature of some slot has changed severalfold since `improve`."""
         assert point.sums.diagonal is not None

@@ -53,6 +53,7 @@ class Stopping:
         left, ratio = self._left_after_step()
         unit = self._squared_standard_error(point)
         near = decrement <= 1e3 * CLOSE * unit or getattr(self._method, "contraction", None) is not None
+        near &= not getattr(self._method, "is_rough", False)
         self.is_close = (near and left <= CLOSE * unit) or decrement <= self._rounding(point)
         if self._tol is None:
             # Once rounding stops the decrement from falling, close has to do.
@@ -61,6 +62,7 @@ class Stopping:
             )
         else:
             done = self._tol > 0 and max(left, decrement) / 2 <= self._tol * point.value
+            done &= self.is_close or not getattr(self._method, "is_rough", False)
         may_end = self._tol != 0 and (done or self.is_close)
         if self._may_separate and may_end and largest_change(direction, self._reach) > LARGE_STEP / 10:
             before, moved = self._moved, movement(self._objective.design, point.x, direction)
@@ -92,6 +94,9 @@ class Stopping:
         dispersion = 2 * abs(point.mean_loss) if design.family.estimates_dispersion else 1.0
         if (known := getattr(self._method, "contraction", None)) is not None and known < 1:
             dispersion = max(dispersion - self._decrements[-1], 0.0)  # as it will be after the step
+        if not (design.family.estimates_dispersion or self._objective.penalty.is_absent):
+            # A faint penalty on rows that can be fitted perfectly leaves an optimum near zero.
+            dispersion = min(dispersion, 10 * abs(point.value))
         return dispersion / min(max(design.n_rows, point.sums.weight), 1e3 * design.n_rows)
 
     def _rounding(self, point: Evaluation) -> float:

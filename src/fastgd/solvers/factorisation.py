@@ -40,6 +40,10 @@ class Cholesky:
         half = blas.dtrsv(self._factor, self._unit * vector, lower=True, overwrite_x=True)
         return self._unit * blas.dtrsv(self._factor, half, lower=True, trans=True, overwrite_x=True)
 
+    def solve_lines(self, lines: Vector) -> Vector:
+        """The same for each row of a matrix."""
+        return lapack.dpotrs(self._factor, (lines * self._unit).T, lower=True)[0].T * self._unit
+
     def inverse_root(self) -> Vector:
         """Columns R with R' matrix R = I."""
         identity = np.eye(len(self._unit))

@@ -1,13 +1,17 @@
 """The step of proximal Newton: the minimum of a quadratic model plus an L1 term."""
 
 from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
+from scipy.linalg import lapack
 
-from fastgd._native._fastgd import coordinate_descent
+from fastgd._native._fastgd import coordinate_descent, pivot
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
-from fastgd.solvers.factorisation import damped_cholesky
 from fastgd.solvers.objective import Vector
+
+JITTER = 1e-12
+MOST_ROUNDS = 20
 
 
 def shrink(x: Vector, amount: Vector) -> Vector:
@@ -23,30 +27,22 @@ def steepest_slope(x: Vector, gradient: Vector, l1: Vector) -> Vector:
 def lasso_by_coordinates(hessian: Vector, gradient: Vector, l1: Vector, start: Vector) -> Vector:
     """Minimise gradient.d + d'Hd / 2 + l1.|start + d|, and return start + d.
 
-    Coordinate descent finds the signs quickly but crawls along correlated columns, so whenever it has not
-    settled, a linear solve jumps to the best point with those signs.
+    Coordinate descent finds most signs quickly but crawls along correlated columns, so if it has not settled,
+    an active-set method finishes.
     """
     x, slope = start.copy(), gradient.copy()
     first_gain = float((steepest_slope(x, slope, l1) ** 2 / np.maximum(hessian.diagonal(), 1e-300)).sum())
     tolerance = max(1e-22 * first_gain, 1e-26 * float(hessian.diagonal().dot(x * x)))  # or rounding
-    for _ in range(50):
-        sweeps = 30 + int(np.count_nonzero(x)) // 4
-        if coordinate_descent(hessian, l1, x, slope, tolerance, sweeps):
+    for _ in range(MOST_ROUNDS):
+        if coordinate_descent(hessian, l1, x, slope, tolerance, 30 + int(np.count_nonzero(x)) // 8):
             break
-        for _ in range(10):
-            free = np.flatnonzero((x != 0) | (l1 == 0))
-            if not len(free):
-                break
-            part = hessian[np.ix_(free, free)]
-            step = -damped_cholesky(part, 1e-13).solve(slope[free] + l1[free] * np.sign(x[free]))
-            crossing = (x[free] * (x[free] + step) < 0) & (l1[free] > 0)
-            shares = np.where(crossing, -x[free] / np.where(crossing, step, 1), 1)
-            moved = np.where(crossing & (shares == shares.min()), 0, x[free] + shares.min() * step)
-            slope += (moved - x[free]) @ hessian[free]
-            x[free] = moved
-            if not crossing.any():
-                break
-        if not steepest_slope(x, slope, l1)[x == 0].any() and not crossing.any():
+        members = np.flatnonzero((x != 0) & (hessian.diagonal() > 0))
+        part = hessian[np.ix_(members, members)]
+        part.flat[:: len(part) + 1] *= 1 + JITTER
+        factor, failed = lapack.dpotrf(part.T, lower=True, overwrite_a=True, clean=False)
+        if failed:  # the kernel then admits them one by one
+            members, factor = members[:0], factor[:0, :0]
+        if pivot(hessian, l1, x, slope, members, factor.T, JITTER, tolerance, 2 * len(x) + 100):
             break
     return x
 
@@ -58,16 +54,18 @@ def lasso_by_products(
     l1: Vector,
     start: Vector,
     rtol: float,
+    max_rounds: int = MOST_ROUNDS,
 ) -> Vector:
     """The same from Hessian-vector products alone, until the steepest slope has shrunk by `rtol`.
 
     Each round guesses the signs, runs conjugate gradients on the coordinates that are free under them, and
-    sets to zero those that would cross it.
+    sets to zero those that would cross it. That can fail where the Hessian is singular; the steepest way
+    down, which cannot, is then taken instead.
     """
     x, slope = start, gradient
     inverse = (diagonal > 0) / np.maximum(diagonal, 1e-150)
     goal = None
-    for _ in range(20):
+    for _ in range(max_rounds):
         steepest = steepest_slope(x, slope, l1)
         size = float(steepest**2 @ inverse)
         goal = rtol**2 * size if goal is None else goal
@@ -78,12 +76,11 @@ def lasso_by_products(
         step = conjugate_gradient(
             product, steepest, scaling.__mul__, rtol=max(0.2, (goal / size) ** 0.5), max_iter=30
         )
-        for _ in range(30):
-            moved = np.where((x + step) * signs < 0, 0, x + step)
+        for trial in chain((step / 3**k for k in range(6)), (-inverse * steepest / 3**k for k in range(30))):
+            moved = np.where((x + trial) * signs < 0, 0, x + trial)
             image = product(moved - x)
             if (moved - x) @ (slope + image / 2) + l1 @ (np.abs(moved) - np.abs(x)) < 0:
                 break
-            step = step / 3
         else:
             break
         x, slope = moved, slope + image

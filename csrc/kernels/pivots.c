@@ -9,7 +9,7 @@ typedef struct {
     int64_t *members;
     const real *hessian, *l1;
     real *factor, *x, *slope, jitter;
-    real *side, *before;  /* by coordinate: a member's sign, or 0 for any other; and x as `slope` knows it */
+    real *side, *before; /* by coordinate: a member's sign, or 0 for any other; and x as `slope` knows it */
     real *pull, *step, *column; /* by member */
 } pivoting;
 
@@ -21,7 +21,8 @@ static real dot(const real *a, const real *b, ptrdiff_t n) {
     vec sums[2] = {{0}};
     ptrdiff_t i = 0;
     for (; i + 2 * LANES <= n; i += 2 * LANES) UNROLL
-        for (int v = 0; v < 2; v++) sums[v] = vfma(vload(a + i + v * LANES), vload(b + i + v * LANES), sums[v]);
+        for (int v = 0; v < 2; v++)
+            sums[v] = vfma(vload(a + i + v * LANES), vload(b + i + v * LANES), sums[v]);
     real sum = vsum(sums[0] + sums[1]);
     for (; i < n; i++) sum += a[i] * b[i];
     return sum;
@@ -105,7 +106,8 @@ static double descend(pivoting *p) {
         if (blocking >= 0) drop(p, blocking);
     }
     for (ptrdiff_t j = 0; j < p->n; j++) {
-        if (p->x[j] != p->before[j]) add_multiple(p->slope, p->x[j] - p->before[j], p->hessian + j * p->n, p->n);
+        if (p->x[j] != p->before[j])
+            add_multiple(p->slope, p->x[j] - p->before[j], p->hessian + j * p->n, p->n);
         p->before[j] = p->x[j];
     }
     return gain;
@@ -115,8 +117,21 @@ bool VARIANT(fg_pivot)(const fg_pivot_set *set, const void *hessian, const void 
                        double tolerance, ptrdiff_t max_pivots) {
     const ptrdiff_t n = set->n;
     real *scratch = set->scratch;
-    pivoting p = {n, set->count, 0, set->members, hessian, l1, set->factor, x, slope, (real)set->jitter,
-                  scratch, scratch + n, scratch + 2 * n, scratch + 3 * n, scratch + 4 * n};
+    pivoting p = {n,
+                  set->count,
+                  0,
+                  set->members,
+                  hessian,
+                  l1,
+                  set->factor,
+                  x,
+                  slope,
+                  (real)set->jitter,
+                  scratch,
+                  scratch + n,
+                  scratch + 2 * n,
+                  scratch + 3 * n,
+                  scratch + 4 * n};
     memcpy(p.before, x, n * sizeof(real));
     for (ptrdiff_t i = 0; i < p.count; i++) p.side[p.members[i]] = p.x[p.members[i]] < 0 ? -1 : 1;
     for (ptrdiff_t j = 0; j < n; j++)

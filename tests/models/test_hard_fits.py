@@ -323,3 +323,14 @@ def test_empty_sparse_columns_change_nothing(options):
     wide.data[0] = np.nan
     with pytest.raises(ValueError, match=f"'x{wide.indices[0]}'"):
         model.fit(wide, y)
+
+
+def test_rare_large_sparse_values_do_not_stall_the_steps():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((8000, 8000), density=0.002, rng=rng, data_sampler=rng.standard_exponential)
+    y = X @ rng.normal(0, 0.3, 8000) + rng.logistic(size=8000) > 0
+    X = X.tocsr() * 10 ** rng.uniform(-2, 3, 8000)
+    model = LogisticRegression(alpha=1 / 8000).fit(X, y)
+    slope = (model.predict_proba(X)[:, 1] - y) @ X / 8000 + model.coef_[0] / 8000
+    assert model.n_iter_ < 60
+    assert slope @ slope * 8000 / 2 < 1e-4 * model.loss_curve_[-1]  # a bound on the gap

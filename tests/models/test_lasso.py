@@ -6,6 +6,7 @@ from scipy import optimize, sparse
 from sklearn import linear_model
 
 from fastgd import GLM, LinearRegression, LogisticRegression
+from fastgd.solvers.proximal import lasso_by_products
 
 
 def assert_optimal(model, X, residual, tolerance):
@@ -132,3 +133,25 @@ def test_a_softmax_lasso_with_many_classes():
     y = (X @ rng.normal(0, 0.3, (30, 150)) + rng.gumbel(size=(6000, 150))).argmax(axis=1)
     model = LogisticRegression(alpha=1e-3, l1_ratio=1).fit(X, y)
     assert_optimal(model, X, model.predict_proba(X) - (y[:, None] == model.classes_), 1e-3)
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize(("n", "p", "decades"), [(300, 5000, 0), (150, 2000, 3), (60, 200, 3)])
+def test_a_lasso_that_keeps_a_column_for_nearly_every_row(n, p, decades, l1_ratio, isa):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p))
+    y = X @ rng.normal(0, 2 * p**-0.5, p) + rng.standard_normal(n)
+    X *= 10 ** rng.uniform(0, decades, p)
+    model = LinearRegression(alpha=0.002, l1_ratio=l1_ratio).fit(X, y)
+    assert_optimal(model, X, model.predict(X) - y, 1e-5)
+
+
+def test_steps_from_products_gain_where_the_hessian_is_singular():
+    rng = np.random.default_rng(0)
+    Z, y, l1 = rng.standard_normal((30, 90)), rng.standard_normal(30), np.full(90, 0.01)
+    x = np.linalg.lstsq(Z, y)[0]
+    values = []
+    for _ in range(4):
+        values.append(np.sum((Z @ x - y) ** 2) / 2 + l1 @ np.abs(x))
+        x = lasso_by_products(lambda v: Z @ v @ Z, np.sum(Z * Z, axis=0), (Z @ x - y) @ Z, l1, x, 0.1)
+    assert (np.diff(values) < 0).all()

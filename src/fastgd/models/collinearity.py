@@ -6,13 +6,9 @@ import numpy as np
 from scipy import linalg
 
 from fastgd.data.block import Array
-from fastgd.models.costs import LARGEST_HESSIAN
 from fastgd.models.design import Design
 from fastgd.models.families import GAUSSIAN
 from fastgd.models.layout import Layout
-from fastgd.models.passes import Moments
-from fastgd.models.preconditioners import Preconditioner, centred_diagonal, jacobi
-from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.factorisation import whiten
 
 
@@ -69,53 +65,3 @@ def find_null_space(design: Design, weight: float, epsilon: float, gram: Array |
         null[np.abs(null) < np.clip(10 * noise[pivots], 1e-10, 1e-4)] = 0
         null /= np.where(spread > 0, spread, 1)[:, None]
     return NullSpace(np.flatnonzero(spread == 0), null)
-
-
-def resolve_wide(design: Design, moments: Moments, coef: Array, epsilon: float) -> tuple[Array, Array]:
-    """The least-norm coefficients and the collinear slots, where a Gram matrix would cost too much.
-
-    Conjugate gradients strip a random vector of all that the data can see; what is left names the slots.
-    """
-    design, layout = design.with_family(GAUSSIAN), design.layout
-    spread = np.sqrt(moments.mean_square)
-    precondition = jacobi(layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0)
-    probe = (
-        np.random.default_rng(0).standard_normal(layout.n_slots) * (spread > 0) / np.maximum(spread, 1e-300)
-    )
-    unseen = _unseen_part(design, moments.weight, probe, spread, precondition)
-    involved = np.zeros(layout.n_slots, bool) if unseen is None else np.abs(unseen) * spread > 1e-5
-    coef = coef * (spread > 0)
-
-    if 0 < involved.sum() <= min(LARGEST_HESSIAN // 4, design.n_rows):
-        involved[layout.intercept] = True
-        slots = np.flatnonzero(involved)
-        part = design.with_layout(layout.restricted(slots))
-        null_space = find_null_space(part, moments.weight, epsilon)
-        coef[:, slots] = null_space.smallest(coef[:, slots], part.layout)
-        involved[np.delete(slots, null_space.slots)] = False
-    elif involved.any():
-        # Under this preconditioner, conjugate gradients move only in the span of the raw rows.
-        raw_metric = centred_diagonal(layout, moments.mean[None], (spread > 0) / layout.slot_scale[None] ** 2)
-        for row in coef:
-            unseen = _unseen_part(design, moments.weight, row, spread, raw_metric)
-            row -= 0 if unseen is None else unseen
-    return coef, np.flatnonzero(involved | (spread == 0))
-
-
-def _unseen_part(
-    design: Design, weight: float, vector: Array, spread: Array, precondition: Preconditioner
-) -> Array | None:
-    """What remains of `vector` in the null space, or None if nothing does, or none could be isolated."""
-    zero, start = np.zeros(design.shape), np.abs(vector * spread).max()
-
-    def product(direction: Array) -> Array:
-        return design.multiply(zero, direction[None])[0] / weight
-
-    for _ in range(6):
-        if np.abs(scaled := vector * spread).max() <= 1e-4 * start:
-            return None
-        image = product(vector)
-        if vector @ image <= 1e-20 * (scaled @ scaled):
-            return vector
-        vector = vector + conjugate_gradient(product, image, precondition, rtol=1e-4, max_iter=500)
-    return None

@@ -45,7 +45,7 @@ class DualInverse:
 
     def __init__(self, design: Design, l2: Array, diagonal: Array) -> None:
         """The design must be in memory. `diagonal` is that of the mean loss's Hessian, for each slot."""
-        self._design = design
+        self._design, self._l2 = design, l2
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             inverse = np.where(diagonal > 0, 1 / l2, 0)
             strength = diagonal * inverse
@@ -55,7 +55,7 @@ class DualInverse:
         is_apart = strength > TOWERING * max(typical, STRONGEST / TOWERING / 100)
         self._apart, self._inverse = np.flatnonzero(is_apart), np.where(is_apart, 0, inverse)
         self._typical_share = typical / (float(strength[~is_apart].sum()) or 1)
-        self._columns_apart, self._l2_apart = columns_of(design, self._apart), l2[self._apart]
+        self._columns_apart = columns_of(design, self._apart)
         self._gram = gram_of_rows(design, self._inverse)
         self._factors: list[_Factors] = []
 
@@ -78,7 +78,7 @@ class DualInverse:
         matrix.flat[:: len(matrix) + 1] += 1
         of_rows, apart = damped_cholesky(matrix, JITTER), self._columns_apart.T * root
         replies = of_rows.solve_lines(apart) if len(apart) else apart
-        reduced = replies @ apart.T + np.diag(raised * self._l2_apart)
+        reduced = replies @ apart.T + np.diag(raised * self._l2[self._apart])
         return _Factors(
             root, raised, of_rows, replies, damped_cholesky(reduced, JITTER) if len(apart) else None
         )
@@ -101,6 +101,10 @@ class DualInverse:
             step[k] -= inverse[k] * _sum_of_rows(design, of_line.root * by_row)
         return (step if len(step) == 1 else step - step.mean(axis=0)).ravel()
 
+    def unseen_part(self, vector: Array) -> Array:
+        """Keeps all that lies outside the span of the rows, and little of the rest. No digits cancel."""
+        return self.solve(self._factors[0].raised * self._l2 * vector)
+
 
 def _sum_of_rows(design: Design, amounts: Array) -> Array:
     """Z' amounts, which is minus the gradient of least squares at zero."""
@@ -112,7 +116,7 @@ def is_short(survey: Survey) -> bool:
     """Whether there are fewer rows than slots in use, all in the sample, and room for their Gram matrix."""
     n_rows = survey.design.n_rows
     fits = Costs(survey.design, survey.entries_per_row).can_hold(n_rows)
-    return fits and survey.sample.n_rows == n_rows < np.count_nonzero(survey.mean_square)
+    return fits and survey.sample.n_rows == n_rows < int(np.count_nonzero(survey.mean_square))
 
 
 class DualPreconditioners(Preconditioners):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.collinearity import resolve_wide
 from fastgd.models.costs import NEGLIGIBLE, Costs
 from fastgd.models.design import Design
 from fastgd.models.dual import DualPreconditioners
+from fastgd.models.least_norm import resolve_wide
 from fastgd.models.matrix_free import NewtonCG, WideLBFGS
 from fastgd.models.methods import choose_method
 from fastgd.models.objective import PenalisedLoss, Penalty
@@ -94,8 +94,13 @@ def _finish_wide(solution: Solution, coef: Array, seen: Survey, preconditioners:
             solution.separated, layout.columns[spent[moments.mean_square[spent] > 0]]
         )
     if not preconditioners.shows_independence:
-        coef, slots = resolve_wide(design, moments, coef, seen.epsilon)
+        coef, slots, is_least = resolve_wide(seen, moments, coef)
         solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
+        if not is_least and not solution.trouble:
+            solution.converged = False
+            solution.trouble = (
+                "Its coefficients fit these rows, but are not the smallest that do; set alpha > 0."
+            )
 
 
 def _conclude(

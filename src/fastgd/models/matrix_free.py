@@ -10,7 +10,7 @@ from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.driver import Status
 from fastgd.solvers.lbfgs import LBFGS
 from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.search import backtrack
+from fastgd.solvers.search import wolfe
 
 FIRST_BUDGET, LAST_BUDGET = 500, 8000  # products in one Newton step
 
@@ -64,7 +64,8 @@ class NewtonCG:
         return direction
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
-        return backtrack(objective, point, direction)
+        # A step that stops short of a saturated row's wall would meet it again and again.
+        return wolfe(objective, point, direction)
 
 
 class WideLBFGS(LBFGS):

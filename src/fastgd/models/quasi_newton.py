@@ -60,8 +60,10 @@ class QuasiNewton:
         supply = self._supply
         if supply.objective.design.family.has_restricted_predictor:
             result = wolfe(objective, point, direction, curvature=NEAR_MINIMUM)
-        elif supply.objective.request.pairs is not None or supply.is_final:
+        elif supply.is_final:
             result = backtrack(objective, point, direction)
+        elif supply.objective.request.pairs is not None:
+            result = wolfe(objective, point, direction)
         else:
             self._updates = self._updates or LBFGS(precondition=self.solve, rescale=False)
             result = self._updates.advance(objective, point, direction)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "dispatch.h"
+#include "pool.h"
 
 /* The first `count` entries of `members` are the coordinates that may move. The upper triangle of `factor`
  * holds the Cholesky factor of their Hessian, with its diagonal raised by the share `jitter`. */
@@ -16,12 +17,13 @@ typedef struct {
     void *factor;     /* n x n */
     void *scratch;    /* 5 x n, zeros */
     double jitter;
+    fg_interrupt interrupt;
 } fg_pivot_set;
 
 /* Goes to the best point with the members' signs, dropping each member that reaches zero on the way; admits
  * the zeros that gain more than `tolerance`; and so on. Says whether that ended within about max_pivots. */
 FG_KERNEL(bool, fg_pivot,
-          (const fg_pivot_set *set, const void *hessian, const void *l1, void *x, void *slope,
-           double tolerance, ptrdiff_t max_pivots))
+          (fg_pivot_set * set, const void *hessian, const void *l1, void *x, void *slope, double tolerance,
+           ptrdiff_t max_pivots))
 
 #endif

@@ -11,6 +11,7 @@ typedef struct {
     real *factor, *x, *slope, jitter;
     real *side, *before; /* by coordinate: a member's sign, or 0 for any other; and x as `slope` knows it */
     real *pull, *step, *column; /* by member */
+    fg_interrupt *interrupt;
 } pivoting;
 
 static void add_multiple(real *restrict to, real factor, const real *from, ptrdiff_t n) {
@@ -90,7 +91,7 @@ static double descend(pivoting *p) {
     double gain = 0;
     for (ptrdiff_t i = 0, j; i < p->count; i++)
         j = p->members[i], p->pull[i] = -p->slope[j] - p->l1[j] * p->side[j];
-    for (ptrdiff_t blocking = 0; blocking >= 0;) {
+    for (ptrdiff_t blocking = 0; blocking >= 0 && !fg_interrupted(p->interrupt, 0);) {
         memcpy(p->step, p->pull, p->count * sizeof(real));
         divide_forward(p, p->step), divide_backward(p, p->step);
         real share = 1;
@@ -113,7 +114,7 @@ static double descend(pivoting *p) {
     return gain;
 }
 
-bool VARIANT(fg_pivot)(const fg_pivot_set *set, const void *hessian, const void *l1, void *x, void *slope,
+bool VARIANT(fg_pivot)(fg_pivot_set *set, const void *hessian, const void *l1, void *x, void *slope,
                        double tolerance, ptrdiff_t max_pivots) {
     const ptrdiff_t n = set->n;
     real *scratch = set->scratch;
@@ -131,10 +132,11 @@ bool VARIANT(fg_pivot)(const fg_pivot_set *set, const void *hessian, const void 
                   scratch + n,
                   scratch + 2 * n,
                   scratch + 3 * n,
-                  scratch + 4 * n};
+                  scratch + 4 * n,
+                  &set->interrupt};
     memcpy(p.before, x, n * sizeof(real));
     for (ptrdiff_t i = 0; i < p.count; i++) p.side[p.members[i]] = p.x[p.members[i]] < 0 ? -1 : 1;
-    for (ptrdiff_t j = 0; j < n; j++)
+    for (ptrdiff_t j = 0; j < n && !fg_interrupted(p.interrupt, 0); j++)
         if (!p.side[j] && p.x[j] != 0 && p.hessian[j * n + j] > 0) admit(&p, j, p.x[j] < 0 ? -1 : 1);
     descend(&p);
     /* A round without a pivot refines the last one's solution. */

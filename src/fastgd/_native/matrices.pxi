@@ -15,8 +15,9 @@ cdef extern from "pivots.h" nogil:
         void *factor
         void *scratch
         double jitter
+        fg_interrupt interrupt
     ctypedef c_bool fg_pivot_kernel(
-        const fg_pivot_set *, const void *, const void *, void *, void *, double, Py_ssize_t
+        fg_pivot_set *, const void *, const void *, void *, void *, double, Py_ssize_t
     ) noexcept
     fg_pivot_kernel *fg_pivot(fg_precision)
 
@@ -42,15 +43,19 @@ def pivot(hessian, l1, x, slope, members, factor, double jitter, double toleranc
     cdef Py_ssize_t n = len(x), count = len(members)
     places, room, scratch = numpy.empty(n, numpy.int64), numpy.empty((n, n)), numpy.zeros(5 * n)
     places[:count], room[:count, :count] = members, factor
-    cdef fg_pivot_set start = fg_pivot_set(
-        n, count, <int64_t *>address(places, n, 8), doubles(room, n * n), doubles(scratch, 5 * n), jitter
-    )
+    cdef fg_pivot_set start
+    memset(&start, 0, sizeof(start))
+    start.n, start.count, start.jitter, start.interrupt.poll = n, count, jitter, signal_raised
+    start.members = <int64_t *>address(places, n, sizeof(int64_t))
+    start.factor, start.scratch = doubles(room, n * n), doubles(scratch, 5 * n)
     cdef double *matrix = doubles(hessian, n * n)
     cdef double *weights = doubles(l1, n)
     cdef double *position = doubles(x, n)
     cdef double *gradient = doubles(slope, n)
     with nogil:
         settled = fg_pivot(FG_FLOAT64)(&start, matrix, weights, position, gradient, tolerance, max_pivots)
+    if start.interrupt.stopped:
+        raise_pending()
     return settled
 
 

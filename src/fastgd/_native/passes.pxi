@@ -36,6 +36,7 @@ cdef extern from "pass.h" nogil:
         bint expected
     ctypedef struct fg_interrupt:
         c_bool (*poll)() noexcept nogil
+        c_bool stopped
     ctypedef struct fg_problem:
         fg_block block
         fg_layout layout

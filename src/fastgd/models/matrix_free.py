@@ -18,8 +18,8 @@ FIRST_BUDGET, LAST_BUDGET = 500, 8000  # products in one Newton step
 class NewtonCG:
     """Newton steps by conjugate gradients.
 
-    The Hessian's diagonal is the first preconditioner. Whenever the products spent have cost as much as a
-    factored estimate would, one is made, so the total is never far above that of the better choice.
+    The Hessian's diagonal is the first preconditioner. Whenever the products spent, or plainly to come, cost
+    as much as a factored estimate would, one is made, so the total is never far above the better choice's.
     """
 
     def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners) -> None:
@@ -47,12 +47,23 @@ class NewtonCG:
         if self.preconditioners.is_exact_at(point):
             self._spent += 1
             return -precondition(point.gradient)
-        budget = self._budget if self._n_improvements else int(min(self._budget, max(10, price)))
-        before = self._spent
+        # This is one of at least two such solves, so half the price is what it may cost.
+        may_buy = not self._n_improvements and price < self._budget
+        budget, before = int(max(10, price / 2)) if may_buy else self._budget, self._spent
+
+        def give_up() -> None:
+            self._spent += math.ceil(price)
+
         direction = conjugate_gradient(
-            product, point.gradient, precondition, rtol=self._forcing, max_iter=budget
+            product,
+            point.gradient,
+            precondition,
+            rtol=self._forcing,
+            max_iter=budget,
+            give_up=give_up if may_buy else None,
         )
-        if self._spent - before == self._budget:  # each restart forgets the weak directions found so far
+        # Each restart forgets the weak directions found so far.
+        if not may_buy and self._spent - before == budget:
             self._budget = min(2 * self._budget, LAST_BUDGET)
         # Solve more exactly as the quadratic model becomes more exact.
         decrement = self._objective.decrement(point, direction)

@@ -104,6 +104,7 @@ class Preconditioners:
         costs = Costs(design, survey.entries_per_row)
         is_dense = design.layout.n_dense == design.layout.n_slots
         self.prefers_float32 = is_dense and (n_outputs > 1 or survey.epsilon > 1e-10)
+        self._tries_float32 = is_dense and not objective.penalty.is_absent
         self._slots = _head_slots(design.layout, survey)
         self._costs = costs if len(self._slots) == design.shape[1] else survey.costs_of(self._slots)
         by_class = self._costs.hessian(n_outputs, len(self._slots), n_outputs) / costs.one_pass
@@ -157,7 +158,9 @@ class Preconditioners:
         assert point.sums.diagonal is not None
         self._diagonal = diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
         chances = importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
-        single = self.prefers_float32 and not self._is_whole and point.fits_float32
+        # A whole Hessian is tried once in float32, which halves the work unless it proves too coarse.
+        single = self._tries_float32 if self._is_whole else self.prefers_float32
+        single, self._tries_float32 = single and point.fits_float32, False
         request = Request(pairs=pairs, importance=chances, single=single)
         blocks = design.differentiate(point.x.reshape(unknowns.shape).take(slots, axis=1), request).hessian
         assert blocks is not None
@@ -165,7 +168,10 @@ class Preconditioners:
         # Neither rounding nor the jitter could lift a singular matrix's rcond this far.
         least_rcond = (1e-5 if single else 30 * JITTER) if has_every_slot else np.inf
         if self._is_whole:
-            self._whole = damped_cholesky(unknowns.assemble(blocks, weight, l2), JITTER)
+            matrix = unknowns.assemble(blocks, weight, l2)
+            self._whole = Cholesky(matrix) if single else damped_cholesky(matrix, JITTER)
+            if single and self._whole.rcond < 1e-10:
+                return self.improve(point, roughly=roughly)
             self.shows_independence |= self._whole.rcond > least_rcond
             return
         # The head's pass left the other slots out of the predictor, so its curvature is only roughly right.

@@ -7,6 +7,8 @@ import numpy as np
 from .objective import Vector
 from .vectors import conform, dot, move
 
+LEAST_TO_JUDGE = 8  # products
+
 
 def conjugate_gradient(
     product: Callable[[Vector], Vector],
@@ -15,19 +17,24 @@ def conjugate_gradient(
     *,
     rtol: float,
     max_iter: int,
+    give_up: Callable[[], None] | None = None,
 ) -> Vector:
     """Return about -H⁻¹ gradient, where `product(v)` is H v and `precondition(v)` is P v, with P near H⁻¹.
 
     Stops when the residual's norm sqrt(r . P r) has shrunk by `rtol`, or after `max_iter` products. It also
-    stops on meeting curvature that is not positive, so the result always leads downhill.
+    stops on meeting curvature that is not positive, so the result always leads downhill. Given
+    `give_up`, it calls that and stops as soon as its pace shows that `max_iter` will not be enough.
     """
     step = np.zeros_like(gradient)
     residual = -gradient
     conjugate = residual if precondition is None else conform(precondition(residual), gradient)
     size = dot(residual, conjugate)
-    goal, flat = rtol * rtol * size, 0.0
+    first, goal, flat = size, rtol * rtol * size, 0.0
     for iteration in range(max_iter):
         if size <= goal and (iteration > 0 or size == 0):
+            break
+        if give_up and iteration >= LEAST_TO_JUDGE and size > first * rtol ** (2 * iteration / max_iter):
+            give_up()
             break
         image = conform(product(conjugate), gradient)
         curvature = dot(conjugate, image)

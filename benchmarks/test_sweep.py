@@ -92,6 +92,8 @@ CASES = {
     "ridge, 20k x 3,000": least_squares(20_000, 3000),
     "ridge, 20k x 1,000, raw": least_squares(20_000, 1000, alpha=1e-3, raw=True),
     "ridge, 2,000 x 3,000": least_squares(2000, 3000, alpha=1e-3, target=1),
+    "ridge, 3,000 x 1,500, raw": least_squares(3000, 1500, alpha=1e-3, target=1, raw=True),
+    "ridge, 500 x 20,000, raw": least_squares(500, 20_000, alpha=1e-3, target=1, raw=True),
     "ridge, 50 x 3,000": least_squares(50, 3000, alpha=0.1, target=1),
     "lasso, 500 x 3,000": Fit(
         partial(dense, 500, 3000, "gaussian", n_active=30),
@@ -104,6 +106,12 @@ CASES = {
         Model("gaussian", 0.02, 1),
         {"Lasso": {}, "skglm": {}},
         2,
+    ),
+    "lasso, 300 x 5,000, nearly exact fit": Fit(
+        partial(dense, 300, 5000, "gaussian"),
+        Model("gaussian", 0.003, 1),
+        {"Lasso": {"tol": 1e-6, "max_iter": 100_000}, "skglm": {"tol": 1e-7, "max_iter": 500}},
+        1,
     ),
     "lasso, 200 x 17": lasso(200, 17, 0.02, 1),
     "lasso, 2,000 x 300": lasso(2000, 300, 0.02, 1),

@@ -8,7 +8,7 @@ from fastgd.models.design import Design
 from fastgd.models.dual import DualPreconditioners
 from fastgd.models.least_norm import resolve_wide
 from fastgd.models.matrix_free import NewtonCG, WideLBFGS
-from fastgd.models.methods import choose_method
+from fastgd.models.methods import choose_method, heeding_twins
 from fastgd.models.objective import PenalisedLoss, Penalty
 from fastgd.models.passes import Request
 from fastgd.models.preconditioners import Preconditioners
@@ -40,6 +40,7 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     if given is None and not settings.precondition:
         given = np.zeros(design.shape)
     start = starting_point(objective, seen, supply, given)
+    method = heeding_twins(method, objective, seen)
 
     is_first_order = isinstance(method, WideLBFGS)
     cheap = Costs(design, seen.entries_per_row).one_pass < NEGLIGIBLE and not is_first_order

@@ -20,6 +20,7 @@ from fastgd.models.progress import Progress
 from fastgd.models.separation import movement
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.survey import measure_finite, null_model, stored_epsilon, survey, with_weight
+from fastgd.models.twins import find_twins
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.proximal import lasso_by_products
 
@@ -169,7 +170,7 @@ class SeparationCheck:
 
     def __init__(self, design: Design, settings: Settings, setup: Setup) -> None:
         self._design, self._setup = design, setup
-        self._settings = replace(settings, solver="auto", max_iter=None, tol=None, options={})
+        self._settings = settings
         is_narrow = design.shape[0] * design.shape[1] <= conditioning.MOST_MIXED
         self._is_due = (
             is_narrow and settings.precondition and not settings.alpha and design.family.can_separate
@@ -180,10 +181,36 @@ class SeparationCheck:
         """Call it at the end, or when progress is slow, with a Newton step. A short one rules it out."""
         scaled = self._setup.objective.design
         if self._is_due and np.abs(step).max() > 0.01 and movement(scaled, point.x, step).of_any > 0.3:
-            self._is_due, silent = False, Progress(False, 0, "", None)
-            solution = fit_exact(self._design, self._settings, scaled.layout.to_raw(point.x), silent)
+            self._is_due = False
+            solution = _by_newton(self._design, self._settings, scaled.layout.to_raw(point.x))
             self.solution = solution if len(solution.separated) else None
         return self.solution is not None
+
+
+def past_weak_directions(design: Design, settings: Settings, solution: Solution, tol: float) -> Solution:
+    """First-order steps stand still where columns all but cancel. If it matters, Newton's go on."""
+    if not (solution.converged and settings.precondition):
+        return solution
+    seen = survey(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
+    layout = seen.design.layout
+    objective = PenalisedLoss(
+        seen.design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
+    )
+    if (twins := find_twins(seen, objective.penalty, 0.01)) is None:
+        return solution
+    objective.request = Request(diagonal=True)
+    point = objective.evaluate(layout.from_raw(solution.raw).ravel())
+    assert point.sums.diagonal is not None
+    step = twins.solve(point.gradient, twins.curvature(point.sums.diagonal / point.sums.weight))
+    if step @ point.gradient / 2 <= tol * point.value:
+        return solution
+    exact = _by_newton(design, settings, solution.raw)
+    return replace(exact, loss_curve=[*solution.loss_curve[:-1], exact.loss_curve[-1]])
+
+
+def _by_newton(design: Design, settings: Settings, start: Array) -> Solution:
+    settings = replace(settings, solver="auto", max_iter=None, tol=None, options={})
+    return fit_exact(design, settings, start, Progress(False, 0, "", None))
 
 
 def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:

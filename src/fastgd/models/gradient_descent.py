@@ -110,7 +110,8 @@ def fit_gradient_descent(
     solution = Solution(
         np.empty(0), losses or [point.value], converged, None if converged or tol == 0 else trouble
     )
-    return first_order.finish(setup, settings, point.x.reshape(objective.design.shape), solution)
+    solution = first_order.finish(setup, settings, point.x.reshape(objective.design.shape), solution)
+    return first_order.past_weak_directions(design, settings, solution, tol)
 
 
 def _lipschitz_constant(setup: Setup) -> float:

@@ -105,7 +105,7 @@ class WorkingSets:
             is_off = (np.abs(steepest.ravel()) > self._l1 / 100) & (self._l1 > 0)
             self.is_rough = 2 * len(slots) > design.n_rows and bool(is_off.any())
         direction[:, slots] = (best - x).reshape(part.shape)
-        return direction.ravel()
+        return shifted(self._objective, point, direction.ravel())
 
     def _product(self, point: Evaluation, part: Design, slots: Array, x: Array) -> Callable[[Array], Array]:
         """By the Hessian of the working set, whose design is `part`."""
@@ -151,6 +151,13 @@ class WorkingSets:
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
         return _search(self._objective, point, direction)
+
+
+def shifted(objective: PenalisedLoss, point: Point, step: Array) -> Array:
+    """Only the penalty tells apart shifts of all classes, and on raw columns too faintly for products."""
+    if objective.design.shape[0] == 1:
+        return step
+    return objective.penalty.least_shifted((point.x + step).reshape(objective.design.shape)).ravel() - point.x
 
 
 def _search(objective: PenalisedLoss, point: Point, direction: Array) -> Point | Status:

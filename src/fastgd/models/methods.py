@@ -11,6 +11,8 @@ from fastgd.models.objective import PenalisedLoss
 from fastgd.models.preconditioners import Preconditioners
 from fastgd.models.quasi_newton import QuasiNewton
 from fastgd.models.survey import Survey
+from fastgd.models.twin_lasso import WithTwins
+from fastgd.models.twins import find_twins
 from fastgd.solvers.driver import Method
 
 
@@ -41,3 +43,13 @@ def choose_method(
     if solver == "lbfgs" or (solver == "auto" and is_large_and_dense and not has_few_rows):
         return WideLBFGS(objective, preconditioners, memory), None
     return NewtonCG(objective, preconditioners), None
+
+
+def heeding_twins(method: Method, objective: PenalisedLoss, seen: Survey) -> Method:
+    """The method, made to see columns that all but cancel. A factored Hessian shows them without help."""
+    if isinstance(method, ProximalNewton | WorkingSets):
+        twins = find_twins(seen, objective.penalty)
+        return WithTwins(method, objective, twins) if twins else method
+    if isinstance(method, NewtonCG | WideLBFGS) and (twins := find_twins(seen, objective.penalty)):
+        method.preconditioners.heed(twins)
+    return method

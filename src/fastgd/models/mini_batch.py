@@ -43,7 +43,8 @@ def fit_mini_batch(design: Design, settings: Settings, warm: Array | None, progr
         remedy = "raise max_iter" if settings.lr is None else "raise max_iter, let lr decay"
         trouble = f"After {len(run.losses)} epochs it was not within tol; {remedy}, or use solver='auto'."
     solution = Solution(np.empty(0), run.losses, run.converged, trouble)
-    return first_order.finish(run.setup, settings, coef, solution)
+    solution = first_order.finish(run.setup, settings, coef, solution)
+    return first_order.past_weak_directions(design, settings, solution, run.tol)
 
 
 class _Run:

@@ -40,6 +40,17 @@ class Penalty:
         smooth = 0.5 * float(np.vdot(coef * self.l2, coef)) if self.has_l2 else 0.0
         return smooth if self.l1 is None else smooth + float((self.l1 * np.abs(coef)).sum())
 
+    def least_shifted(self, coef: Array) -> Array:
+        """Softmax ignores a shift of all classes alike, so make the shift that this L1 penalty likes best."""
+        assert self.l1 is not None
+        n, slots = len(coef), np.flatnonzero((self.l1 > 0) & coef.any(axis=0))
+        part, l1, l2 = coef[:, slots], self.l1[slots], self.l2[slots]
+        # The optimum is the median of the kinks and of the stationary points of the pieces between them.
+        pull = np.arange(n, -n - 1, -2)[:, None] / n * l1 / np.maximum(l2, 1e-100 * l1)
+        shifted = coef.copy()
+        shifted[:, slots] -= np.median(np.vstack([part, pull + part.mean(axis=0) * (l2 > 0)]), axis=0)
+        return shifted
+
 
 def largest_change(step: Array, reach: Array) -> float:
     """The most that a step moves any predictor through one slot, given the slots' largest sizes."""

@@ -13,6 +13,7 @@ from fastgd.models.layout import Layout
 from fastgd.models.objective import Evaluation, PenalisedLoss
 from fastgd.models.passes import Request
 from fastgd.models.survey import Survey
+from fastgd.models.twins import Twins
 from fastgd.solvers.factorisation import Cholesky, damped_cholesky
 
 Preconditioner: TypeAlias = Callable[[Array], Array]
@@ -98,6 +99,7 @@ class Preconditioners:
         self._objective, self._survey, self._unknowns = objective, survey, unknowns
         self._whole: Cholesky | None = None
         self._head: Head | None = None
+        self._twins: Twins | None = None
         self._diagonal = np.zeros(1)
         self.shows_independence = False
         design, n_outputs = objective.design, unknowns.shape[0]
@@ -119,7 +121,22 @@ class Preconditioners:
                 ROUGH_STEPS + costs.hessian(1, design.shape[1], per_unknown=ROUGH_ROWS) / costs.one_pass
             )
 
+    def heed(self, twins: Twins) -> None:
+        """Add their weak directions, which float32 would lose, to every preconditioner from now on."""
+        self._twins, self.prefers_float32, self._tries_float32 = twins, False, False
+        if not np.isin(twins.slots, self._slots).all():  # a head with only some would see huge predictors
+            self._slots = np.union1d(self._slots, twins.slots)
+            self._costs = self._survey.costs_of(self._slots)
+
     def at(self, point: Evaluation) -> Preconditioner:
+        plain, twins = self._plain(point), self._twins
+        if twins is None:
+            return plain
+        assert point.sums.diagonal is not None
+        curvature = twins.curvature(point.sums.diagonal / point.sums.weight)
+        return lambda vector: plain(vector) + twins.solve(vector, curvature)
+
+    def _plain(self, point: Evaluation) -> Preconditioner:
         unknowns, whole, survey = self._unknowns, self._whole, self._survey
         if whole is not None:
             return lambda vector: unknowns.extend(whole.solve(unknowns.restrict(vector)))

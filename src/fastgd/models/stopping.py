@@ -48,7 +48,11 @@ class Stopping:
 
     def __call__(self, point: Point, direction: Array) -> Status | None:
         assert isinstance(point, Evaluation)
-        decrement = max(self._objective.decrement(point, direction), 0.0)
+        decrement = self._objective.decrement(point, direction)
+        if decrement < -point.noise:  # a step that leads uphill says nothing of the distance left
+            self.is_close = False
+            return None
+        decrement = max(decrement, 0.0)
         self._decrements.append(decrement)
         left, ratio = self._left_after_step()
         unit = self._squared_standard_error(point)

@@ -1,7 +1,7 @@
 """The step of proximal Newton: the minimum of a quadratic model plus an L1 term."""
 
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 from scipy.linalg import lapack
@@ -24,15 +24,17 @@ def steepest_slope(x: Vector, gradient: Vector, l1: Vector) -> Vector:
     return np.where(x == 0, shrink(gradient, l1), gradient + l1 * np.sign(x))
 
 
-def lasso_by_coordinates(hessian: Vector, gradient: Vector, l1: Vector, start: Vector) -> Vector:
+def lasso_by_coordinates(
+    hessian: Vector, gradient: Vector, l1: Vector, start: Vector, precision: float = 1e-13
+) -> Vector:
     """Minimise gradient.d + d'Hd / 2 + l1.|start + d|, and return start + d.
 
     Coordinate descent finds most signs quickly but crawls along correlated columns, so if it has not settled,
-    an active-set method finishes.
+    an active-set method finishes. Moves below the share `precision` of `start` count as rounding.
     """
     x, slope = start.copy(), gradient.copy()
     first_gain = float((steepest_slope(x, slope, l1) ** 2 / np.maximum(hessian.diagonal(), 1e-300)).sum())
-    tolerance = max(1e-22 * first_gain, 1e-26 * float(hessian.diagonal().dot(x * x)))  # or rounding
+    tolerance = max(1e-22 * first_gain, precision**2 * float(hessian.diagonal().dot(x * x)))
     for _ in range(MOST_ROUNDS):
         if coordinate_descent(hessian, l1, x, slope, tolerance, 30 + int(np.count_nonzero(x)) // 8):
             break
@@ -55,29 +57,35 @@ def lasso_by_products(
     start: Vector,
     rtol: float,
     max_rounds: int = MOST_ROUNDS,
+    extra: Callable[[Vector, Vector], Vector] | None = None,
 ) -> Vector:
     """The same from Hessian-vector products alone, until the steepest slope has shrunk by `rtol`.
 
     Each round guesses the signs, runs conjugate gradients on the coordinates that are free under them, and
     sets to zero those that would cross it. That can fail where the Hessian is singular; the steepest way
-    down, which cannot, is then taken instead.
+    down, which cannot, is then taken instead. `extra(v, free)` is added to the diagonal preconditioner.
     """
     x, slope = start, gradient
     inverse = (diagonal > 0) / np.maximum(diagonal, 1e-150)
     goal = None
     for _ in range(max_rounds):
         steepest = steepest_slope(x, slope, l1)
-        size = float(steepest**2 @ inverse)
+        signs = np.where(x == 0, -np.sign(steepest), np.sign(x)) * (l1 > 0)
+        precondition = (inverse * ((signs != 0) | (l1 == 0))).__mul__
+        if extra is not None:
+            precondition = _plus(precondition, extra, (x != 0) | (l1 == 0))
+        size = float(steepest @ precondition(steepest))
         goal = rtol**2 * size if goal is None else goal
         if size <= goal:
             break
-        signs = np.where(x == 0, -np.sign(steepest), np.sign(x)) * (l1 > 0)
-        scaling = inverse * ((signs != 0) | (l1 == 0))
         step = conjugate_gradient(
-            product, steepest, scaling.__mul__, rtol=max(0.2, (goal / size) ** 0.5), max_iter=30
+            product, steepest, precondition, rtol=max(0.2, (goal / size) ** 0.5), max_iter=30
         )
-        for trial in chain((step / 3**k for k in range(6)), (-inverse * steepest / 3**k for k in range(30))):
-            moved = np.where((x + trial) * signs < 0, 0, x + trial)
+        trials = chain((step / 3**k for k in range(6)), (-inverse * steepest / 3**k for k in range(30)))
+        clipped = (np.where((x + trial) * signs < 0, 0, x + trial) for trial in trials)
+        # The moves that `extra` makes cancel each other, which they would not if one alone stopped at zero.
+        straight = [_best_along(x, step * ((x != 0) | (l1 == 0)), slope, l1, product)] if extra else []
+        for moved in chain(islice(clipped, 1), straight, clipped):
             image = product(moved - x)
             if (moved - x) @ (slope + image / 2) + l1 @ (np.abs(moved) - np.abs(x)) < 0:
                 break
@@ -85,3 +93,25 @@ def lasso_by_products(
             break
         x, slope = moved, slope + image
     return x
+
+
+def _best_along(
+    x: Vector, step: Vector, slope: Vector, l1: Vector, product: Callable[[Vector], Vector]
+) -> Vector:
+    """The model's minimum on a ray. Its slope there rises steadily, and leaps wherever a sign changes."""
+    crossing = np.flatnonzero(x * step < 0)
+    crossing = crossing[np.argsort(-x[crossing] / step[crossing])]
+    kinks = np.append(0, -x[crossing] / step[crossing])
+    leaps = np.append(step @ (slope + l1 * np.sign(x)), 2 * l1[crossing] * np.abs(step[crossing]))
+    stationary = -np.cumsum(leaps) / max(step @ product(step), 1e-150)
+    piece = int(np.argmax(stationary <= np.append(kinks[1:], np.inf)))
+    moved = x + max(stationary[piece], kinks[piece]) * step
+    if piece and stationary[piece] <= kinks[piece]:
+        moved[crossing[piece - 1]] = 0
+    return moved
+
+
+def _plus(
+    plain: Callable[[Vector], Vector], extra: Callable[[Vector, Vector], Vector], free: Vector
+) -> Callable[[Vector], Vector]:
+    return lambda vector: plain(vector) + extra(vector, free)

@@ -1,0 +1,66 @@
+"""Steps under an L1 penalty where some columns all but cancel."""
+
+from functools import partial
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.lasso import ProximalNewton, WorkingSets, shifted
+from fastgd.models.objective import Evaluation, PenalisedLoss
+from fastgd.models.passes import Request
+from fastgd.models.twins import Twins
+from fastgd.solvers.driver import Status
+from fastgd.solvers.factorisation import EPSILON
+from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.proximal import lasso_by_coordinates, lasso_by_products
+
+
+class WithTwins:
+    """Carries another method's steps on along weak directions, which a Hessian's rounding hides from it.
+
+    Attributes:
+        is_rough: As for `WorkingSets`. One small step may also be only a twin's way to zero.
+    """
+
+    def __init__(self, method: ProximalNewton | WorkingSets, objective: PenalisedLoss, twins: Twins) -> None:
+        self._method, self._objective, self._twins = method, objective, twins
+        self._l1 = objective.flat_l1()
+        self._was_large = self.is_rough = True
+
+    def direction(self, point: Point) -> Array:
+        assert isinstance(point, Evaluation)
+        objective, sums = self._objective, point.sums
+
+        def gain(step: Array) -> float:
+            return objective.decrement(point, step) - step @ objective.multiply(point, step) / 2
+
+        step = max(np.zeros_like(point.x), self._method.direction(point), key=gain)
+        if sums.diagonal is None:
+            sums = objective.design.differentiate(point.x, Request(diagonal=True))
+        assert sums.diagonal is not None
+        step = max(step, self._carried_on(point, step, sums.diagonal / sums.weight), key=gain)
+        self.is_rough = self._was_large or getattr(self._method, "is_rough", False)
+        self._was_large = objective.decrement(point, step) > 1e-9 * point.value
+        return shifted(objective, point, step)
+
+    def _carried_on(self, point: Evaluation, step: Array, diagonal: Array) -> Array:
+        """The twins' own small problem settles their signs, and products with the rows give the sizes."""
+        twins, product = self._twins, partial(self._objective.multiply, point)
+        x, slope = (v.reshape(diagonal.shape) for v in (point.x + step, point.gradient + product(step)))
+        curvature, at = twins.curvature(diagonal), twins.slots
+        for k, line in enumerate(x):
+            hessian = curvature[k] * twins.root.T @ twins.root + np.diag(twins.l2)
+            line[at] = lasso_by_coordinates(hessian, slope[k, at], self._l1[at], line[at], EPSILON)
+        best = lasso_by_products(
+            product,
+            (diagonal + self._objective.penalty.l2).ravel(),
+            point.gradient + product(x.ravel() - point.x),
+            self._l1,
+            x.ravel(),
+            0.01,
+            extra=lambda vector, free: twins.solve(vector, curvature, free),
+        )
+        return best - point.x
+
+    def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
+        return self._method.advance(objective, point, direction)

@@ -48,7 +48,7 @@ typedef struct {
 
 /* How many rows to read in place at a time: so few that memory is still fetching when the arithmetic ends. */
 INLINE ptrdiff_t interleaved_rows(const fg_block *block) {
-    const ptrdiff_t n_turns = (6 << 10) / (STREAMS * block->n_columns * block->columns->itemsize);
+    const ptrdiff_t n_turns = (13 << 10) / (STREAMS * block->n_columns * block->columns->itemsize);
     return padded(STREAMS * (n_turns > 1 ? n_turns : 1));
 }
 

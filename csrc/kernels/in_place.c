@@ -33,6 +33,17 @@ INLINE vec values_at(const lines *l, reading r, int k, ptrdiff_t at) {
     return r.squares ? z * z : z;
 }
 
+/* The rows that come next follow these in memory. Asking for them during both products keeps memory busy
+ * while the arithmetic runs; the second product asks further on, for what the first has not. */
+enum { NEAR_BYTES = 1024, FAR_BYTES = 2304, LONG_ROW_BYTES = 6 << 10 };
+
+INLINE void fetch_ahead(const lines *l, reading r, int n_lines, ptrdiff_t at, ptrdiff_t distance) {
+    const ptrdiff_t size = r.are_floats ? sizeof(float) : sizeof(real);
+    if (!r.are_rows || r.squares || (LANES * size < 64 && at * size % 64)) return;
+    UNROLL for (int k = 0; k < n_lines; k++)
+        __builtin_prefetch(l->start[k] + at * size + distance);
+}
+
 /* A line's last vector overlaps the one before, which ended at `done`. These are its new lanes. */
 INLINE vmask unseen(const lines *l, ptrdiff_t done) { return ~vfirst(done + LANES - l->length); }
 
@@ -43,11 +54,13 @@ INLINE void dot_lines(const lines l, reading r, int n_lines, const real *along, 
     const ptrdiff_t last = l.length - LANES;
     vec sum[STREAMS] = {{0}};
     ptrdiff_t at = 0;
-    for (; at + n_parts * LANES <= l.length; at += n_parts * LANES) UNROLL
-        for (int k = 0; k < n_lines * n_parts; k++) {
+    for (; at + n_parts * LANES <= l.length; at += n_parts * LANES) {
+        if (n_lines == STREAMS) fetch_ahead(&l, r, n_lines, at, NEAR_BYTES);
+        UNROLL for (int k = 0; k < n_lines * n_parts; k++) {
             const ptrdiff_t from = at + k % n_parts * LANES;
             sum[k] = vfma(values_at(&l, r, k / n_parts, from), vload(along + from), sum[k]);
         }
+    }
     for (; n_parts > 1 && at <= last; at += LANES)
         sum[1] = vfma(values_at(&l, r, 0, at), vload(along + at), sum[1]);
     if (at < l.length) UNROLL
@@ -76,8 +89,11 @@ INLINE void add_lines(const lines l, reading r, int n_lines, const real *by_line
         factors[k] = vsplat(by_line[k]);
     /* Read before the loop writes its first lanes, so that they come out the same both times. */
     const vec ending = vload(out + last);
-    for (ptrdiff_t at = 0; at < last; at += LANES)
+    const bool fetches = n_lines == STREAMS && l.length * sizeof(real) < LONG_ROW_BYTES;
+    for (ptrdiff_t at = 0; at < last; at += LANES) {
+        if (fetches) fetch_ahead(&l, r, n_lines, at, FAR_BYTES);
         vstore(out + at, combine(&l, r, n_lines, factors, at, vload(out + at)));
+    }
     vstore(out + last, combine(&l, r, n_lines, factors, last, ending));
 }
 

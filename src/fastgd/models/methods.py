@@ -30,6 +30,9 @@ def choose_method(
     n_outputs = len(unknowns.outputs)
     # Without a penalty a factored Hessian is worth more: it settles collinearity and separation too.
     patience = np.inf if solver == "newton" else 5 if objective.penalty.is_absent else 1
+    is_dense = design.shape == (1, design.layout.n_dense)
+    if is_dense and is_smooth and not design.family.is_quadratic and design.n_rows > 20 * design.shape[1]:
+        patience /= 3  # Newton's method would need about three Hessians, and the other way at most one
     has_few_rows = is_smooth and objective.penalty.has_l2 and is_short(seen)
     prefers_rows = has_few_rows and solver != "newton" and design.shape[1] > 256
     if costs.hessian_is_cheap(n_outputs, patience) and not prefers_rows:
@@ -39,7 +42,7 @@ def choose_method(
         return WorkingSets(objective, seen), None
     preconditioners = (DualPreconditioners if has_few_rows else Preconditioners)(objective, seen, unknowns)
     # On large dense data a gradient costs no more than a product, and L-BFGS needs fewer of them.
-    is_large_and_dense = design.shape == (1, design.layout.n_dense) and costs.one_pass > 5 * NEGLIGIBLE
+    is_large_and_dense = is_dense and costs.one_pass > 5 * NEGLIGIBLE
     if solver == "lbfgs" or (solver == "auto" and is_large_and_dense and not has_few_rows):
         return WideLBFGS(objective, preconditioners, memory), None
     return NewtonCG(objective, preconditioners), None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.costs import NEGLIGIBLE, Costs
+from fastgd.models.costs import LARGEST_HESSIAN, NEGLIGIBLE, Costs
 from fastgd.models.design import Design
 from fastgd.models.hessians import HessianSupply, Unknowns
 from fastgd.models.objective import Evaluation, PenalisedLoss
@@ -17,6 +17,7 @@ from fastgd.solvers.proximal import MOST_ROUNDS, lasso_by_coordinates, lasso_by_
 from fastgd.solvers.search import NEAR_MINIMUM, backtrack, wolfe
 
 FIRST_WORKING_SET = 64
+BRISK = 16  # products in a step
 
 
 class ProximalNewton:
@@ -62,7 +63,8 @@ class WorkingSets:
         self._objective, self._survey = objective, survey
         self._l1 = objective.flat_l1()
         self._last_size = 0
-        self._spent = 0.0
+        self._spent, self._is_brisk = 0.0, False
+        self._kept: tuple[Array, Array] | None = None
         self.is_rough = False
         self._one_pass = Costs(objective.design, survey.entries_per_row).one_pass
         objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
@@ -76,23 +78,23 @@ class WorkingSets:
         direction, self.is_rough = np.zeros(design.shape), False
         if not len(slots):
             return direction.ravel()
+        costs = self._survey.costs_of(slots)
+        n_blocks = len(Unknowns(costs.design.shape).pairs)
+        exact_price = costs.whole_hessian(design.shape[0]) + design.n_rows * costs.hessian_row(n_blocks)
+        is_singular = design.n_rows < len(slots) < 3 * design.n_rows
+        patience = 20 * self._one_pass + 5 * NEGLIGIBLE * (100 if is_singular else 1)
+        hessian = None
+        if self._kept is not None and np.isin(slots, self._kept[0]).all():
+            slots, hessian = self._kept
+        elif exact_price < max(patience, self._spent * (0.5 if self._is_brisk else 2)):
+            slots, hessian = self._hessian(point, slots)
         x, gradient, l1 = (
             v.reshape(design.shape).take(slots, axis=1).ravel() for v in (point.x, point.gradient, self._l1)
         )
-        costs = self._survey.costs_of(slots)
-        part = costs.design
-        unknowns = Unknowns(part.shape)
-        exact_price = costs.whole_hessian(part.shape[0]) + design.n_rows * costs.hessian_row(
-            len(unknowns.pairs)
-        )
-        is_singular = len(slots) > design.n_rows and len(slots) < 3 * design.n_rows
-        patience = 20 * self._one_pass + 5 * NEGLIGIBLE * (100 if is_singular else 1)
-        if exact_price < max(patience, 2 * self._spent):
-            blocks = part.differentiate(x, Request(pairs=unknowns.pairs)).hessian
-            assert blocks is not None
-            best = lasso_by_coordinates(unknowns.assemble(blocks, weight, l2[slots]), gradient, l1, x)
+        if hessian is not None:
+            best = lasso_by_coordinates(hessian, gradient, l1, x)
         else:
-            product = self._product(point, part, slots, x)
+            product, before = self._product(point, costs.design, slots, x), self._spent
             price = min(3 * costs.one_pass, self._one_pass) + NEGLIGIBLE / 10
 
             def counted(vector: Array) -> Array:
@@ -101,11 +103,25 @@ class WorkingSets:
 
             rounds = int(min(MOST_ROUNDS, 2 + exact_price / price / 100))
             best = lasso_by_products(counted, diagonal[:, slots].ravel(), gradient, l1, x, 0.1, rounds)
+            self._is_brisk = self._spent - before < BRISK * price and self._one_pass > NEGLIGIBLE
             # On a nearly singular Hessian, only slopes that are small beside the penalty show the end.
             is_off = (np.abs(steepest.ravel()) > self._l1 / 100) & (self._l1 > 0)
             self.is_rough = 2 * len(slots) > design.n_rows and bool(is_off.any())
-        direction[:, slots] = (best - x).reshape(part.shape)
+        direction[:, slots] = (best - x).reshape(len(direction), -1)
         return shifted(self._objective, point, direction.ravel())
+
+    def _hessian(self, point: Evaluation, slots: Array) -> tuple[Array, Array]:
+        """Of the slots, or of all if those are nearly all. It is kept if it is the same at every point."""
+        part, self._kept = self._objective.design, None
+        if part.layout.is_all_dense and 0.7 * part.shape[1] < len(slots) and point.x.size <= LARGEST_HESSIAN:
+            slots = np.arange(part.shape[1])
+        x = point.x.reshape(part.shape).take(slots, axis=1)
+        part, unknowns = part.with_layout(part.layout.restricted(slots)), Unknowns((len(x), len(slots)))
+        blocks = part.differentiate(x, Request(pairs=unknowns.pairs)).hessian
+        assert blocks is not None
+        hessian = slots, unknowns.assemble(blocks, point.sums.weight, self._objective.penalty.l2[slots])
+        self._kept = hessian if point.is_quadratic else None
+        return hessian
 
     def _product(self, point: Evaluation, part: Design, slots: Array, x: Array) -> Callable[[Array], Array]:
         """By the Hessian of the working set, whose design is `part`."""

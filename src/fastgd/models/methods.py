@@ -31,7 +31,8 @@ def choose_method(
     # Without a penalty a factored Hessian is worth more: it settles collinearity and separation too.
     patience = np.inf if solver == "newton" else 5 if objective.penalty.is_absent else 1
     is_dense = design.shape == (1, design.layout.n_dense)
-    if is_dense and is_smooth and not design.family.is_quadratic and design.n_rows > 20 * design.shape[1]:
+    is_tame = objective.penalty.has_l2 or design.n_rows > 20 * design.shape[1]
+    if is_dense and is_smooth and is_tame and not design.family.is_quadratic:
         patience /= 3  # Newton's method would need about three Hessians, and the other way at most one
     has_few_rows = is_smooth and objective.penalty.has_l2 and is_short(seen)
     prefers_rows = has_few_rows and solver != "newton" and design.shape[1] > 256

@@ -21,6 +21,7 @@ from fastgd.solvers.factorisation import EPSILON, damped_cholesky
 
 WEAK = 1e-3
 GLANCE, MEASURE = 64, 8192  # rows
+FREE_CELLS = 50_000  # are read in less time than a sample is drawn
 MOST_TWINS = 256
 COMMON = 1e-3  # the share of rows that a sparse twin must be in
 
@@ -75,7 +76,7 @@ class Twins:
 def find_twins(seen: Survey, penalty: Penalty, limit: float = WEAK) -> Twins | None:
     """Look among as many slots as a pass would pay for. What cancels in all rows does so in a few."""
     design, layout = seen.design, seen.design.layout
-    glance = with_weight(design, seen.sample.sample(GLANCE, 0))
+    glance = with_weight(design, seen.sample.sample(max(GLANCE, FREE_CELLS // layout.n_slots), 0))
     if len(slots := _lightly_penalised(seen, glance, penalty)) < 2:
         return None
     most = int(max(Costs(design, seen.entries_per_row).one_pass, NEGLIGIBLE) ** (1 / 3) * 0.8)

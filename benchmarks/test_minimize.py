@@ -41,3 +41,19 @@ def test_lbfgs_iterations(race, size, contender):
     assert result.nit == ITERATIONS
     assert np.array_equal(result.x, recorded.x)
     assert optimize.rosen(result.x) < optimize.rosen(x0) / 20
+
+
+WITHOUT_GRADIENT = {
+    "fastgd": lambda x0: fastgd.minimize(optimize.rosen, x0),
+    # SciPy's default, forward differences, takes half the calls but cannot come this close.
+    "scipy": lambda x0: optimize.minimize(
+        optimize.rosen, x0, jac="3-point", method="L-BFGS-B", options={"ftol": 1e-15, "gtol": 1e-6}
+    ),
+}
+
+
+@pytest.mark.parametrize("contender", WITHOUT_GRADIENT)
+def test_without_gradient(race, contender):
+    solve, group = WITHOUT_GRADIENT[contender], "Rosenbrock without a gradient, 10 variables"
+    result = race(group, contender, lambda: solve(np.zeros(10)), target=1 if contender == "scipy" else None)
+    assert result.fun < 1e-14

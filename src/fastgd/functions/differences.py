@@ -1,10 +1,9 @@
-"""Derivatives by SciPy's finite differences, with steps that suit each variable's scale."""
+"""Derivatives by finite differences, with steps that suit each variable's scale."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import approx_fprime
 
 from ..solvers.objective import Vector
 
@@ -16,14 +15,20 @@ MAX_STRETCH = 1e9
 def one_sided(function: Function, x: Vector, steps: Vector, known: Any = None) -> tuple[Vector, Vector]:
     """Return the forward and backward difference quotients; `known` is the function's result at `x`."""
     known = function(x) if known is None else known
+    start = x.astype(np.float64)
 
-    def recalled(z: Vector) -> Any:
-        return known if np.array_equal(z, x) else function(z)
+    def moved(i: int, to: float) -> Any:
+        z = start.copy()
+        z[i] = to
+        return function(z)
 
-    start, shape = x.astype(np.float64), (*np.shape(known), x.size)
-    steps = (x + steps).astype(x.dtype) - start  # steps that the type of x can represent
-    forward, backward = (approx_fprime(start, recalled, h).reshape(shape) for h in (steps, -steps))
-    return forward, backward
+    # SciPy's approx_fprime takes longer over each call than a cheap function does.
+    def quotients(ends: Vector) -> Vector:
+        values = np.array([moved(i, to) for i, to in enumerate(ends.tolist())], np.float64)
+        return (values - known).T / (ends - start)
+
+    ahead = (x + steps).astype(x.dtype).astype(np.float64)  # steps that the type of x can represent
+    return quotients(ahead), quotients(start - (ahead - start))
 
 
 def central(forward: Vector, backward: Vector) -> Vector:

@@ -117,6 +117,12 @@ CASES = {
     "lasso, 200 x 17": lasso(200, 17, 0.02, 1),
     "lasso, 2,000 x 300": lasso(2000, 300, 0.02, 1),
     "lasso, 20k x 3,000, most columns kept": lasso(20_000, 3000, 0.002, 2),
+    "lasso, category of 20,000 levels": Fit(
+        partial(problems.table, 300_000, 5, (20, 20_000), "gaussian"),
+        Model("gaussian", 5e-6, 1),
+        {"Lasso": {"tol": 1e-5, "max_iter": 100_000}},
+        2,
+    ),
     "L1 logistic, CSR 200k x 2^18": Fit(
         partial(hashed, 200_000, 2**18, 30, "float64"),
         Model(alpha=2e-5, l1_ratio=1),

@@ -1,6 +1,7 @@
 """L1 and elastic-net penalties, against optimality conditions and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, sparse
 from sklearn import linear_model
@@ -155,3 +156,24 @@ def test_steps_from_products_gain_where_the_hessian_is_singular():
         values.append(np.sum((Z @ x - y) ** 2) / 2 + l1 @ np.abs(x))
         x = lasso_by_products(lambda v: Z @ v @ Z, np.sum(Z * Z, axis=0), (Z @ x - y) @ Z, l1, x, 0.1)
     assert (np.diff(values) < 0).all()
+
+
+@pytest.mark.parametrize("p", [30, 3000])
+def test_a_coefficient_comes_back_from_where_its_rows_have_no_curvature(p):
+    X, scores = wide_data(2000, p, 3 / p, 3)
+    y = scores.argmax(axis=1)
+    X = sparse.hstack([(y == 0)[:, None] * (np.arange(2000)[:, None] < 100), X], "csr", float)
+    model = LogisticRegression(alpha=2e-4, l1_ratio=1, warm_start=True).fit(X, y)
+    model.coef_[0, 0] = 2000
+    model.fit(X, y)
+    assert_optimal(model, X, model.predict_proba(X) - np.eye(3)[y], 1e-2)
+
+
+def test_nested_categories_with_thousands_of_levels():
+    rng = np.random.default_rng(0)
+    town = rng.integers(6000, size=60_000)
+    y = rng.normal(0, 0.5, 6000)[town] + rng.standard_normal(len(town))
+    frame = pd.DataFrame({"town": pd.Categorical(town), "county": pd.Categorical(town // 10)})
+    model = LinearRegression(alpha=1e-5, l1_ratio=0.9).fit(frame, y)
+    X = sparse.csr_array(pd.get_dummies(frame, sparse=True, dtype=float).sparse.to_coo())
+    assert_optimal(model, X, model.predict(frame) - y, 0.05)

@@ -17,14 +17,15 @@ from fastgd.solvers.proximal import MOST_ROUNDS, lasso_by_coordinates, lasso_by_
 from fastgd.solvers.search import NEAR_MINIMUM, backtrack, wolfe
 
 FIRST_WORKING_SET = 64
+LONGEST_STEP = 30  # in a predictor, unless the coefficient is larger still
 BRISK = 16  # products in a step
 
 
 class ProximalNewton:
     """Coordinate descent on the Hessian of all the slots."""
 
-    def __init__(self, supply: HessianSupply) -> None:
-        self._supply = supply
+    def __init__(self, supply: HessianSupply, survey: Survey) -> None:
+        self._supply, self._reach = supply, survey.reach
         self._l1 = supply.objective.flat_l1()
 
     @property
@@ -35,7 +36,12 @@ class ProximalNewton:
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
         self._supply.accept(point)
-        direction = lasso_by_coordinates(self._supply.matrix, point.gradient, self._l1, point.x) - point.x
+        hessian = self._supply.matrix
+        if not point.is_quadratic:
+            steepest = steepest_slope(point.x, point.gradient, self._l1)
+            if (damping := _damping(point.x, steepest, hessian.diagonal(), self._reach)).any():
+                hessian = hessian + np.diag(damping)
+        direction = lasso_by_coordinates(hessian, point.gradient, self._l1, point.x) - point.x
         self._supply.plan(point, direction)
         return direction
 
@@ -72,26 +78,26 @@ class WorkingSets:
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation) and point.sums.diagonal is not None
         design, l2, weight = self._objective.design, self._objective.penalty.l2, point.sums.weight
-        diagonal = point.sums.diagonal / weight + l2
-        steepest = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
+        diagonal: Array = point.sums.diagonal / weight + l2
+        steepest: Array = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
         slots = self._working_set(point, steepest, diagonal)
         direction, self.is_rough = np.zeros(design.shape), False
         if not len(slots):
             return direction.ravel()
-        costs = self._survey.costs_of(slots)
-        n_blocks = len(Unknowns(costs.design.shape).pairs)
-        exact_price = costs.whole_hessian(design.shape[0]) + design.n_rows * costs.hessian_row(n_blocks)
-        is_singular = design.n_rows < len(slots) < 3 * design.n_rows
-        patience = 20 * self._one_pass + 5 * NEGLIGIBLE * (100 if is_singular else 1)
-        hessian = None
+        costs, hessian = self._survey.costs_of(slots), None
         if self._kept is not None and np.isin(slots, self._kept[0]).all():
             slots, hessian = self._kept
-        elif exact_price < max(patience, self._spent * (0.5 if self._is_brisk else 2)):
+        elif self._hessian_pays(costs):
             slots, hessian = self._hessian(point, slots)
-        x, gradient, l1 = (
-            v.reshape(design.shape).take(slots, axis=1).ravel() for v in (point.x, point.gradient, self._l1)
+        x, gradient, l1, steepest, diagonal = (
+            v.reshape(design.shape).take(slots, axis=1).ravel()
+            for v in (point.x, point.gradient, self._l1, steepest, diagonal)
         )
+        damping = np.zeros(len(x))
+        if not point.is_quadratic:
+            damping = _damping(x, steepest, diagonal, self._survey.reach[slots])
         if hessian is not None:
+            hessian.flat[:: len(x) + 1] += damping  # which a kept Hessian never needs
             best = lasso_by_coordinates(hessian, gradient, l1, x)
         else:
             product, before = self._product(point, costs.design, slots, x), self._spent
@@ -99,16 +105,21 @@ class WorkingSets:
 
             def counted(vector: Array) -> Array:
                 self._spent += price
-                return product(vector)
+                return product(vector) + damping * vector
 
-            rounds = int(min(MOST_ROUNDS, 2 + exact_price / price / 100))
-            best = lasso_by_products(counted, diagonal[:, slots].ravel(), gradient, l1, x, 0.1, rounds)
+            rounds = int(min(MOST_ROUNDS, 2 + _hessian_price(costs) / price / 100))
+            best = lasso_by_products(counted, diagonal + damping, gradient, l1, x, 0.1, rounds)
             self._is_brisk = self._spent - before < BRISK * price and self._one_pass > NEGLIGIBLE
             # On a nearly singular Hessian, only slopes that are small beside the penalty show the end.
-            is_off = (np.abs(steepest.ravel()) > self._l1 / 100) & (self._l1 > 0)
+            is_off = (np.abs(steepest) > l1 / 100) & (l1 > 0)
             self.is_rough = 2 * len(slots) > design.n_rows and bool(is_off.any())
         direction[:, slots] = (best - x).reshape(len(direction), -1)
         return shifted(self._objective, point, direction.ravel())
+
+    def _hessian_pays(self, costs: Costs) -> bool:
+        is_singular = costs.design.n_rows < costs.design.shape[1] < 3 * costs.design.n_rows
+        patience = 20 * self._one_pass + 5 * NEGLIGIBLE * (100 if is_singular else 1)
+        return _hessian_price(costs) < max(patience, self._spent * (0.5 if self._is_brisk else 2))
 
     def _hessian(self, point: Evaluation, slots: Array) -> tuple[Array, Array]:
         """Of the slots, or of all if those are nearly all. It is kept if it is the same at every point."""
@@ -167,6 +178,17 @@ class WorkingSets:
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
         return _search(self._objective, point, direction)
+
+
+def _hessian_price(costs: Costs) -> float:
+    n = costs.design.shape[0]
+    return costs.whole_hessian(n) + costs.design.n_rows * costs.hessian_row(n * (n + 1) // 2)
+
+
+def _damping(x: Array, steepest: Array, diagonal: Array, reach: Array) -> Array:
+    """Curvature for coefficients whose rows are saturated. With none, they would stand still or leap."""
+    longest = np.maximum(np.abs(x).reshape(-1, len(reach)) / 2, LONGEST_STEP / reach).ravel()
+    return np.maximum(np.abs(steepest) / longest - diagonal, 0)
 
 
 def shifted(objective: PenalisedLoss, point: Point, step: Array) -> Array:

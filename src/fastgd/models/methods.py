@@ -38,7 +38,7 @@ def choose_method(
     prefers_rows = has_few_rows and solver != "newton" and design.shape[1] > 256
     if costs.hessian_is_cheap(n_outputs, patience) and not prefers_rows:
         supply = HessianSupply(objective, unknowns, costs, seen.reach, always_exact=solver == "newton")
-        return (QuasiNewton(supply, seen) if is_smooth else ProximalNewton(supply)), supply
+        return (QuasiNewton if is_smooth else ProximalNewton)(supply, seen), supply
     if not is_smooth:
         return WorkingSets(objective, seen), None
     preconditioners = (DualPreconditioners if has_few_rows else Preconditioners)(objective, seen, unknowns)

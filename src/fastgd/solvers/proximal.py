@@ -1,7 +1,6 @@
 """The step of proximal Newton: the minimum of a quadratic model plus an L1 term."""
 
 from collections.abc import Callable
-from itertools import chain, islice
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,6 +11,7 @@ from fastgd.solvers.objective import Vector
 
 JITTER = 1e-12
 MOST_ROUNDS = 20
+ROUND = 30  # products
 
 
 def shrink(x: Vector, amount: Vector) -> Vector:
@@ -62,13 +62,18 @@ def lasso_by_products(
     """The same from Hessian-vector products alone, until the steepest slope has shrunk by `rtol`.
 
     Each round guesses the signs, runs conjugate gradients on the coordinates that are free under them, and
-    sets to zero those that would cross it. That can fail where the Hessian is singular; the steepest way
-    down, which cannot, is then taken instead. `extra(v, free)` is added to the diagonal preconditioner.
+    sets to zero those that would cross it. Where the Hessian is nearly singular that spoils the step, and
+    proximal descent with momentum takes over. `extra(v, free)` is added to the diagonal preconditioner.
     """
     x, slope = start, gradient
     inverse = (diagonal > 0) / np.maximum(diagonal, 1e-150)
     goal = None
-    for _ in range(max_rounds):
+
+    def tried(moved: Vector) -> tuple[Vector, float]:
+        image = product(moved - x)
+        return image, -float((moved - x) @ (slope + image / 2) + l1 @ (np.abs(moved) - np.abs(x)))
+
+    for rounds_left in range(max_rounds, 0, -1):
         steepest = steepest_slope(x, slope, l1)
         signs = np.where(x == 0, -np.sign(steepest), np.sign(x)) * (l1 > 0)
         precondition = (inverse * ((signs != 0) | (l1 == 0))).__mul__
@@ -79,19 +84,44 @@ def lasso_by_products(
         if size <= goal:
             break
         step = conjugate_gradient(
-            product, steepest, precondition, rtol=max(0.2, (goal / size) ** 0.5), max_iter=30
+            product, steepest, precondition, rtol=max(0.2, (goal / size) ** 0.5), max_iter=ROUND
         )
-        trials = chain((step / 3**k for k in range(6)), (-inverse * steepest / 3**k for k in range(30)))
-        clipped = (np.where((x + trial) * signs < 0, 0, x + trial) for trial in trials)
-        # The moves that `extra` makes cancel each other, which they would not if one alone stopped at zero.
-        straight = [_best_along(x, step * ((x != 0) | (l1 == 0)), slope, l1, product)] if extra else []
-        for moved in chain(islice(clipped, 1), straight, clipped):
-            image = product(moved - x)
-            if (moved - x) @ (slope + image / 2) + l1 @ (np.abs(moved) - np.abs(x)) < 0:
-                break
-        else:
-            break
+        image, gain = tried(moved := np.where((x + step) * signs < 0, 0, x + step))
+        is_spoilt = not gain > -0.3 * (step @ steepest)
+        if is_spoilt and extra is not None:  # whose moves cancel each other, unless one alone stops at zero
+            image, gain = tried(moved := _best_along(x, step * ((x != 0) | (l1 == 0)), slope, l1, product))
+            is_spoilt = not gain > 0
+        if is_spoilt:
+            return _with_momentum(product, diagonal, slope, l1, x, goal, ROUND * rounds_left)
         x, slope = moved, slope + image
+    return x
+
+
+def _with_momentum(
+    product: Callable[[Vector], Vector],
+    diagonal: Vector,
+    slope: Vector,
+    l1: Vector,
+    x: Vector,
+    goal: float,
+    n_steps: int,
+) -> Vector:
+    """Nesterov's method, restarted whenever it turns uphill. `top` is the largest curvature met so far."""
+    inverse = (diagonal > 0) / np.maximum(diagonal, 1e-150)
+    ahead, slope_ahead, top, age = x, slope, 2.0, 0
+    for _ in range(n_steps):
+        moved = shrink(ahead - inverse * slope_ahead / top, inverse * l1 / top)
+        change = moved - ahead
+        image, length = product(change), float(change @ (diagonal * change))
+        if (curvature := float(change @ image)) > top * length > 0:
+            top = 1.2 * curvature / length
+            continue
+        age = 0 if change @ (diagonal * (moved - x)) < 0 else age + 1
+        share, moved_slope = age / (age + 3), slope_ahead + image
+        ahead, slope_ahead = moved + share * (moved - x), moved_slope + share * (moved_slope - slope)
+        x, slope = moved, moved_slope
+        if top * top * length <= goal / 10:
+            break
     return x
 
 

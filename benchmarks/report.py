@@ -2,7 +2,7 @@
 
 pytest benchmarks --benchmark-json=results.json && python benchmarks/report.py results.json
 
-Given several files, each contender's best time counts.
+Given several files, each contender's best time counts. A later file may be of a run under FASTGD_ISA=avx2.
 """
 
 import json
@@ -14,12 +14,14 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent.parent / "docs"
+AVX2 = "fastgd held to AVX2"
 CHARTED = ("test_epochs", "test_fits")
 
 
 def read(paths):
     """For each benchmark file, for each case, each contender's best time, target and memory."""
     files = defaultdict(lambda: defaultdict(dict))
+    native = None
     for path in paths:
         for row in json.loads(Path(path).read_text())["benchmarks"]:
             name, info = Path(row["fullname"].split("::")[0]).stem, row["extra_info"]
@@ -27,7 +29,10 @@ def read(paths):
                 files[name][row["group"]],
                 (row["stats"]["min"], info["target"], info.get("megabytes")),
             )
-            contenders[info["contender"]] = min(contenders.get(info["contender"], result), result)
+            native, contender = native or info["isa"], info["contender"]
+            if contender == "fastgd" and info["isa"] != native:
+                contender = AVX2
+            contenders[contender] = min(contenders.get(contender, result), result)
     return files
 
 
@@ -57,21 +62,21 @@ def ratio_cell(contenders, name):
 
 def table(cases):
     lines = [
-        "| case | fastgd | fastest peer | ratio (target) | NumPy ratio (target) |",
-        "|---|---|---|---|---|",
+        "| case | fastgd | fastest peer | ratio (target) | with AVX2 | NumPy ratio (target) |",
+        "|---|---|---|---|---|---|",
     ]
     for case, contenders in cases.items():
         peer = fastest_peer(contenders)
         variants = [
             f"{name.partition(' ')[2]} {duration(contenders[name][0])}"
             for name in contenders
-            if name.startswith("fastgd") and name != "fastgd"
+            if name.startswith("fastgd") and name not in ("fastgd", AVX2)
         ]
         ours = [duration(contenders["fastgd"][0])] if "fastgd" in contenders else []
         cells = [case, "; ".join(ours + variants), f"{peer}, {duration(contenders[peer][0])}" if peer else ""]
-        lines.append(
-            "| " + " | ".join([*cells, ratio_cell(contenders, peer), ratio_cell(contenders, "numpy")]) + " |"
-        )
+        narrow = times(contenders[peer][0] / contenders[AVX2][0]) if peer and AVX2 in contenders else ""
+        cells += [ratio_cell(contenders, peer), narrow, ratio_cell(contenders, "numpy")]
+        lines.append("| " + " | ".join(cells) + " |")
     return "\n".join(lines)
 
 

@@ -34,12 +34,13 @@ INLINE vec values_at(const lines *l, reading r, int k, ptrdiff_t at) {
 }
 
 /* The rows that come next follow these in memory. Asking for them during both products keeps memory busy
- * while the arithmetic runs; the second product asks further on, for what the first has not. */
+ * while the arithmetic runs. The second asks further on. Along long rows the processor does better alone. */
 enum { NEAR_BYTES = 1024, FAR_BYTES = 2304, LONG_ROW_BYTES = 6 << 10 };
 
 INLINE void fetch_ahead(const lines *l, reading r, int n_lines, ptrdiff_t at, ptrdiff_t distance) {
     const ptrdiff_t size = r.are_floats ? sizeof(float) : sizeof(real);
-    if (!r.are_rows || r.squares || (LANES * size < 64 && at * size % 64)) return;
+    if (!r.are_rows || r.squares || n_lines < STREAMS || l->length * size >= LONG_ROW_BYTES) return;
+    if (LANES * size < 64 && at * size % 64) return;
     UNROLL for (int k = 0; k < n_lines; k++)
         __builtin_prefetch(l->start[k] + at * size + distance);
 }
@@ -55,7 +56,7 @@ INLINE void dot_lines(const lines l, reading r, int n_lines, const real *along, 
     vec sum[STREAMS] = {{0}};
     ptrdiff_t at = 0;
     for (; at + n_parts * LANES <= l.length; at += n_parts * LANES) {
-        if (n_lines == STREAMS) fetch_ahead(&l, r, n_lines, at, NEAR_BYTES);
+        fetch_ahead(&l, r, n_lines, at, NEAR_BYTES);
         UNROLL for (int k = 0; k < n_lines * n_parts; k++) {
             const ptrdiff_t from = at + k % n_parts * LANES;
             sum[k] = vfma(values_at(&l, r, k / n_parts, from), vload(along + from), sum[k]);
@@ -89,9 +90,8 @@ INLINE void add_lines(const lines l, reading r, int n_lines, const real *by_line
         factors[k] = vsplat(by_line[k]);
     /* Read before the loop writes its first lanes, so that they come out the same both times. */
     const vec ending = vload(out + last);
-    const bool fetches = n_lines == STREAMS && l.length * sizeof(real) < LONG_ROW_BYTES;
     for (ptrdiff_t at = 0; at < last; at += LANES) {
-        if (fetches) fetch_ahead(&l, r, n_lines, at, FAR_BYTES);
+        fetch_ahead(&l, r, n_lines, at, FAR_BYTES);
         vstore(out + at, combine(&l, r, n_lines, factors, at, vload(out + at)));
     }
     vstore(out + last, combine(&l, r, n_lines, factors, last, ending));

@@ -114,8 +114,9 @@ static step_job plan(fg_step_array *arrays, ptrdiff_t n_arrays, int n_threads) {
     for (ptrdiff_t i = 0; i < n_arrays; i++) arrays[i].end = total += active_size(&arrays[i]);
     step_job job = {arrays, n_arrays, .task_size = total, .n_tasks = 1, .n_threads = 1, .grad_scale = 1};
     if (total == 0) return job;
-    if (total < (fg_rule_keeps(arrays->rule->kind, FG_SQUARES) ? THREADS_PAY_ADAPTIVE : THREADS_PAY_PLAIN))
-        return job;
+    const bool has_16_lanes = fg_active_isa == FG_AVX512 && arrays->precision == FG_FLOAT32;
+    const bool is_adaptive = fg_rule_keeps(arrays->rule->kind, FG_SQUARES);
+    if (total < (is_adaptive ? THREADS_PAY_ADAPTIVE << has_16_lanes : THREADS_PAY_PLAIN)) return job;
 
     /* More tasks cost more hand-offs, and fewer leave threads idle at the end: a square root balances them.
      */

@@ -1,5 +1,6 @@
 #include "pivots.h"
 
+#include "lbfgs.h"
 #include "simd.h"
 
 enum { ADMITTED_AT_ONCE = 8 };
@@ -18,16 +19,7 @@ static void add_multiple(real *restrict to, real factor, const real *from, ptrdi
     for (ptrdiff_t i = 0; i < n; i++) to[i] += factor * from[i];
 }
 
-static real dot(const real *a, const real *b, ptrdiff_t n) {
-    vec sums[2] = {{0}};
-    ptrdiff_t i = 0;
-    for (; i + 2 * LANES <= n; i += 2 * LANES) UNROLL
-        for (int v = 0; v < 2; v++)
-            sums[v] = vfma(vload(a + i + v * LANES), vload(b + i + v * LANES), sums[v]);
-    real sum = vsum(sums[0] + sums[1]);
-    for (; i < n; i++) sum += a[i] * b[i];
-    return sum;
-}
+static real dot(const real *a, const real *b, ptrdiff_t n) { return (real)VARIANT(fg_dot)(a, b, n); }
 
 /* In place: by the factor's transpose, and by the factor. */
 static void divide_forward(const pivoting *p, real *vector) {

@@ -73,6 +73,10 @@ class Block:
     def place(self) -> Place:
         return Place(self.origin, self.first_row)
 
+    def counted(self, values: Array) -> Array:
+        """Of one value for each row, those of the rows that count."""
+        return values if self.rows is None else values[self.rows]
+
 
 def take(block: Block, rows: Array) -> Block:
     """Copy the given rows into a new block, whose dense part is one 2-D array."""

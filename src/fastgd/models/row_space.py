@@ -18,6 +18,7 @@ from fastgd.models.design import Design
 from fastgd.models.layout import Layout
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.survey import stored_epsilon
+from fastgd.solvers.factorisation import EPSILON
 
 MOST_PENALISED_ROWS = 200  # for more, models/dual.py is quicker
 LEAST_UNPENALISED_COLUMNS = 64  # for fewer, their own Hessian is
@@ -106,7 +107,7 @@ def _stable_basis(rows: Array, origin: Array, epsilon: float) -> Basis:
     sorted_columns = rows.take(order, axis=1).T
     q, r, pivots = linalg.qr(sorted_columns, True, mode="economic", pivoting=True, check_finite=False)
     lines = q.T.take(np.argsort(order), axis=1)
-    noise = (epsilon * (size + np.abs(origin)) + len(rows) * np.finfo(float).eps * size) * (size > 0)
+    noise = (epsilon * (size + np.abs(origin)) + len(rows) * EPSILON * size) * (size > 0)
     is_real = np.abs(r.diagonal()) > 4 * np.sqrt(np.square(lines) @ np.square(noise))
     is_real = np.logical_and.accumulate(is_real)
     return Basis(r.T[np.argsort(pivots)][:, is_real], lines[is_real])

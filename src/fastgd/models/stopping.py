@@ -55,9 +55,9 @@ class Stopping:
         decrement = max(decrement, 0.0)
         self._decrements.append(decrement)
         left, ratio = self._left_after_step()
-        unit = self._squared_standard_error(point)
+        unit, is_rough = self._squared_standard_error(point), getattr(self._method, "is_rough", False)
         near = decrement <= 1e3 * CLOSE * unit or getattr(self._method, "contraction", None) is not None
-        near &= not getattr(self._method, "is_rough", False)
+        near &= not is_rough
         self.is_close = (near and left <= CLOSE * unit) or decrement <= self._rounding(point)
         if self._tol is None:
             # Once rounding stops the decrement from falling, close has to do.
@@ -66,7 +66,7 @@ class Stopping:
             )
         else:
             done = self._tol > 0 and max(left, decrement) / 2 <= self._tol * point.value
-            done &= self.is_close or not getattr(self._method, "is_rough", False)
+            done &= self.is_close or not is_rough
         may_end = self._tol != 0 and (done or self.is_close)
         if self._may_separate and may_end and largest_change(direction, self._reach) > LARGE_STEP / 10:
             before, moved = self._moved, movement(self._objective.design, point.x, direction)

@@ -114,8 +114,7 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
 
 def with_weight(design: Design, sample: Design) -> Design:
     """The sample, or, if it happens to have no weight, some rows that do."""
-    weight, rows = sample.block.weight, sample.block.rows
-    if weight is None or (weight if rows is None else weight[rows]).any():
+    if sample.block.weight is None or sample.block.counted(sample.block.weight).any():
         return sample
     if not (found := design.reduce_blocks(_WeightedRows.of)).block:
         raise ValueError("Every row has zero weight; sample_weight must hold a non-zero number.")
@@ -154,8 +153,7 @@ def null_model(sample: Design) -> Array:
     if not (layout.has_intercept or family.has_restricted_predictor):
         return coef
     y, weight, offset = (
-        values if values is None or block.rows is None else values[block.rows]
-        for values in (block.y, block.weight, block.offset)
+        None if values is None else block.counted(values) for values in (block.y, block.weight, block.offset)
     )
     assert y is not None
     if family.n_outputs > 1:

@@ -146,6 +146,6 @@ def weight_spread(design: Design) -> float:
     block = design.block
     if block.weight is None:
         return 1.0
-    weight = np.asarray(block.weight if block.rows is None else block.weight[block.rows], float)
+    weight = np.asarray(block.counted(block.weight), float)
     weight = weight / weight.max()
     return float((weight * weight).mean() / weight.mean() ** 2)

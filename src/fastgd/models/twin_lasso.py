@@ -31,22 +31,29 @@ class WithTwins:
         assert isinstance(point, Evaluation)
         objective, sums = self._objective, point.sums
 
-        def gain(step: Array) -> float:
-            return objective.decrement(point, step) - step @ objective.multiply(point, step) / 2
-
-        step = max(np.zeros_like(point.x), self._method.direction(point), key=gain)
+        step = self._method.direction(point)
+        image, gain = self._tried(point, step)
+        if not gain > 0:  # rounding in its Hessian has misled it
+            step, image, gain = np.zeros_like(step), np.zeros_like(step), 0.0
         if sums.diagonal is None:
             sums = objective.design.differentiate(point.x, Request(diagonal=True))
         assert sums.diagonal is not None
-        step = max(step, self._carried_on(point, step, sums.diagonal / sums.weight), key=gain)
+        further = self._carried_on(point, step, image, sums.diagonal / sums.weight)
+        if self._tried(point, further)[1] > gain:
+            step = further
         self.is_rough = self._was_large or getattr(self._method, "is_rough", False)
         self._was_large = objective.decrement(point, step) > 1e-9 * point.value
         return shifted(objective, point, step)
 
-    def _carried_on(self, point: Evaluation, step: Array, diagonal: Array) -> Array:
+    def _tried(self, point: Evaluation, step: Array) -> tuple[Array, float]:
+        """The Hessian times a step, and what the step gains on the quadratic model."""
+        image = self._objective.multiply(point, step)
+        return image, self._objective.decrement(point, step) - step @ image / 2
+
+    def _carried_on(self, point: Evaluation, step: Array, image: Array, diagonal: Array) -> Array:
         """The twins' own small problem settles their signs, and products with the rows give the sizes."""
         twins, product = self._twins, partial(self._objective.multiply, point)
-        x, slope = (v.reshape(diagonal.shape) for v in (point.x + step, point.gradient + product(step)))
+        x, slope = (v.reshape(diagonal.shape) for v in (point.x + step, point.gradient + image))
         curvature, at = twins.curvature(diagonal), twins.slots
         for k, line in enumerate(x):
             hessian = curvature[k] * twins.root.T @ twins.root + np.diag(twins.l2)

@@ -19,7 +19,7 @@ from fastgd.models.row_gram import columns_of
 from fastgd.models.survey import Survey, with_weight
 from fastgd.solvers.factorisation import EPSILON, damped_cholesky
 
-WEAK = 1e-3
+WEAK = 1e-3  # a direction's spread over that of its columns
 GLANCE, MEASURE = 64, 8192  # rows
 FREE_CELLS = 50_000  # are read in less time than a sample is drawn
 MOST_TWINS = 256
@@ -129,8 +129,7 @@ def _has_parallel(columns: Array) -> Array:
 
 def _measured(seen: Survey, slots: Array, penalty: Penalty, limit: float) -> Twins | None:
     rows = with_weight(seen.design, seen.sample.sample(MEASURE, 0))
-    weight, chosen = rows.block.weight, rows.block.rows
-    weight = np.ones(rows.n_rows) if weight is None else weight if chosen is None else weight[chosen]
+    weight = np.ones(rows.n_rows) if rows.block.weight is None else rows.block.counted(rows.block.weight)
     columns = columns_of(rows, slots) * np.sqrt(weight / weight.sum())[:, None]
     is_seen = columns.any(axis=0)
     slots, epsilon = slots[is_seen], seen.epsilon if penalty.is_absent else EPSILON

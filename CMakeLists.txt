@@ -69,7 +69,7 @@ if(FASTGD_C_TESTS)
 endif()
 
 # The extension.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+find_package(Python 3.15 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 set(bindings ${CMAKE_CURRENT_SOURCE_DIR}/src/fastgd/_native)
 file(GLOB binding_sources CONFIGURE_DEPENDS ${bindings}/*.pyx ${bindings}/*.pxi)
 add_custom_command(
@@ -77,7 +77,7 @@ add_custom_command(
   COMMAND Python::Interpreter -m cython ${bindings}/_fastgd.pyx --output-file _fastgd.c
   DEPENDS ${binding_sources}
   VERBATIM)
-python_add_library(_fastgd MODULE USE_SABI 3.11 WITH_SOABI _fastgd.c)
+python_add_library(_fastgd MODULE USE_SABI 3.15 WITH_SOABI _fastgd.c)
 target_link_libraries(_fastgd PRIVATE core)
 target_compile_options(_fastgd PRIVATE $<$<BOOL:${FASTGD_WERROR}>:-Werror>)
 install(TARGETS _fastgd DESTINATION fastgd/_native)

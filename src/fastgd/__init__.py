@@ -4,21 +4,14 @@ Importing this package loads NumPy alone; SciPy and scikit-learn load with the f
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._native.runtime import build_info
 from .errors import CollinearityWarning, DivergenceError, SeparationWarning
-
-if TYPE_CHECKING:
-    import fastgd.plot
-    import fastgd.reference
-    import fastgd.schedules
-    import fastgd.torch  # noqa: F401
-
-    from .data import scan_parquet
-    from .functions import check_gradient, minimize, mle, scipy_method
-    from .models import GLM, LinearRegression, LogisticRegression
-    from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+lazy from .data import scan_parquet
+lazy from .functions import check_gradient, minimize, mle, scipy_method
+lazy from .models import GLM, LinearRegression, LogisticRegression
+lazy from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 
 __all__ = [
     "GLM",
@@ -40,25 +33,11 @@ __all__ = [
     "scipy_method",
 ]
 
-_SUBMODULES = ("plot", "reference", "schedules", "torch")
-_HOMES = {
-    "scan_parquet": "data",
-    **dict.fromkeys(("check_gradient", "minimize", "mle", "scipy_method"), "functions"),
-    **dict.fromkeys(("GLM", "LinearRegression", "LogisticRegression"), "models"),
-    **dict.fromkeys(("SGD", "Adagrad", "Adam", "AdamW", "RMSprop"), "optimizers"),
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
+    # As lazy imports, `plot` and `torch` would break `inspect.getmembers` where their extras are missing.
+    if name in ("plot", "reference", "schedules", "torch"):
         return import_module(f".{name}", __name__)
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f".{_HOMES[name]}", __name__), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

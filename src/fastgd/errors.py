@@ -1,5 +1,7 @@
 """The errors and warnings that are fastgd's own."""
 
+import os
+import warnings
 from collections.abc import Sequence
 
 
@@ -21,3 +23,8 @@ class SeparationWarning(UserWarning):
 
 class CollinearityWarning(UserWarning):
     """Some columns are combinations of others, so the data do not determine their coefficients."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Raise a warning that points at the user's line, however deep in fastgd it arises."""
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))

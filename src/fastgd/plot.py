@@ -4,7 +4,7 @@ Each function draws on `ax`, or on a new figure without one, and returns the axe
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,9 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from fastgd.errors import DivergenceError
-
-if TYPE_CHECKING:
-    from fastgd.models.summary import Summary
+lazy from fastgd.models.summary import Summary
 
 __all__ = ["coefficients", "learning_rates", "loss_curves", "paths"]
 
@@ -114,7 +112,7 @@ def paths(fun: Callable[[Array], float], runs: Any, *, bounds: Any = None, ax: A
     return ax
 
 
-def coefficients(summary: "Summary", *, names: Iterable[str] | None = None, ax: Axes | None = None) -> Axes:
+def coefficients(summary: Summary, *, names: Iterable[str] | None = None, ax: Axes | None = None) -> Axes:
     """Each coefficient with its confidence interval. One without a finite interval is named, but not drawn.
 
     Args:

@@ -25,7 +25,7 @@ LearningRate = float | Callable[[int], float]
 class Schedule:
     """A formula for the rate, with the function and arguments that made it."""
 
-    def __init__(self, maker: Callable[..., "Schedule"], formula: Callable[[Any], Any], **arguments: Any):
+    def __init__(self, maker: Callable[..., Schedule], formula: Callable[[Any], Any], **arguments: Any):
         self._maker, self._formula, self._arguments = maker, formula, arguments
 
     @overload

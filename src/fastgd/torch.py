@@ -62,7 +62,7 @@ class _NativeOptimizer(torch.optim.Optimizer):
             for param in param_group["params"]:
                 if param.requires_grad:
                     self._check_supported(param)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             self.param_groups.pop()
             raise
 

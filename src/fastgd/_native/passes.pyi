@@ -1,10 +1,10 @@
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-_Doubles: TypeAlias = NDArray[np.floating[Any]]  # contiguous float64
-_RowResult: TypeAlias = Literal[
+type _Doubles = NDArray[np.floating[Any]]  # contiguous float64
+type _RowResult = Literal[
     "predictor", "mean", "probabilities", "log_probabilities", "label", "terms", "slots"
 ]
 

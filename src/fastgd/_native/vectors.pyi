@@ -1,9 +1,9 @@
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_Floats: TypeAlias = NDArray[np.floating[Any]]
+type _Floats = NDArray[np.floating[Any]]
 
 def vector_dot(a: _Floats, b: _Floats) -> float:
     """The inner product of two contiguous arrays of one type."""

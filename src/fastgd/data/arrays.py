@@ -3,8 +3,6 @@
 Several messages contain the phrases that scikit-learn's estimator checks look for.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

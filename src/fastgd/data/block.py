@@ -1,19 +1,16 @@
 """A block of rows in the form that the native passes read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy import sparse
+lazy from scipy.sparse import csr_array, csr_matrix
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array, csr_matrix
-
-Array: TypeAlias = NDArray[Any]
-Csr: TypeAlias = "csr_array[Any] | csr_matrix[Any]"
+type Array = NDArray[Any]
+type Csr = csr_array[Any] | csr_matrix[Any]
 
 # The fields of a block, beside the design's numbers, that hold one entry for each row.
 ROW_FIELDS = ("codes", "y", "weight", "offset", "clusters")
@@ -92,8 +89,6 @@ def take(block: Block, rows: Array) -> Block:
 
 def concatenate(blocks: Sequence[Block]) -> Block:
     """Join blocks that `take` made."""
-    from scipy import sparse
-
     fields: dict[str, Any] = {}
     if any(block.sparse is not None for block in blocks):  # a Dask array may mix dense and sparse chunks
         chunks: list[Any] = [block.dense if block.sparse is None else block.sparse for block in blocks]

@@ -1,8 +1,7 @@
 """Cut a Dask collection, and the vectors beside it, into partitions that hold the same rows."""
 
-from __future__ import annotations
-
 import math
+from copy import replace
 from typing import Any
 
 import dask
@@ -28,7 +27,7 @@ class Partitions:
 
     def __init__(self, X: Any, given: Vectors) -> None:
         vectors = {role: value for role, value in given._asdict().items() if not _is_constant(value)}
-        self.constants = given._replace(**dict.fromkeys(vectors))
+        self.constants = replace(given, **dict.fromkeys(vectors))
         self.bundled: tuple[str, ...] = ()
         self.lengths: tuple[int, ...] | None = None
         if isinstance(X, da.Array):

@@ -1,10 +1,9 @@
 """A source over a Dask array or data frame: one task for each partition in each pass."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, NoReturn
@@ -20,7 +19,7 @@ from fastgd.data.encoding import encode
 from fastgd.data.finite import raise_if_not_finite
 from fastgd.data.pieces import Piece, Vectors, check_matches, missing_column, read_piece, select_features
 from fastgd.data.schema import Schema
-from fastgd.data.source import Source, T, sample_share, sample_size, spread_rows
+from fastgd.data.source import Source, sample_share, sample_size, spread_rows
 from fastgd.data.survey import Options, Survey
 
 FAN_IN = 8  # results added by one task
@@ -62,7 +61,7 @@ class DaskSource(Source):
     def n_rows(self) -> int:
         return sum(self._parts.measure())
 
-    def reduce(self, function: Callable[[Block], T]) -> T:
+    def reduce[T](self, function: Callable[[Block], T]) -> T:
         sums = self._tasks(_marked, [function] * len(self._parts.X))
         while len(sums) > 1:
             add = dask.delayed(_add, pure=False)
@@ -183,7 +182,7 @@ class _Reader:
         X, *vectors_in_order = *unpack(part), *vectors
         if not any(values.shape[0] for values in (X, *vectors_in_order)):
             return None
-        given = self.constants._replace(**dict(zip(self.roles, vectors_in_order, strict=True)))
+        given = replace(self.constants, **dict(zip(self.roles, vectors_in_order, strict=True)))
         return read_piece(X, given, _place(index), labels=self.labels, schema=self.schema)
 
     def block(self, *partition: Any) -> Block | None:

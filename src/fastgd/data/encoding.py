@@ -1,7 +1,5 @@
 """Number a piece's levels and classes by a schema, which makes it a block."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fastgd.data.block import Array, Block, Place

@@ -1,8 +1,7 @@
 """Columns of categories or labels, held as small integers that index their distinct values."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 

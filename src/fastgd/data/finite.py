@@ -1,7 +1,5 @@
 """Find the first NaN or infinity in a design, once a pass has shown that there is one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fastgd.data.block import Array, Block, Csr

@@ -1,13 +1,14 @@
 """Read the columns of pandas, Polars and Arrow tables as NumPy arrays or factors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+lazy import pandas as pd
+lazy import polars as pl
+lazy import pyarrow as pa
 
 from fastgd.data.arrays import as_numbers
 from fastgd.data.block import Array, Place
@@ -37,8 +38,6 @@ class Table:
 
     def __init__(self, native: Any, place: Place) -> None:
         if type(native).__name__ == "RecordBatch":
-            import pyarrow as pa
-
             native = pa.Table.from_batches([native])
         frame = nw.from_native(native, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
@@ -105,8 +104,6 @@ def _as_matrix(frame: nw.DataFrame[Any]) -> Array | None:
 def read_series(native: Any, name: str, place: Place) -> Array | Factor | None:
     """The values of a series, or None if `native` is something else."""
     if type(native).__module__.startswith("pyarrow") and hasattr(native, "buffers"):
-        import pyarrow as pa
-
         native = pa.chunked_array([native])
     series = nw.from_native(native, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
@@ -139,12 +136,8 @@ def _read(series: nw.Series[Any], label: str, place: Place) -> Array | Factor | 
 
 
 def _read_pandas(series: nw.Series[Any], label: str, place: Place) -> Array | Factor | None:
-    import pandas as pd
-
     native = series.to_native()
     if isinstance(native.dtype, pd.ArrowDtype):
-        import pyarrow as pa
-
         return _read(nw.from_native(pa.chunked_array(pa.array(native)), series_only=True), label, place)
     if isinstance(native.dtype, pd.CategoricalDtype):
         factor = Factor(native.array.codes, native.dtype.categories.to_numpy(), typed=True, declared=True)
@@ -165,8 +158,6 @@ def _read_pandas(series: nw.Series[Any], label: str, place: Place) -> Array | Fa
 
 
 def _factorize_polars(native: Any) -> Factor:
-    import polars as pl
-
     if native.dtype == pl.Enum:
         categories = native.dtype.categories.to_numpy()
         return Factor(native.to_physical().to_numpy(), categories, typed=True, declared=True)
@@ -181,8 +172,6 @@ def _factorize_polars(native: Any) -> Factor:
 
 
 def _factorize_arrow(native: Any) -> Factor:
-    import pyarrow as pa
-
     typed = pa.types.is_dictionary(native.type)
     coded = native if typed else native.dictionary_encode()
     coded = coded.chunk(0) if coded.num_chunks == 1 else coded.unify_dictionaries().combine_chunks()

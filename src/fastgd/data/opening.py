@@ -1,7 +1,5 @@
 """Choose the source for whatever the user passed as X."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,8 @@ from fastgd.data.schema import Reference, Schema
 from fastgd.data.source import MemorySource, Source
 from fastgd.data.survey import Options, Survey, sorted_classes
 from fastgd.data.vectors import library_of
+lazy from fastgd.data.dask_source import DaskSource
+lazy from fastgd.data.parquet import ParquetSource
 
 IN_MEMORY = Place()
 
@@ -76,12 +76,8 @@ def open_source(
     given = Vectors(y, weight, offset, clusters)
     options = Options(labels, classes, reference, keep_declared)
     if isinstance(X, ParquetScan):
-        from fastgd.data.parquet import ParquetSource
-
         return ParquetSource(X, given, schema, options, n_threads)
     if library_of(X) == "dask":
-        from fastgd.data.dask_source import DaskSource
-
         return DaskSource(X, given, schema, options)
 
     piece = read_piece(X, given, IN_MEMORY, labels=labels, schema=schema)

@@ -1,7 +1,5 @@
 """A source that streams Parquet files."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +17,7 @@ from fastgd.data.parquet_file import TEXT, ParquetFile
 from fastgd.data.pieces import Piece, Vectors, check_matches, missing_column, read_piece, select_features
 from fastgd.data.scan import Listing, ParquetScan
 from fastgd.data.schema import Schema
-from fastgd.data.source import Source, T, sample_share, sample_size, spread_rows
+from fastgd.data.source import Source, sample_share, sample_size, spread_rows
 from fastgd.data.streaming import Spill, read_ahead
 from fastgd.data.survey import Options, Survey
 from fastgd.data.vectors import read_vector
@@ -38,7 +36,7 @@ class ParquetSource(Source):
         options: Options,
         n_threads: int | None,
     ) -> None:
-        files = list(map(ParquetFile, scan.files, _partition_values(scan.files, schema)))
+        files = list(map(ParquetFile, scan.files, _partition_values(scan.files, schema), strict=True))
         self._files = [file for file in files if file.n_rows]
         self._labels, self._use_threads = options.labels, n_threads != 1
         self._spill: Spill | None = None
@@ -66,7 +64,7 @@ class ParquetSource(Source):
         for piece in self._pieces(self._features, self._given):
             yield encode(piece, self.schema)
 
-    def reduce(self, function: Callable[[Block], T]) -> T:
+    def reduce[T](self, function: Callable[[Block], T]) -> T:
         return reduce(operator.add, map(function, self.blocks()))
 
     def map(self, function: Callable[[Block], Array]) -> Array:
@@ -147,7 +145,7 @@ class ParquetSource(Source):
             yield read_piece(table, vectors, place, labels=self._labels, schema=selection)
             start = rows.stop
 
-    def _tables(self, columns: Sequence[str]) -> Generator[tuple[Any, Place], None, None]:
+    def _tables(self, columns: Sequence[str]) -> Generator[tuple[Any, Place]]:
         for file in self._files:
             first_row = 0
             for table in file.tables(columns, self._use_threads):

@@ -1,7 +1,5 @@
 """Read one Parquet file in batches of bounded size, whatever the size of its row groups."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -84,7 +82,7 @@ class ParquetFile:
                     pre_buffer=False,
                     page_checksum_verification=True,
                 )
-        except (MemoryError, FileNotFoundError, PermissionError):
+        except MemoryError, FileNotFoundError, PermissionError:
             raise
         except (pa.ArrowException, OSError) as error:
             self._check_unchanged()

@@ -1,22 +1,20 @@
 """Read some rows of any container into one checked form, before levels and classes are numbered."""
 
-from __future__ import annotations
-
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import issparse
 
 from fastgd.data import vectors
 from fastgd.data.arrays import check_not_empty, read_dense
 from fastgd.data.block import Array, Csr, Place
 from fastgd.data.factors import Factor
 from fastgd.data.schema import Schema
-
-if TYPE_CHECKING:
-    from fastgd.data.frames import Table
+from fastgd.errors import warn
+lazy from fastgd.data.frames import Table
+lazy from fastgd.data.sparse import read_sparse
 
 
 class Vectors(NamedTuple):
@@ -52,8 +50,6 @@ def read_piece(X: Any, given: Vectors, place: Place, *, labels: bool, schema: Sc
     """Read X and its vectors. With a schema, only the columns that it names are read."""
     table = None
     if is_table(X):
-        from fastgd.data.frames import Table
-
         table = Table(X, place)
         names = select_features(table.names, table.named, given, schema, place)
         if not table.n_rows:  # said first, since empty columns may be of any type
@@ -108,12 +104,11 @@ def check_matches(schema: Schema, n_features: int, named: bool) -> None:
             f"X has {n_features} features, but fastgd is expecting {schema.n_features_in} features as input."
         )
     if named != (schema.feature_names is not None):
-        warnings.warn(
+        warn(
             "X has feature names, but the model was fitted without feature names."
             if named
             else "X does not have valid feature names, but the model was fitted with feature names.",
             UserWarning,
-            stacklevel=2,
         )
 
 
@@ -124,10 +119,6 @@ def missing_column(name: str, role: str, names: Sequence[str]) -> ValueError:
 
 def _read_matrix(X: Any, place: Place) -> Array | Csr:
     if not isinstance(X, np.ndarray):
-        from scipy.sparse import issparse
-
-        from fastgd.data.sparse import read_sparse
-
         if issparse(X):
             return read_sparse(X)
         if hasattr(X, "to_scipy_sparse"):  # the `sparse` package, whose arrays are common as Dask chunks

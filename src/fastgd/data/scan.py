@@ -1,7 +1,5 @@
 """Name a set of Parquet files. pyarrow is imported only when one is named."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Iterable

@@ -1,17 +1,15 @@
 """What a model remembers of its input: columns, levels and classes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from fastgd.data.block import Array
 
-Level: TypeAlias = str | bytes | int | float | bool
-Reference: TypeAlias = Literal["none", "all", "all_but_first"]
+type Level = str | bytes | int | float | bool
+type Reference = Literal["none", "all", "all_but_first"]
 
 STATE_VERSION = 1
 

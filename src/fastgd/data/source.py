@@ -1,19 +1,15 @@
 """The interface through which models see data, and its simplest case: one block in memory."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, TypeVar
+from copy import replace
+from typing import Any
 
 import numpy as np
 
 from fastgd.data.block import Array, Block
 from fastgd.data.finite import raise_if_not_finite
 from fastgd.data.schema import Schema
-
-T = TypeVar("T")
 
 SAMPLE_RUN = 8  # neighbouring rows that are sampled together, because they share cache lines and pages
 SAMPLE_BYTES = 64 << 20  # the most that a copied sample's dense columns may take
@@ -37,7 +33,7 @@ class Source(ABC):
     def n_rows(self) -> int: ...
 
     @abstractmethod
-    def reduce(self, function: Callable[[Block], T]) -> T:
+    def reduce[T](self, function: Callable[[Block], T]) -> T:
         """Add up a picklable `function(block)` over the non-empty blocks, by `+` and in a fixed order."""
 
     @abstractmethod
@@ -73,7 +69,7 @@ class MemorySource(Source):
     def n_rows(self) -> int:
         return self.block.n_rows
 
-    def reduce(self, function: Callable[[Block], T]) -> T:
+    def reduce[T](self, function: Callable[[Block], T]) -> T:
         return function(self.block)
 
     def sample(self, n_rows: int, seed: int | None) -> Block:

@@ -1,7 +1,5 @@
 """Bring sparse matrices to CSR, checking first what SciPy's compiled routines and ours take on trust."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,25 +1,21 @@
 """Read ahead of the computation, and shuffle more rows than memory holds."""
 
-from __future__ import annotations
-
 import tempfile
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fastgd.data.block import Array, Block
 
-T = TypeVar("T")
-
 MIXED_BLOCK_BYTES = 32 << 20
 
 
-def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Iterator[T]:
+def read_ahead[T](items: Generator[T], depth: int = 2) -> Iterator[T]:
     """The same items, made on another thread while the caller works on earlier ones."""
     with closing(items), ThreadPoolExecutor(1, "fastgd-reader") as reader:
         pending = deque(reader.submit(next, items, None) for _ in range(depth))
@@ -47,7 +43,7 @@ class Spill:
             lengths.append(block.n_rows)
         self._lengths = np.array(lengths)
 
-    def mixed_blocks(self, rng: np.random.Generator) -> Generator[Block, None, None]:
+    def mixed_blocks(self, rng: np.random.Generator) -> Generator[Block]:
         lengths, size = self._lengths, self._record.itemsize
         starts = np.cumsum(lengths) - lengths
         n_blocks = -(-int(lengths.sum()) * size // MIXED_BLOCK_BYTES)

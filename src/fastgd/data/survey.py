@@ -1,7 +1,5 @@
 """Learn a schema: gather the levels and classes of each piece, merge them, and refuse likely mistakes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice

@@ -1,17 +1,17 @@
 """Check what comes beside X with one entry a row: y, weights, offsets and clusters."""
 
-from __future__ import annotations
-
-import warnings
 from numbers import Real
 from typing import Any
 
 import numpy as np
+lazy from sklearn.exceptions import DataConversionWarning
 
 from fastgd.data.arrays import as_array, as_numbers
 from fastgd.data.block import Array, Place
 from fastgd.data.factors import Factor, factorize
 from fastgd.data.finite import describe
+from fastgd.errors import warn
+lazy from fastgd.data.frames import read_series
 
 FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
 
@@ -33,8 +33,6 @@ def read_vector(values: Any, name: str, n_rows: int, place: Place) -> Array | Fa
     """One column of the right length, from an array, a list or any library's series."""
     column: Array | Factor | None = values if isinstance(values, Factor) else None
     if library_of(values) in FRAME_LIBRARIES:
-        from fastgd.data.frames import read_series
-
         column = read_series(values, name, place)
     if column is None:
         column = _one_dimensional(as_array(values, name, place), name, n_rows)
@@ -50,10 +48,8 @@ def _one_dimensional(array: Array, name: str, n_rows: int) -> Array:
     if array.ndim != 2 or array.shape[1] != 1:
         raise ValueError(f"{name} should be a 1d array, got an array of shape {array.shape} instead.")
     if name == "y":
-        from sklearn.exceptions import DataConversionWarning
-
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel() instead."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn(message, DataConversionWarning)
     return array[:, 0]
 
 

@@ -1,6 +1,5 @@
 """Maximum likelihood, with standard errors from the observed information."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from scipy.optimize import OptimizeResult
 
+from ..errors import warn
 from ..solvers.driver import Status
 from ..solvers.objective import Point, Vector
 from ..solvers.vectors import conform
@@ -81,7 +81,7 @@ def mle(
             message = NOT_IDENTIFIED
     success = cov is not None
     if cov is None:
-        warnings.warn(f"mle found no proper maximum. {message}", RuntimeWarning, stacklevel=2)
+        warn(f"mle found no proper maximum. {message}", RuntimeWarning)
         cov = np.full((point.x.size, point.x.size), np.nan)
     params, std_errors = point.x.reshape(objective.shape), np.sqrt(cov.diagonal()).reshape(objective.shape)
     return LikelihoodFit(params, std_errors, cov, -point.value, success, message, n_iter)

@@ -80,12 +80,12 @@ def gradient_noise(objective: UserObjective, point: Point) -> Vector:
 def value_or_nan(objective: UserObjective, x: Vector) -> float:
     try:
         return objective.value(x)
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         return math.nan
 
 
 def _gradient_or_nan(objective: UserObjective, x: Vector) -> Vector:
     try:
         return objective.gradient(x)
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         return np.full_like(x, np.nan)

@@ -1,6 +1,5 @@
 """The one implementation behind the three estimators."""
 
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ from fastgd._native.runtime import native_threads
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
 from fastgd.data.schema import Reference
-from fastgd.errors import CollinearityWarning, SeparationWarning
+from fastgd.errors import CollinearityWarning, SeparationWarning, warn
 from fastgd.models import persistence
 from fastgd.models.design import Design, Kernel
 from fastgd.models.families import Family
@@ -22,10 +21,11 @@ from fastgd.models.prediction import Predictor
 from fastgd.models.settings import Settings, Solution
 from fastgd.models.stream import Stream
 from fastgd.models.streaming import Earlier, fit_batch
+lazy from fastgd.models.inference import summarise
+lazy from fastgd.models.summary import Summary
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
-    from fastgd.models.summary import Summary
 
 PREVIEW_ROWS = 200_000  # copied from data that are not in memory; a quarter as many over a network
 MOST_COEFFICIENTS = 2**28  # the solvers hold about a dozen copies, of 2 GiB each at this size
@@ -98,7 +98,7 @@ class LinearModel(BaseEstimator):
         cov: str = "classical",
         clusters: Any = None,
         level: float = 0.95,
-    ) -> "Summary":
+    ) -> Summary:
         """Standard errors, tests and intervals for the coefficients, and the measures of fit.
 
         Args:
@@ -108,8 +108,6 @@ class LinearModel(BaseEstimator):
             clusters: For cov="cluster", each row's group, or the name of a column that holds it.
             level: Of the confidence intervals.
         """
-        from fastgd.models.inference import summarise
-
         self._require_fit()
         source, settings = self._open(X, y, sample_weight, offset, clusters), Settings.of(self)
         return summarise(self, self._design(source, settings), settings, cov, level)
@@ -189,23 +187,21 @@ class LinearModel(BaseEstimator):
             return ", ".join(names[column] for column in columns[:20]) + more
 
         if len(solution.collinear):
-            warnings.warn(
+            warn(
                 f"These columns are constant or combinations of others: {listed(solution.collinear)}. "
                 "The data do not determine their coefficients, so the smallest that fit were chosen; "
                 "predictions are not affected. Drop the redundant columns, or set alpha > 0.",
                 CollinearityWarning,
-                stacklevel=3,
             )
         if len(solution.separated):
-            warnings.warn(
+            warn(
                 f"The outcomes of some rows are predicted perfectly by {listed(solution.separated)}. "
                 "The best coefficients for these are infinite, so the fit stopped once the predictions had "
                 "settled. For finite ones, set alpha > 0.",
                 SeparationWarning,
-                stacklevel=3,
             )
         if solution.trouble:
-            warnings.warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning, stacklevel=3)
+            warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning)
 
     def _keep(self, design: Design, solution: Solution, stream: Stream | None) -> None:
         schema, raw = design.source.schema, solution.raw
@@ -242,7 +238,7 @@ class LinearModel(BaseEstimator):
             coef[:, self._schema.order] = in_table_order
         return coef, np.array(self.intercept_, np.float64, ndmin=1)
 
-    def _predictor(self, result: "_RowResult") -> Predictor:
+    def _predictor(self, result: _RowResult) -> Predictor:
         coef, intercepts = self._coefficients()
         return Predictor(self._schema, self._family, coef, intercepts, result, native_threads(self.n_threads))
 

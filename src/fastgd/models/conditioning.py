@@ -1,6 +1,7 @@
 """The coordinates of first-order steps: columns centred, scaled and, where cheap, decorrelated."""
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigh

@@ -1,9 +1,9 @@
 """A source of rows seen through a layout and a family: the solvers' one way to the data."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from copy import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,6 @@ from fastgd.models.layout import Layout
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
 
-T = TypeVar("T")
 
 MOST_KEPT = 1 << 24  # numbers for the rows and outputs, unless the data are larger still
 
@@ -59,7 +58,7 @@ class Kernel(NamedTuple):
             block, layout, family.loss, family.parameter, family.n_outputs, self.expected, self.n_threads
         )
 
-    def map_rows(self, block: Block, result: "_RowResult", coef: Array | None = None) -> Array:
+    def map_rows(self, block: Block, result: _RowResult, coef: Array | None = None) -> Array:
         """A row of results for each row of the block. See `fg_row_result` in csrc/pass.h."""
         problem = self.bind(block)
         out = np.empty((problem.n_rows, problem.row_width(result)))
@@ -89,20 +88,20 @@ class Design:
         rows = None if source.block is None else source.block.rows
         self.n_rows = source.n_rows if rows is None else len(rows)
 
-    def with_kernel(self, kernel: Kernel) -> "Design":
+    def with_kernel(self, kernel: Kernel) -> Design:
         return Design(self.source, kernel, self.preview, prepared=True)
 
-    def with_layout(self, layout: Layout) -> "Design":
-        return self.with_kernel(self.kernel._replace(layout=layout))
+    def with_layout(self, layout: Layout) -> Design:
+        return self.with_kernel(replace(self.kernel, layout=layout))
 
-    def with_family(self, family: Family) -> "Design":
-        return self.with_kernel(self.kernel._replace(family=family))
+    def with_family(self, family: Family) -> Design:
+        return self.with_kernel(replace(self.kernel, family=family))
 
-    def on(self, block: Block) -> "Design":
+    def on(self, block: Block) -> Design:
         """The design of a block that this one's source gave."""
         return Design(MemorySource(self.source.schema, block), self.kernel, prepared=self.in_memory)
 
-    def sample(self, n_rows: int, seed: int) -> "Design":
+    def sample(self, n_rows: int, seed: int) -> Design:
         if self.in_memory and n_rows >= self.n_rows:
             return self
         if self.preview is not None:
@@ -130,13 +129,13 @@ class Design:
         """The rows bound for the kernels, for data in memory."""
         return self.kernel.bind(self.block)
 
-    def reduce_blocks(self, function: Callable[[Block], T]) -> T:
+    def reduce_blocks[T](self, function: Callable[[Block], T]) -> T:
         """Add up a picklable function of each prepared block."""
         if self.in_memory:
             return function(self.block)
         return self.source.reduce(partial(_on_prepared, self.kernel, function))
 
-    def _reduce(self, function: Callable[[Problem], T]) -> T:
+    def _reduce[T](self, function: Callable[[Problem], T]) -> T:
         if self.in_memory:
             return function(self.problem)
         return self.reduce_blocks(partial(_on_bound, self.kernel, function))
@@ -180,9 +179,9 @@ class Design:
             )
 
 
-def _on_prepared(kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
+def _on_prepared[T](kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
     return function(kernel.prepare(block))
 
 
-def _on_bound(kernel: Kernel, function: Callable[[Problem], T], block: Block) -> T:
+def _on_bound[T](kernel: Kernel, function: Callable[[Problem], T], block: Block) -> T:
     return function(kernel.bind(block))

@@ -5,7 +5,8 @@ turns a solve with Z'S²Z + inv(D) into one with I + S Z D Z' S. Its steps also 
 rows, as the optimum does.
 """
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 
 import numpy as np
 

@@ -1,7 +1,8 @@
 """What full-batch and mini-batch descent share: the set-up, the measure of progress, and the verdict."""
 
 import math
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import replace
+from copy import replace
 
 import numpy as np
 from scipy.linalg import eigvalsh

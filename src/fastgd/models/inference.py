@@ -1,6 +1,7 @@
 """Standard errors for a fitted model, and the checks that they would mean something."""
 
 import math
+from copy import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -39,16 +40,16 @@ SEPARATED_NOTE = "An infinite standard error marks a coefficient that predicts s
 COLLINEAR_NOTE = "A standard error of nan marks a coefficient that is collinear with others."
 
 
-def summarise(model: "LinearModel", design: Design, settings: Settings, cov: str, level: float) -> Summary:
+def summarise(model: LinearModel, design: Design, settings: Settings, cov: str, level: float) -> Summary:
     """The summary of a fitted model on `design`, which must hold the data that it was fitted to."""
     _check_request(model, design, settings, cov, level)
-    design = design.with_kernel(design.kernel._replace(expected=cov == "classical"))
+    design = design.with_kernel(replace(design.kernel, expected=cov == "classical"))
     with serial_blas(design):
         seen = survey(design, surveyed_rows(design), settings.alpha)
         return _Analysis(model, seen, settings).summary(cov, float(level))
 
 
-def _check_request(model: "LinearModel", design: Design, settings: Settings, cov: str, level: float) -> None:
+def _check_request(model: LinearModel, design: Design, settings: Settings, cov: str, level: float) -> None:
     if cov not in COVARIANCES:
         raise ValueError(f"cov must be one of {', '.join(COVARIANCES)}; got {cov!r}.")
     if not (isinstance(level, Real) and 0 < level < 1):
@@ -77,7 +78,7 @@ def _check_request(model: "LinearModel", design: Design, settings: Settings, cov
 class _Analysis:
     """The first pass over the data, and what follows from it. Vectors are in scaled slots."""
 
-    def __init__(self, model: "LinearModel", seen: Survey, settings: Settings) -> None:
+    def __init__(self, model: LinearModel, seen: Survey, settings: Settings) -> None:
         self.model, self.seen, self.settings = model, seen, settings
         self.design = design = seen.design
         layout = design.layout

@@ -1,7 +1,8 @@
 """The information matrix at the fitted coefficients, and a square root of its inverse."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -36,7 +37,7 @@ class Totals:
     pearson: float
     n_certain: int
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         return Totals(*(value + getattr(other, name) for name, value in vars(self).items()))
 
 

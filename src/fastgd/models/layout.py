@@ -5,7 +5,8 @@ sparse ones as they are. *Raw* coefficients are those of the design's columns in
 intercept last. Both have one row for each output of the model.
 """
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +34,7 @@ class Layout:
     chosen: Array | None = None
 
     @classmethod
-    def plain(cls, schema: Schema, block: Block, has_intercept: bool) -> "Layout":
+    def plain(cls, schema: Schema, block: Block, has_intercept: bool) -> Layout:
         """Every column as it is."""
         n_stored = 0 if block.sparse is not None else schema.n_dense
         shift = np.zeros(n_stored + has_intercept)
@@ -86,15 +87,15 @@ class Layout:
         subset = self.chosen[self.chosen < self.n_stored_dense]
         return None if len(subset) == self.n_stored_dense else subset.tolist()
 
-    def standardised(self, shift: Array, scale: Array) -> "Layout":
+    def standardised(self, shift: Array, scale: Array) -> Layout:
         """The same slots, with each dense one's z replaced by (z - shift) * scale."""
         return replace(self, shift=self.shift + shift / self.scale, scale=self.scale * scale)
 
-    def scaled_like(self, other: "Layout") -> "Layout":
+    def scaled_like(self, other: Layout) -> Layout:
         """These slots, with the shifts and scales of another's dense ones."""
         return replace(self, shift=other.shift, scale=other.scale)
 
-    def promoted(self, slots: Array) -> "Layout":
+    def promoted(self, slots: Array) -> Layout:
         """With some sparse slots made dense, so that they can be centred. Only tiles are densified."""
         at = self.intercept.start
         chosen = np.insert(np.delete(self.columns, slots), at, self.columns[slots])
@@ -104,7 +105,7 @@ class Layout:
         )
         return replace(self, shift=shift, scale=scale, chosen=chosen)
 
-    def restricted(self, slots: Array) -> "Layout":
+    def restricted(self, slots: Array) -> Layout:
         """With only the given slots, which must be sorted and include any intercept."""
         dense = slots[slots < self.n_dense]
         return replace(self, shift=self.shift[dense], scale=self.scale[dense], chosen=self.columns[slots])
@@ -114,7 +115,7 @@ class Layout:
         """The sparsely stored columns that have dense slots."""
         return self._dense_columns[self.n_stored_dense : self.intercept.start]
 
-    def dense_part(self, columns: Array, n_columns: int) -> "Layout":
+    def dense_part(self, columns: Array, n_columns: int) -> Layout:
         """The dense slots alone, in a design of `n_columns`, of which this one's are `columns`."""
         chosen = self._dense_columns.copy()
         chosen[: self.intercept.start], chosen[self.intercept] = (
@@ -123,7 +124,7 @@ class Layout:
         )
         return replace(self, n_columns=n_columns, chosen=chosen)
 
-    def with_sparse(self, columns: Array) -> "Layout":
+    def with_sparse(self, columns: Array) -> Layout:
         """The way back from `dense_part`. The `columns` are sorted, and include the dense slots' own."""
         layout = replace(self, n_columns=len(columns), chosen=None)
         if not len(promoted := np.searchsorted(columns, self.promoted_columns)):

@@ -48,7 +48,7 @@ def resolve_wide(seen: Survey, moments: Moments, coef: Array) -> tuple[Array, Ar
     return coef, np.flatnonzero(involved | (spread == 0)), is_least
 
 
-def _make_least(coef: Array, stripper: "_Stripper", seen: Survey, moments: Moments) -> bool:
+def _make_least(coef: Array, stripper: _Stripper, seen: Survey, moments: Moments) -> bool:
     """In place. Under either preconditioner, conjugate gradients move only in the span of the raw rows."""
     layout, may_factor = seen.design.layout, is_short(seen)
     inverse = (stripper.spread > 0) / layout.slot_scale**2

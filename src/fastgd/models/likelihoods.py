@@ -1,7 +1,8 @@
 """The measures of fit that need only y: the log-likelihood's constants, and the null deviance."""
 
 import math
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -40,7 +41,7 @@ class Response:
     constant: float
     null_loss: float
 
-    def __add__(self, other: "Response") -> "Response":
+    def __add__(self, other: Response) -> Response:
         return Response(*(value + getattr(other, name) for name, value in vars(self).items()))
 
     @property
@@ -172,7 +173,7 @@ def null_deviance(
 
 
 def _loss_of_constant(kernel: Kernel, predictor: float, block: Block) -> float:
-    problem = kernel._replace(layout=INTERCEPT_ONLY).bind(
+    problem = replace(kernel, layout=INTERCEPT_ONLY).bind(
         Block(block.n_rows, y=block.y, weight=block.weight, offset=block.offset)
     )
     return passes.differentiate(np.array([[predictor]]), passes.Request(brief=True), problem).loss

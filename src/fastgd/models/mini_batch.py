@@ -1,7 +1,7 @@
 """Mini-batch training, at a rate that is given or with nothing to tune."""
 
 import math
-from dataclasses import replace
+from copy import replace
 from functools import partial
 
 import numpy as np

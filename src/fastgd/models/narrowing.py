@@ -1,6 +1,7 @@
 """Wide sparse rows as a design of only the columns that they use."""
 
-from dataclasses import dataclass, field, replace
+from copy import replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -43,5 +44,5 @@ def narrowed(design: Design, kept: Array | None = None) -> tuple[Design, Array]:
         parts = block.sparse.data[: len(ranks)], ranks, block.sparse.indptr
         block = replace(block, sparse=sparse.csr_array(parts, (block.n_rows, n_used)))
     schema = _SomeColumns(len(columns), whole=design.source.schema, columns=columns)
-    kernel = design.kernel._replace(layout=replace(layout, n_columns=len(columns)))
+    kernel = replace(design.kernel, layout=replace(layout, n_columns=len(columns)))
     return Design(MemorySource(schema, block), kernel, prepared=True), columns

@@ -21,7 +21,7 @@ class Penalty:
         self.has_l2 = bool(l2.any())
 
     @classmethod
-    def on_raw_coefficients(cls, layout: Layout, alpha: float, l1_ratio: float) -> "Penalty":
+    def on_raw_coefficients(cls, layout: Layout, alpha: float, l1_ratio: float) -> Penalty:
         def weights(strength: float, power: int) -> Array:
             values = np.full(layout.n_slots, strength)
             values[: layout.n_dense] *= layout.scale**power if strength else 0

@@ -32,7 +32,7 @@ class Sums:
     hessian: Array | None
     curvature: Array | None
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(
             self.loss + other.loss,
             self.weight + other.weight,
@@ -54,7 +54,7 @@ class Moments:
     highest: Array
     lowest: Array
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         return Moments(
             self.weight + other.weight,
             self.sum + other.sum,
@@ -63,7 +63,7 @@ class Moments:
             np.minimum(self.lowest, other.lowest),
         )
 
-    def __getitem__(self, slots: slice) -> "Moments":
+    def __getitem__(self, slots: slice) -> Moments:
         return Moments(
             self.weight, self.sum[slots], self.sum_of_squares[slots], self.highest[slots], self.lowest[slots]
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from fastgd.models.survey import Survey
 from fastgd.models.twins import Twins
 from fastgd.solvers.factorisation import Cholesky, damped_cholesky
 
-Preconditioner: TypeAlias = Callable[[Array], Array]
+type Preconditioner = Callable[[Array], Array]
 
 AFFORDABLE = 40  # passes
 ROUGH_ROWS, ROUGH_STEPS = 5, 18  # rows for each unknown of a rough Hessian, and the steps that it needs

@@ -1,6 +1,7 @@
 """Predictions and scores, block by block."""
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,7 +25,7 @@ class Predictor:
     family: Family
     coef: Array
     intercepts: Array
-    result: "_RowResult"
+    result: _RowResult
     n_threads: int
 
     def __call__(self, block: Block, labels: Array | None = None) -> Array:

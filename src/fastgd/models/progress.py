@@ -5,6 +5,8 @@ import time
 from types import TracebackType
 from typing import Any
 
+lazy from tqdm.auto import tqdm
+
 PATIENCE = 2.0  # seconds before verbose="auto" shows anything
 
 
@@ -26,15 +28,13 @@ class Progress:
         if not wanted:
             return
         if self._bar is None:
-            from tqdm.auto import tqdm
-
             self._bar = tqdm(desc=self._unit, unit=self._unit, total=self._total, initial=self._count - 1)
         self._bar.set_postfix_str(
             f"loss={loss:.6g}, {self._count * self._n_rows / elapsed:.3g} rows/s", False
         )
         self._bar.update()
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:

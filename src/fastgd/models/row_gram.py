@@ -1,7 +1,7 @@
 """Columns of a design in memory, and the Gram matrix of its rows."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from copy import replace
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +21,7 @@ def columns_of(design: Design, slots: Array, units: Array | float = 1.0) -> Arra
         return np.empty((design.n_rows, 0))
     layout = design.layout.restricted(slots)
     layout = replace(layout, scale=layout.scale * units)
-    kernel = design.kernel._replace(family=GAUSSIAN, layout=layout, n_threads=1)
+    kernel = replace(design.kernel, family=GAUSSIAN, layout=layout, n_threads=1)
     return kernel.map_rows(design.block, "slots", np.zeros(len(slots)))
 
 

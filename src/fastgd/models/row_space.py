@@ -4,7 +4,8 @@ The best coefficients under an L2 penalty, and the smallest without one, lie in 
 orthonormal basis of that span keeps their norm, so the same fit in that basis has an unknown for each row.
 """
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -92,7 +93,7 @@ def row_space(design: Design, settings: Settings) -> RowSpace | None:
         return None
     schema = Schema(len(basis.lines))
     block = replace(block, dense=np.vstack([np.zeros((skipped, len(basis.lines))), basis.coordinates]))
-    kernel = design.kernel._replace(layout=Layout.plain(schema, block, settings.fit_intercept))
+    kernel = replace(design.kernel, layout=Layout.plain(schema, block, settings.fit_intercept))
     reduced = Design(MemorySource(schema, block), kernel, prepared=True)
     return RowSpace(reduced, origin, basis, bool(settings.alpha))
 

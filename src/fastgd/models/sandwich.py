@@ -4,7 +4,8 @@ Each function returns R' M R for that scatter M and the information's root R.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -63,7 +64,7 @@ class _RowScatter:
             if class_weight is not None and block.y is not None:
                 repeats /= np.where(class_weight > 0, class_weight, 1)[block.y.astype(np.intp)]
             slopes /= np.sqrt(repeats)[:, None]
-        gaussian, block = self.kernel._replace(family=GAUSSIAN), replace(block, y=None, offset=None)
+        gaussian, block = replace(self.kernel, family=GAUSSIAN), replace(block, y=None, offset=None)
         for k in range(slopes.shape[1]):
             yield k, k, 1, gaussian.bind(replace(block, weight=slopes[:, k] ** 2))
             for other, sign in product(range(k), (1, -1)):
@@ -148,16 +149,16 @@ class _OpenClusters:
     runs: list[tuple[Array, Array]]
 
     @classmethod
-    def of(cls, kernel: Kernel, coef: Array, block: Block) -> "_OpenClusters":
+    def of(cls, kernel: Kernel, coef: Array, block: Block) -> _OpenClusters:
         return cls(list(_cluster_scores(kernel, coef, block)))
 
-    def __add__(self, other: "_OpenClusters") -> "_OpenClusters":
+    def __add__(self, other: _OpenClusters) -> _OpenClusters:
         # Merging only when the size has doubled keeps the work linear in the number of blocks.
         both = _OpenClusters(self.runs + other.runs)
         sizes = [len(labels) for labels, _ in both.runs]
         return both.merged() if sizes and sum(sizes) > 2 * sizes[0] else both
 
-    def merged(self) -> "_OpenClusters":
+    def merged(self) -> _OpenClusters:
         labels, scores = (np.concatenate(parts) for parts in zip(*self.runs, strict=True))
         clusters = factorize(labels)
         codes, groups = np.unique(clusters.codes, return_inverse=True)

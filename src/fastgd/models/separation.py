@@ -4,7 +4,8 @@ Under separation Newton's steps never shrink, although they gain less and less: 
 already fitted perfectly, and move them further.
 """
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ class Movement:
     of_any: float = 0.0
     of_unsaturated: float = 0.0
 
-    def __add__(self, other: "Movement") -> "Movement":
+    def __add__(self, other: Movement) -> Movement:
         return Movement(max(self.of_any, other.of_any), max(self.of_unsaturated, other.of_unsaturated))
 
 

@@ -34,7 +34,7 @@ class Settings:
     n_threads: int
 
     @classmethod
-    def of(cls, model: Any) -> "Settings":
+    def of(cls, model: Any) -> Settings:
         solver = "newton" if model.solver == "irls" else model.solver
         if solver not in EXACT_SOLVERS + MINI_BATCH_SOLVERS:
             names = ", ".join(EXACT_SOLVERS + MINI_BATCH_SOLVERS)
@@ -55,7 +55,7 @@ class Settings:
             None if _is_auto(model.tol) else _number("tol", model.tol),
             bool(model.precondition),
             bool(model.shuffle),
-            model.solver_options or {},
+            frozendict(model.solver_options or {}),
             _seed(model.random_state),
             native_threads(model.n_threads),
         )

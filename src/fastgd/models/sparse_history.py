@@ -1,6 +1,7 @@
 """What a stream remembers of each sparse column. A batch reads and writes only the columns that it uses."""
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class SparseHistory:
     top: float = 0.0
 
     @classmethod
-    def empty(cls, n_columns: int) -> "SparseHistory":
+    def empty(cls, n_columns: int) -> SparseHistory:
         return cls(np.zeros(n_columns), np.zeros(n_columns), np.ones(n_columns), [])
 
 

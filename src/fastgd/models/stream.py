@@ -1,8 +1,8 @@
 """What `partial_fit` learns of the columns as the rows go by, and hands from one call to the next."""
 
 import math
-from copy import deepcopy
-from dataclasses import dataclass, field, fields, replace
+from copy import deepcopy, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from fastgd.data.block import Array
@@ -61,7 +61,7 @@ class Stream:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Stream":
+    def from_state(cls, state: dict[str, Any]) -> Stream:
         conditioner = Conditioner(
             **{**state["conditioner"], "layout": Layout(**state["conditioner"]["layout"])}
         )

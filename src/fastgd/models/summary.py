@@ -111,7 +111,7 @@ class Summary:
         headings = ["", *list(columns)[:-2], f"{tail:g}%", f"{100 - tail:g}%"]
         formats = (".6g", ".4g", ".2f", ".3g", ".4g", ".4g")
         rows = zip(self.names, *columns.values(), strict=True)
-        return [headings, *([name, *map(format, values, formats)] for name, *values in rows)]
+        return [headings, *([name, *map(format, values, formats, strict=True)] for name, *values in rows)]
 
     def _measures(self) -> list[str]:
         clusters = "" if self.n_clusters is None else f" ({self.n_clusters:,} clusters)"
@@ -126,7 +126,10 @@ class Summary:
     def __repr__(self) -> str:
         cells = self._cells()
         name_width, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        table = ["  ".join([name.ljust(name_width), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+        table = [
+            "  ".join([name.ljust(name_width), *map(str.rjust, rest, widths, strict=True)])
+            for name, *rest in cells
+        ]
         return "\n".join([self.title, *self._measures(), "", *table, *(f"\n{note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:

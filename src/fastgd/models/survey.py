@@ -1,6 +1,7 @@
 """A first look at a sample of the rows: shifts and scales for the columns, and the model without them."""
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -128,12 +129,12 @@ class _WeightedRows:
     block: Block | None
 
     @classmethod
-    def of(cls, block: Block) -> "_WeightedRows":
+    def of(cls, block: Block) -> _WeightedRows:
         assert block.weight is not None
         rows = np.flatnonzero(block.weight)
         return cls(take(block, rows[:: 1 + len(rows) // 4096]) if len(rows) else None)
 
-    def __add__(self, other: "_WeightedRows") -> "_WeightedRows":
+    def __add__(self, other: _WeightedRows) -> _WeightedRows:
         return self if self.block else other
 
 

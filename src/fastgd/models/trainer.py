@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from copy import replace
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fastgd.models.settings import Settings
 from fastgd.optimizers import Rule, resolve_method
 
 # From each step's count, and the rows of this epoch that come before it, to its rate.
-Rates: TypeAlias = Callable[[Array, Array], Array]
+type Rates = Callable[[Array, Array], Array]
 
 LARGEST_AUTO_BATCH = 256
 MOST_RETRIES = 12  # of an automatic rate that blew up, each at a quarter of the last

@@ -87,7 +87,7 @@ def adam_rule(
 ) -> Rule:
     try:
         beta1, beta2 = betas
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"betas must be a pair of numbers; got {betas!r}") from None
     amsgrad = checked_flag("amsgrad", amsgrad)
     return Rule(

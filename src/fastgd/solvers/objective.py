@@ -1,11 +1,11 @@
 """What a solver knows of the problem: a way to evaluate it at a point."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Vector: TypeAlias = NDArray[np.floating[Any]]
+type Vector = NDArray[np.floating[Any]]
 
 
 class Point:

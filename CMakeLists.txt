@@ -53,8 +53,9 @@ endfunction()
 
 # The C core.
 find_package(Threads REQUIRED)
-file(GLOB common_sources CONFIGURE_DEPENDS csrc/*.c)
-file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.c)
+file(GLOB common_sources CONFIGURE_DEPENDS csrc/*/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/*/*.simd.c)
+list(REMOVE_ITEM common_sources ${kernel_sources})
 add_library(core STATIC ${common_sources})
 target_kernels(core ${kernel_sources})
 target_include_directories(core PUBLIC csrc)

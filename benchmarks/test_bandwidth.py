@@ -6,10 +6,10 @@ from problems import dense
 from scipy import special
 
 from fastgd.data import open_source
-from fastgd.models.design import Design, Kernel
-from fastgd.models.families import class_family
-from fastgd.models.layout import Layout
-from fastgd.models.passes import Request
+from fastgd.models.problem.design import Design, Kernel
+from fastgd.models.problem.families import class_family
+from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.passes import Request
 
 SHAPES = [(1_000_000, 100, "C"), (200_000, 300, "C"), (200_000, 300, "F"), (20_000, 3000, "C")]
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from fastgd.errors import DivergenceError
-lazy from fastgd.models.summary import Summary
+lazy from fastgd.models.inference.summary import Summary
 
 __all__ = ["coefficients", "learning_rates", "loss_curves", "paths"]
 

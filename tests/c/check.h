@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-#include "dispatch.h"
+#include "runtime/dispatch.h"
 
 enum { TEST_THREADS = 3 };
 

@@ -1,5 +1,5 @@
 /* The vector vocabulary and functions against the C library. Compiled like a kernel. */
-#include "elementary.h"
+#include "simd/elementary.h"
 
 #include "check.h"
 

@@ -1,5 +1,5 @@
 /* The L-BFGS direction against the textbook's two loops, along a path over a quadratic. */
-#include "lbfgs.h"
+#include "linalg/lbfgs.h"
 
 #include "check.h"
 

@@ -1,5 +1,5 @@
 /* Tasks write plain memory, so that ThreadSanitizer sees any hand-over that the pool fails to order. */
-#include "pool.h"
+#include "runtime/pool.h"
 
 #include <pthread.h>
 #include <time.h>

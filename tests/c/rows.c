@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "check.h"
-#include "epoch.h"
-#include "pass.h"
+#include "sgd/epoch.h"
+#include "pass/pass.h"
 
 /* Slots are the dense columns, an intercept, and the levels of one category. */
 typedef struct {

@@ -1,5 +1,5 @@
 /* Every update rule against its equations, one element at a time. */
-#include "step.h"
+#include "rules/step.h"
 
 #include "check.h"
 

@@ -3,7 +3,7 @@
 from libc.stdint cimport uint64_t
 
 
-cdef extern from "epoch.h" nogil:
+cdef extern from "sgd/epoch.h" nogil:
     ctypedef struct fg_epoch_plan:
         fg_rule rule
         double *param
@@ -34,7 +34,7 @@ cdef extern from "epoch.h" nogil:
     fg_idle_steps_kernel *fg_idle_steps(fg_precision)
 
 
-cdef extern from "renumber.h" nogil:
+cdef extern from "sgd/renumber.h" nogil:
     Py_ssize_t fg_rank_columns(
         const int32_t *, Py_ssize_t, const int64_t *, Py_ssize_t, Py_ssize_t, int64_t *, int32_t *
     )

@@ -1,6 +1,6 @@
 # Instruction sets, threads and Ctrl-C.
 
-cdef extern from "dispatch.h" nogil:
+cdef extern from "runtime/dispatch.h" nogil:
     ctypedef bint c_bool "bool"
     ctypedef enum fg_isa:
         FG_ISA_COUNT
@@ -12,7 +12,7 @@ cdef extern from "dispatch.h" nogil:
     bint fg_isa_available(fg_isa isa)
 
 
-cdef extern from "pool.h" nogil:
+cdef extern from "runtime/pool.h" nogil:
     int fastgd_get_num_threads()
     void fastgd_set_num_threads(int n_threads)
 

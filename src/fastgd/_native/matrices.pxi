@@ -1,14 +1,14 @@
 # The work on dense Hessians.
 
 
-cdef extern from "coordinates.h" nogil:
+cdef extern from "linalg/coordinate_descent.h" nogil:
     ctypedef c_bool fg_coordinate_descent_kernel(
         Py_ssize_t, const void *, const void *, void *, void *, double, int
     ) noexcept
     fg_coordinate_descent_kernel *fg_coordinate_descent(fg_precision)
 
 
-cdef extern from "pivots.h" nogil:
+cdef extern from "linalg/pivots.h" nogil:
     ctypedef struct fg_pivot_set:
         Py_ssize_t n, count
         int64_t *members
@@ -22,7 +22,7 @@ cdef extern from "pivots.h" nogil:
     fg_pivot_kernel *fg_pivot(fg_precision)
 
 
-cdef extern from "equilibrate.h" nogil:
+cdef extern from "linalg/equilibrate.h" nogil:
     void fg_equilibrate(Py_ssize_t, const double *, double *, double *)
 
 

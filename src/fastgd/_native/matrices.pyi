@@ -17,7 +17,7 @@ def pivot(
     tolerance: float,
     max_pivots: int,
 ) -> bool:
-    """See csrc/pivots.h. `factor` is that of the first `members`."""
+    """See csrc/linalg/pivots.h. `factor` is that of the first `members`."""
 
 def equilibrate(matrix: _Doubles) -> tuple[_Doubles, _Doubles]:
     """`unit`, and `unit * matrix * unit` with ones on its diagonal, even where the matrix has zeros there."""

@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 
-cdef extern from "pass.h" nogil:
+cdef extern from "pass/pass.h" nogil:
     ctypedef enum fg_type:
         FG_U8
         FG_F32

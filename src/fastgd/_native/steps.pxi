@@ -11,7 +11,7 @@ import threading
 import numpy
 
 
-cdef extern from "step.h" nogil:
+cdef extern from "rules/step.h" nogil:
     ctypedef enum fg_rule_kind:
         FG_RULE_COUNT
     enum:

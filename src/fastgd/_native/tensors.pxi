@@ -7,7 +7,7 @@ from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
 
-cdef extern from "dlpack_exchange.h":
+cdef extern from "runtime/dlpack_exchange.h":
     enum:
         DL_MAJOR_VERSION
         DL_CPU

@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 import numpy
 
 
-cdef extern from "lbfgs.h" nogil:
+cdef extern from "linalg/lbfgs.h" nogil:
     enum:
         FG_HISTORY_TASKS
         FG_HISTORY_EXTRA_SUMS

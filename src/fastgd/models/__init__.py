@@ -1,5 +1,5 @@
 """Generalised linear models: the estimators, and the objective that they hand to the solvers."""
 
-from fastgd.models.estimators import GLM, LinearRegression, LogisticRegression
+from fastgd.models.api.estimators import GLM, LinearRegression, LogisticRegression
 
 __all__ = ["GLM", "LinearRegression", "LogisticRegression"]

@@ -1,0 +1,236 @@
+#include "linalg/lbfgs.h"
+
+#include "runtime/pool.h"
+#include "simd/simd.h"
+
+enum {
+    TILE = 2048 / sizeof(real), /* a tile of each of a dozen vectors fits the first-level cache */
+    LEAST_TILES_PER_TASK = 16,
+};
+
+static const double MOST_BEND = 3;
+static const double FADE = 0.9;   /* what is left of the sums of squares after each pair */
+static const double UNEVEN = 2.0; /* D replaces the identity once it fits the pairs this many times better */
+
+/* Runs the statements for each vector from start to end, with `i` its offset and `width` its lanes in use. */
+#define EACH_VECTOR(start, end, ...)                                        \
+    do {                                                                    \
+        ptrdiff_t i = start;                                                \
+        for (const ptrdiff_t width = LANES; i + LANES <= end; i += LANES) { \
+            __VA_ARGS__                                                     \
+        }                                                                   \
+        const ptrdiff_t width = end - i;                                    \
+        if (width > 0) {                                                    \
+            __VA_ARGS__                                                     \
+        }                                                                   \
+    } while (0)
+
+INLINE vec load(const void *array, ptrdiff_t i, ptrdiff_t width) {
+    return width == LANES ? vload((const real *)array + i) : vload_first((const real *)array + i, width);
+}
+
+INLINE void store(void *array, ptrdiff_t i, ptrdiff_t width, vec v) {
+    if (width == LANES) vstore((real *)array + i, v);
+    else vstore_first((real *)array + i, v, width);
+}
+
+INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+/* sums[k] += rows[k] . v over one tile, four rows at a time. */
+static void add_dots(double *sums, void *const *rows, int count, const void *v, ptrdiff_t start,
+                     ptrdiff_t end) {
+    for (int first = 0; first < count; first += 4) {
+        const void *row[4];
+        vec total[4] = {0};
+        UNROLL for (int k = 0; k < 4; k++)
+            row[k] = rows[smaller(first + k, count - 1)];
+        EACH_VECTOR(start, end, vec x = load(v, i, width);
+                    UNROLL for (int k = 0; k < 4; k++) total[k] = vfma(load(row[k], i, width), x, total[k]););
+        real dots[4];
+        vstore_sums(dots, total[0], total[1], total[2], total[3]);
+        for (int k = 0; k < 4 && first + k < count; k++) sums[first + k] += dots[k];
+    }
+}
+
+/* out = scale * base + the sum of weights[k] * rows[k] over one tile, four rows at a time. */
+static void add_rows(void *out, real scale, const void *base, void *const *rows, const double *weights,
+                     int count, ptrdiff_t start, ptrdiff_t end) {
+    for (int first = 0; first < count; first += 4, base = out, scale = 1) {
+        const void *row[4];
+        vec weight[4];
+        UNROLL for (int k = 0; k < 4; k++) {
+            row[k] = rows[smaller(first + k, count - 1)];
+            weight[k] = vsplat(first + k < count ? (real)weights[first + k] : 0);
+        }
+        EACH_VECTOR(start, end, vec total = scale * load(base, i, width);
+                    UNROLL for (int k = 0; k < 4; k++) total = vfma(load(row[k], i, width), weight[k], total);
+                    store(out, i, width, total););
+    }
+}
+
+/* One pass over the vectors, tile by tile. */
+typedef struct sweep {
+    void (*visit)(const struct sweep *, double *sums, ptrdiff_t start, ptrdiff_t end);
+    fg_history *history;
+    int n_sums, stages;
+    const void *x, *gradient, *last_x, *last_gradient;
+    void *q;
+    real scale;
+    ptrdiff_t task_size;
+} sweep;
+
+INLINE double *task_sums(const fg_history *h, int task) {
+    return h->sums + task * (2 * (ptrdiff_t)h->memory + FG_HISTORY_EXTRA_SUMS);
+}
+
+static void run_task(void *context, int task, int thread) {
+    (void)thread;
+    const sweep *job = context;
+    double *sums = memset(task_sums(job->history, task), 0, job->n_sums * sizeof(double));
+    ptrdiff_t end = smaller((task + 1) * job->task_size, job->history->size);
+    for (ptrdiff_t start = task * job->task_size; start < end; start += TILE)
+        job->visit(job, sums, start, smaller(start + TILE, end));
+}
+
+/* Returns the sums. Tasks depend on the size alone and are added in order, so threads change no bit. */
+static double *run(sweep job) {
+    fg_history *h = job.history;
+    ptrdiff_t tiles = h->size / TILE / FG_HISTORY_TASKS + 1;
+    job.task_size = TILE * (tiles > LEAST_TILES_PER_TASK ? tiles : LEAST_TILES_PER_TASK);
+    int n_tasks = (int)((h->size + job.task_size - 1) / job.task_size);
+    if (n_tasks > 2) fg_parallel(run_task, &job, n_tasks, fg_threads(h->n_threads));
+    else
+        for (int task = 0; task < n_tasks; task++) run_task(&job, task, 0);
+    for (int task = 1; task < n_tasks; task++)
+        for (int k = 0; k < job.n_sums; k++) h->sums[k] += task_sums(h, task)[k];
+    return h->sums;
+}
+
+INLINE double *product(const fg_history *h, int step, int change) {
+    return h->products + step * ((ptrdiff_t)h->memory + 1) + change;
+}
+
+static void observe_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff_t end) {
+    const fg_history *h = job->history;
+    void *s = h->steps[h->count], *y = h->changes[h->count];
+    const void *x = job->x, *last_x = job->last_x, *g = job->gradient, *last_g = job->last_gradient;
+    EACH_VECTOR(start, end, store(s, i, width, load(x, i, width) - load(last_x, i, width));
+                store(y, i, width, load(g, i, width) - load(last_g, i, width)););
+    add_dots(sums, h->steps, h->count + 1, g, start, end);
+    add_dots(sums + h->count + 1, h->steps, h->count + 1, y, start, end);
+}
+
+static void drop_oldest(fg_history *h) {
+    void *s = h->steps[0], *y = h->changes[0];
+    h->count--;
+    for (int i = 0; i < h->count; i++) {
+        h->steps[i] = h->steps[i + 1], h->changes[i] = h->changes[i + 1], h->bends[i] = h->bends[i + 1];
+        for (int j = i; j < h->count; j++) *product(h, i, j) = *product(h, i + 1, j + 1);
+    }
+    h->steps[h->count] = s, h->changes[h->count] = y;
+}
+
+/* s . y is the mean curvature along a step, but the next step starts from its end. The cubic through both
+ * values and slopes tells how the two differ (Biggs's correction). */
+static double bend(double fall, double noise, double end_slope, double curvature) {
+    double cubic = 2 * (fall + end_slope) - curvature;
+    return fabs(cubic) > 100 * noise ? fmin(fmax(1 + 3 * cubic / curvature, 1 / MOST_BEND), MOST_BEND) : 1;
+}
+
+void VARIANT(fg_observe)(fg_history *h, const void *x, const void *gradient, const void *last_x,
+                         const void *last_gradient, double fall, double noise) {
+    int newest = h->count;
+    const double *with_gradient =
+        run((sweep){observe_tile, h, .n_sums = 2 * (newest + 1), .x = x, .gradient = gradient,
+                    .last_x = last_x, .last_gradient = last_gradient});
+    const double *with_change = with_gradient + newest + 1;
+    h->fresh = with_change[newest] > BY_PRECISION(FLT_MIN, DBL_MIN) && isfinite(with_change[newest]);
+    if (h->fresh) {
+        h->curvature = with_change[newest];
+        h->bends[newest] = bend(fall, noise, with_gradient[newest], h->curvature);
+        for (int i = 0; i <= newest; i++) *product(h, i, newest) = with_change[i];
+        if (++h->count > h->memory) drop_oldest(h), with_gradient++;
+    }
+    for (int i = h->count - 1; i >= 0; i--) {
+        double rest = with_gradient[i];
+        for (int j = i + 1; j < h->count; j++) rest -= h->alpha[j] * *product(h, i, j);
+        h->alpha[i] = rest / *product(h, i, i);
+    }
+}
+
+enum { STEP_TOTAL, CHANGE_TOTAL, MIXED_TOTAL, SCALED_CHANGE, PROJECTIONS };
+
+/* With A and B the sums of squares, D = sqrt(A / B) minimises the sum over pairs of
+ * (y . D y + s . s / D) / s . y, whose terms are least when D y = s. */
+static void scale_tile(const fg_history *h, void *q, double *sums, ptrdiff_t start, ptrdiff_t end) {
+    const void *s = h->steps[h->count - 1], *y = h->changes[h->count - 1];
+    void *step_squares = h->step_squares, *change_squares = h->change_squares;
+    const real fade = h->fresh ? FADE : 1, weight = h->fresh ? 1 / h->curvature : 0;
+    const vec least = vsplat(BY_PRECISION(FLT_MIN, DBL_MIN)), typical = vsplat(h->typical);
+    const bool empty = h->typical == 0, uneven = h->uneven;
+    vec a_total = {0}, b_total = {0}, mixed = {0}, scaled = {0};
+    EACH_VECTOR(
+        start, end, vec step = load(s, i, width), change = load(y, i, width), diagonal = vsplat(1);
+        vec a = weight * step * step, b = weight * change * change;
+        if (!empty) a += fade * load(step_squares, i, width), b += fade * load(change_squares, i, width);
+        store(step_squares, i, width, vkeep(a > least, a)); /* subnormal numbers are slow and never fade */
+        store(change_squares, i, width, vkeep(b > least, b)); vec root = vsqrt(a / b);
+        vmask known = (vmask)(root > 0) & (vmask)(root < (real)INFINITY);
+        a_total += a, b_total += b, mixed += vkeep(known, root * b); if (uneven) {
+            diagonal = vselect(known, root, typical);
+            store(q, i, width, diagonal * load(q, i, width));
+        } scaled = vfma(diagonal * change, change, scaled););
+    sums[STEP_TOTAL] += vsum(a_total), sums[CHANGE_TOTAL] += vsum(b_total);
+    sums[MIXED_TOTAL] += vsum(mixed), sums[SCALED_CHANGE] += vsum(scaled);
+}
+
+static void reduce_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff_t end) {
+    const fg_history *h = job->history;
+    if (job->stages & FG_SUBTRACT)
+        add_rows(job->q, 1, job->gradient, h->changes, h->weights, h->count, start, end);
+    if (job->stages & FG_SCALE) scale_tile(h, job->q, sums, start, end);
+    if (job->stages & FG_PROJECT) add_dots(sums + PROJECTIONS, h->changes, h->count, job->q, start, end);
+}
+
+void VARIANT(fg_reduce)(fg_history *h, const void *gradient, void *q, int stages) {
+    for (int i = 0; i < h->count; i++) h->weights[i] = -h->alpha[i];
+    const double *sums = run((sweep){reduce_tile, h, .n_sums = PROJECTIONS + h->count, .stages = stages,
+                                     .gradient = gradient, .q = q});
+    if (stages & FG_SCALE) {
+        double steps = sqrt(sums[STEP_TOTAL]), changes = sqrt(sums[CHANGE_TOTAL]);
+        h->scale = h->curvature / sums[SCALED_CHANGE] / h->bends[h->count - 1];
+        h->typical = isfinite(steps / changes) ? steps / changes : 0;
+        h->uneven = h->typical > 0 && steps * changes > UNEVEN * sums[MIXED_TOTAL];
+        h->fresh = false;
+    }
+}
+
+static void combine_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff_t end) {
+    (void)sums;
+    const fg_history *h = job->history;
+    add_rows(job->q, -job->scale, job->q, h->steps, h->weights, h->count, start, end);
+}
+
+void VARIANT(fg_combine)(fg_history *h, void *q, double scale) {
+    for (int i = 0; i < h->count; i++) {
+        double beta = scale * h->sums[PROJECTIONS + i];
+        for (int j = 0; j < i; j++) beta -= h->weights[j] * *product(h, j, i);
+        h->weights[i] = beta / *product(h, i, i) - h->alpha[i] / h->bends[i];
+    }
+    run((sweep){combine_tile, h, .q = q, .scale = (real)scale});
+}
+
+double VARIANT(fg_dot)(const void *a, const void *b, ptrdiff_t size) {
+    double sum = 0;
+    for (ptrdiff_t start = 0; start < size; start += TILE) {
+        ptrdiff_t end = smaller(start + TILE, size);
+        vec total = {0};
+        EACH_VECTOR(start, end, total += load(a, i, width) * load(b, i, width););
+        sum += vsum(total);
+    }
+    return sum;
+}
+
+void VARIANT(fg_move)(void *out, const void *x, double step, const void *direction, ptrdiff_t size) {
+    EACH_VECTOR(0, size, store(out, i, width, load(x, i, width) + (real)step * load(direction, i, width)););
+}

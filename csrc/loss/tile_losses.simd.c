@@ -1,0 +1,45 @@
+/* The losses of a tile's rows. */
+#include "loss/tile_losses.h"
+#include "loss/losses.h"
+
+INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, real *eta, real *slope,
+                          real *curvature) {
+    const tile t = *from;
+    vec total = {0};
+    for (ptrdiff_t i = 0; i < t.count; i += LANES) {
+        vec weight = weights_at(&t, i), predictor = vload(eta + i) + vload(t.offset + i);
+        vmask counts = (vmask)(weight > 0);
+        terms row = family_terms(family, &loss, predictor, vload(t.y + i));
+        total += vkeep(counts, weight * row.loss);
+        vstore(eta + i, predictor);
+        vstore(slope + i, vkeep(counts, weight * row.slope));
+        vstore(curvature + i, vkeep(counts, weight * row.curvature));
+    }
+    return vsum(total);
+}
+
+static real softmax_losses(const tile *t, table eta, table slope, table probability) {
+    vec total = {0};
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        vec weight = weights_at(t, i), y = vload(t->y + i), missed = {0};
+        total += vkeep(weight > 0,
+                       weight * softmax(eta.data + i, probability.data + i, eta.stride, eta.n_outputs, y));
+        /* The sum of the other classes' probabilities has digits where 1 - p has none. */
+        for (int k = 0; k < eta.n_outputs; k++)
+            missed += vkeep(y != (real)k, vload(table_row(probability, k) + i));
+        for (int k = 0; k < eta.n_outputs; k++)
+            vstore(table_row(slope, k) + i,
+                   weight * vselect(y == (real)k, -missed, vload(table_row(probability, k) + i)));
+    }
+    return vsum(total);
+}
+
+real tile_losses(const tile *t, const fg_loss *loss, table eta, table slope, table curvature) {
+    switch (loss->family) {
+#define CASE(family) \
+    case family: return single_losses(t, family, *loss, eta.data, slope.data, curvature.data);
+        FG_EACH_SINGLE_FAMILY(CASE)
+#undef CASE
+        default: return softmax_losses(t, eta, slope, curvature);
+    }
+}

@@ -1,0 +1,45 @@
+/* One epoch of mini-batch descent over a block. */
+#ifndef FG_EPOCH_H
+#define FG_EPOCH_H
+
+#include "runtime/dispatch.h"
+#include "tile/model.h"
+#include "rules/rule_settings.h"
+
+/* The rule steps `param`, of which the slots' coefficients are a linear function: `mixing` times the dense
+ * part, if there is a mixing matrix, and `scale` times the rest. */
+typedef struct {
+    fg_rule rule;
+    double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_slots; NULL for state that the rule lacks */
+    const double *mixing;                  /* n_dense x n_dense, or NULL */
+    const double *scale;                   /* 1 for dense slots; for sparse ones, of two significant bits */
+    const double *l2, *l1; /* for each slot's coefficient, the same for all sparse ones; or NULL */
+
+    ptrdiff_t batch_size;
+    const double *rates; /* one for each batch */
+    int64_t steps_before;
+    double mean_weight;
+    bool even_steps; /* a short last batch takes a step in proportion, not a whole one */
+    bool shuffle;
+    uint64_t seed;
+
+    double loss;  /* out: the weighted sum, each row's from before its step */
+    bool refused; /* out: some gradient was not finite, and the epoch was cut short */
+} fg_epoch_plan;
+
+FG_KERNEL(fg_status, fg_epoch, (fg_problem * problem, fg_epoch_plan *plan))
+
+/* Gives sparse columns the plan's n_steps steps as if they were in no batch. Here the plan's arrays are over
+ * those columns, but `l2` and `l1` hold one number, and `param` holds coefficients and is only read: the new
+ * ones go to `coef`, whose rows are `stride` apart. */
+typedef struct {
+    const fg_epoch_plan *plan;
+    ptrdiff_t n_steps, n_columns;
+    int n_outputs, n_threads;
+    double *coef;
+    ptrdiff_t stride;
+    double penalty; /* out: on the new coefficients */
+} fg_idle_columns;
+FG_KERNEL(fg_status, fg_idle_steps, (fg_idle_columns * columns))
+
+#endif

@@ -1,0 +1,17 @@
+/* The products of algebra.h for one output, over the slots that a tile leaves in the user's memory. */
+#ifndef FG_IN_PLACE_H
+#define FG_IN_PLACE_H
+
+#include "tile/tile.h"
+
+#define in_place_forward VARIANT(fg_in_place_forward)
+#define in_place_widen VARIANT(fg_in_place_widen)
+#define in_place_backward VARIANT(fg_in_place_backward)
+
+/* by_row += by_slot Z', and by_slot += by_row Z; with `squares`, each element of Z is squared. */
+void in_place_forward(const tile *t, const real *by_slot, real *by_row, bool squares);
+void in_place_backward(const tile *t, const real *by_row, real *by_slot, bool squares);
+/* Raises each slot's `highest` and `lowest_negated` to take in every row. */
+void in_place_widen(const tile *t, real *highest, real *lowest_negated);
+
+#endif

@@ -1,0 +1,268 @@
+"""The one implementation behind the three estimators."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from fastgd._native.blas import serial_blas
+from fastgd._native.runtime import native_threads
+from fastgd.data import Block, Schema, Source, open_source
+from fastgd.data.block import Array
+from fastgd.data.schema import Reference
+from fastgd.errors import CollinearityWarning, SeparationWarning, warn
+from fastgd.models.api import persistence
+from fastgd.models.api.fitting import fit_design
+from fastgd.models.api.prediction import Predictor
+from fastgd.models.first_order.stream import Stream
+from fastgd.models.first_order.streaming import Earlier, fit_batch
+from fastgd.models.problem.design import Design, Kernel
+from fastgd.models.problem.families import Family
+from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.settings import Settings, Solution
+lazy from fastgd.models.inference.analysis import summarise
+lazy from fastgd.models.inference.summary import Summary
+
+if TYPE_CHECKING:
+    from fastgd._native.passes import _RowResult
+
+PREVIEW_ROWS = 200_000  # copied from data that are not in memory; a quarter as many over a network
+MOST_COEFFICIENTS = 2**28  # the solvers hold about a dozen copies, of 2 GiB each at this size
+
+
+class LinearModel(BaseEstimator):
+    """Minimises the weighted mean loss plus alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²)."""
+
+    _has_labels: ClassVar[bool] = False
+
+    coef_: Array
+    intercept_: Any
+    n_iter_: int
+    converged_: bool
+    loss_curve_: list[float]
+    _schema: Schema
+    _family: Family
+    _stream: Stream | None
+    _n_rows: int
+    _collinear: Array
+    _separated: Array
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the model. If this fails or is interrupted, any earlier fit stays as it was.
+
+        Args:
+            X: An array, sparse matrix, data frame, `scan_parquet` result or Dask collection.
+            y: The response. Where X is a table, this and the next two may each be a column's name.
+            sample_weight: Non-negative weights; whole numbers act as repeats of the row.
+            offset: A known term of the linear predictor, such as the log of an exposure.
+        """
+        settings = Settings.of(self)
+        source = self._open_first(X, y, sample_weight, offset, settings)
+        design = self._design(source, settings)
+        solution = fit_design(design, settings, self._warm_coefficients(design), self.verbose)
+        self._warn(solution, source.schema)
+        self._keep(design, solution, None)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None) -> Self:
+        settings = Settings.of(self)
+        is_first = not self.__sklearn_is_fitted__()
+        if is_first:
+            source = self._open_first(
+                X, y, sample_weight, offset, settings, classes=classes, keep_declared=True
+            )
+        else:
+            source = self._open(X, y, sample_weight, offset, classes=classes)
+        design = self._design(source, settings)
+        if not is_first and design.family != self._family:
+            raise ValueError("The family has changed since the last call; use a new model, or call fit.")
+        earlier = None if is_first else Earlier(*self._coefficients(), self._stream, self._n_rows)
+        with serial_blas(design.n_rows, design.size):
+            result = fit_batch(design, settings, earlier)
+        if result is not None:
+            solution, stream = result
+            if not is_first:  # in place, or a long stream would spend its time copying the curve
+                self.loss_curve_ += solution.loss_curve
+                solution.loss_curve = self.loss_curve_
+            self._keep(design, solution, stream)
+        return self
+
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        cov: str = "classical",
+        clusters: Any = None,
+        level: float = 0.95,
+    ) -> Summary:
+        """Standard errors, tests and intervals for the coefficients, and the measures of fit.
+
+        Args:
+            X, y, sample_weight, offset: The data that the model was fitted to. Weights count as repeats of
+                a row, or as trials where a binomial y holds proportions.
+            cov: "classical", the sandwich estimators "HC0" and "HC1", or "cluster".
+            clusters: For cov="cluster", each row's group, or the name of a column that holds it.
+            level: Of the confidence intervals.
+        """
+        self._require_fit()
+        source, settings = self._open(X, y, sample_weight, offset, clusters), Settings.of(self)
+        return summarise(self, self._design(source, settings), settings, cov, level)
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """A name for each of `coef_`'s columns, such as `distance` or `carrier[AA]`."""
+        self._require_fit()
+        names, order = self._schema.names(), self._schema.order
+        return names if order is None else [names[column] for column in order]
+
+    def _family_for(self, schema: Schema) -> Family:
+        raise NotImplementedError
+
+    def _class_weight_for(self, source: Source) -> Array | None:
+        return None
+
+    def _open_first(
+        self, X: Any, y: Any, weight: Any, offset: Any, settings: Settings, **options: Any
+    ) -> Source:
+        reference: Reference = (
+            "none" if settings.alpha else "all" if settings.fit_intercept else "all_but_first"
+        )
+        return open_source(
+            X,
+            y,
+            weight,
+            offset,
+            labels=self._has_labels,
+            reference=reference,
+            n_threads=self.n_threads,
+            **options,
+        )
+
+    def _open(self, X: Any, y: Any, *vectors: Any, **options: Any) -> Source:
+        """Data with a response, matched to the fitted model's columns."""
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        return open_source(X, y, *vectors, schema=self._schema, n_threads=self.n_threads, **options)
+
+    def _design(self, source: Source, settings: Settings) -> Design:
+        family = self._family_for(source.schema)
+        block: Block = source.block or source.sample(PREVIEW_ROWS // (4 if source.distributed else 1), 0)
+        if family.n_outputs > 1 and block.offset is not None:
+            raise ValueError(
+                "One offset for every class would cancel out of softmax; use it with two classes only."
+            )
+        if family.n_outputs * source.schema.n_columns > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"{family.n_outputs} outputs for {source.schema.n_columns} columns is more than the limit of "
+                f"{MOST_COEFFICIENTS:,} coefficients. Use fewer columns or classes."
+            )
+        layout = Layout.plain(source.schema, block, settings.fit_intercept)
+        kernel = Kernel(family, layout, settings.n_threads, self._class_weight_for(source))
+        return Design(source, kernel, None if block is source.block else block)
+
+    def _warm_coefficients(self, design: Design) -> Array | None:
+        """The last fit's coefficients, matched to this design's columns."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        raw, schema = self._raw(), design.source.schema
+        if len(raw) != design.shape[0] or schema.n_features_in != self._schema.n_features_in:
+            raise ValueError(
+                "warm_start needs the columns and classes of the last fit; set it to False for others."
+            )
+        if schema.feature_names is None or self._schema.feature_names is None:
+            return raw if raw.shape[1] == schema.n_columns + 1 else None
+        known = {name: column for column, name in enumerate(self._schema.names())}
+        columns = np.array([known.get(name, -2) for name in schema.names()] + [-1])
+        return raw.take(columns, axis=1) * (columns != -2)
+
+    def _warn(self, solution: Solution, schema: Schema) -> None:
+        def listed(columns: Array) -> str:
+            names = [*schema.names(), "the intercept"]
+            columns = np.sort(columns[columns < schema.n_columns] if len(columns) > 1 else columns)
+            more = f" and {len(columns) - 20} more" if len(columns) > 20 else ""
+            return ", ".join(names[column] for column in columns[:20]) + more
+
+        if len(solution.collinear):
+            warn(
+                f"These columns are constant or combinations of others: {listed(solution.collinear)}. "
+                "The data do not determine their coefficients, so the smallest that fit were chosen; "
+                "predictions are not affected. Drop the redundant columns, or set alpha > 0.",
+                CollinearityWarning,
+            )
+        if len(solution.separated):
+            warn(
+                f"The outcomes of some rows are predicted perfectly by {listed(solution.separated)}. "
+                "The best coefficients for these are infinite, so the fit stopped once the predictions had "
+                "settled. For finite ones, set alpha > 0.",
+                SeparationWarning,
+            )
+        if solution.trouble:
+            warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning)
+
+    def _keep(self, design: Design, solution: Solution, stream: Stream | None) -> None:
+        schema, raw = design.source.schema, solution.raw
+        coef = np.ascontiguousarray(raw[:, :-1]) if schema.order is None else raw.take(schema.order, axis=1)
+        fitted = {
+            "coef_": coef if self._has_labels else coef[0],
+            "intercept_": raw[:, -1].copy() if self._has_labels else float(raw[0, -1]),
+            "n_iter_": len(solution.loss_curve),
+            "converged_": solution.converged,
+            "loss_curve_": solution.loss_curve,
+            "n_features_in_": schema.n_features_in,
+            "_schema": schema,
+            "_family": design.family,
+            "_stream": stream,
+            "_n_rows": design.n_rows,
+            "_collinear": solution.collinear,
+            "_separated": solution.separated,
+        }
+        if schema.classes is not None:
+            fitted["classes_"] = schema.classes
+        if schema.feature_names is not None:
+            fitted["feature_names_in_"] = np.array(schema.feature_names, dtype=object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted)
+
+    def _coefficients(self) -> tuple[Array, Array]:
+        """Those of the columns in storage order, and the intercepts."""
+        self._require_fit()
+        shape = (self._family.n_outputs, self._schema.n_columns)
+        coef = np.ascontiguousarray(self.coef_, np.float64).reshape(shape)
+        if self._schema.order is not None:
+            in_table_order, coef = coef, np.empty(shape)
+            coef[:, self._schema.order] = in_table_order
+        return coef, np.array(self.intercept_, np.float64, ndmin=1)
+
+    def _predictor(self, result: _RowResult) -> Predictor:
+        coef, intercepts = self._coefficients()
+        return Predictor(self._schema, self._family, coef, intercepts, result, native_threads(self.n_threads))
+
+    def _raw(self) -> Array:
+        return np.column_stack(self._coefficients())
+
+    def _map(self, function: Callable[[Block], Array], X: Any, offset: Any) -> Any:
+        return open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads).map(function)
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_schema" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return persistence.to_state(self.__dict__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(persistence.from_state(state))

@@ -1,0 +1,273 @@
+"""The three estimators."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
+
+from fastgd.data import Block, Schema, Source, open_source
+from fastgd.data.block import Array
+from fastgd.models.api.base import LinearModel
+from fastgd.models.problem.families import GAUSSIAN, Family, class_family, named_family
+
+MOST_CLASSES = 10_000
+
+
+def _store_parameters(model: LinearModel, parameters: dict[str, Any]) -> None:
+    """scikit-learn reads the parameters from each class's own signature, so each must list them all."""
+    model.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
+
+
+class _Regressor(RegressorMixin, LinearModel):
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Take one epoch of mini-batch steps on these rows, going on from where the last call ended."""
+        return self._partial_fit(X, y, sample_weight, offset)
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """The mean of y for each row."""
+        return self._map(self._predictor("mean"), X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of the deviance that the model explains; for least squares, R²."""
+        return self._predictor("predictor").deviance_explained(self._open(X, y, sample_weight, offset))
+
+
+class LinearRegression(_Regressor):
+    """Least squares, ridge, lasso and elastic net.
+
+    Minimises sum(w * (y - X @ coef - intercept)² / 2) / sum(w)
+    + alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²). Columns need no scaling.
+
+    Args:
+        alpha: The strength of the penalty, on the coefficients of the columns as given.
+        l1_ratio: The penalty's share that is L1: 0 for ridge, 1 for the lasso.
+        fit_intercept: Whether to fit an intercept, which is never penalised.
+        solver: "auto", "newton" (or "irls"), "lbfgs", full-batch "gd", or one of the mini-batch solvers
+            "sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam" and "adamw".
+        lr: For "gd" and the mini-batch solvers: "auto", a number, or a function of the step count.
+        batch_size: Rows in each mini-batch step; 1 is stochastic descent.
+        max_iter: The most iterations, or epochs for a mini-batch solver.
+        tol: Stop when the objective is estimated to be within this share of its optimum. 0 runs `max_iter`.
+        precondition: Whether to scale, centre and decorrelate the columns internally, and to start near the
+            optimum. With this and `shuffle` off, the iterates are the textbook's, from zero.
+        shuffle: Whether mini-batch solvers visit the rows in a new order in each epoch.
+        solver_options: The solver's own settings, such as {"betas": (0.9, 0.99)} or {"memory": 20}.
+        warm_start: Whether `fit` starts from the last fit's coefficients.
+        random_state: The seed of the shuffle.
+        n_threads: None for every core. The result does not depend on it.
+        verbose: Whether to show a progress bar; "auto" does in a terminal or notebook, after two seconds.
+
+    Attributes:
+        coef_, intercept_, coef_names_: The coefficients, in scikit-learn's shapes, and their names.
+        n_iter_, converged_, loss_curve_: How the fit went; the curve has the objective after each iteration.
+
+    Example:
+        >>> model = LinearRegression().fit([[0], [500], [1000]], [1, 1001, 2001])
+        >>> model.coef_.round(6), round(model.intercept_, 6)
+        (array([2.]), 1.0)
+    """
+
+    __module__ = "fastgd"  # the name that stored models refer to
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        lr: float | str | Callable[[Any], Any] = "auto",
+        batch_size: int | str = "auto",
+        max_iter: int | None = None,
+        tol: float | str = "auto",
+        precondition: bool = True,
+        shuffle: bool = True,
+        solver_options: dict[str, Any] | None = None,
+        warm_start: bool = False,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        _store_parameters(self, locals())
+
+    def _family_for(self, schema: Schema) -> Family:
+        return GAUSSIAN
+
+
+class GLM(_Regressor):
+    """A generalised linear model, whose loss is half the unit deviance.
+
+    Args:
+        family: "gaussian", "binomial" (y is a proportion, with the trials as weights), "poisson", "gamma",
+            "tweedie" or "negative_binomial".
+        link: None for the family's usual one: identity, logit, and log for the rest. Gaussian also has "log";
+            binomial "probit", "cloglog" and "log"; gamma "inverse".
+        power: Tweedie's, whose variance is proportional to mean ** power.
+        dispersion: The negative binomial's, whose variance is mean + dispersion * mean².
+
+    The other parameters and the attributes are `LinearRegression`'s.
+
+    Example:
+        >>> model = GLM(family="poisson").fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+        >>> model.predict([[0], [1]]).round(6)
+        array([2., 6.])
+    """
+
+    __module__ = "fastgd"
+
+    def __init__(
+        self,
+        family: str = "gaussian",
+        link: str | None = None,
+        *,
+        power: float = 1.5,
+        dispersion: float = 1.0,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        lr: float | str | Callable[[Any], Any] = "auto",
+        batch_size: int | str = "auto",
+        max_iter: int | None = None,
+        tol: float | str = "auto",
+        precondition: bool = True,
+        shuffle: bool = True,
+        solver_options: dict[str, Any] | None = None,
+        warm_start: bool = False,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        _store_parameters(self, locals())
+
+    def _family_for(self, schema: Schema) -> Family:
+        return named_family(self.family, self.link, self.power, self.dispersion)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family != "gaussian"
+        return tags
+
+
+class LogisticRegression(ClassifierMixin, LinearModel):
+    """Logistic regression for two classes, and softmax regression for more. Labels may be of any type.
+
+    Args:
+        class_weight: A dict from label to weight, or "balanced" to give each class the same total weight.
+
+    The other parameters and the attributes are `LinearRegression`'s, with `classes_` as well. scikit-learn's
+    `C` is 1 / (alpha * the sum of the weights).
+
+    Example:
+        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> model.predict_proba([[0]]).round(3)
+        array([[0.667, 0.333]])
+    """
+
+    __module__ = "fastgd"
+    _has_labels = True
+
+    def __init__(
+        self,
+        *,
+        class_weight: Mapping[Any, float] | str | None = None,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        lr: float | str | Callable[[Any], Any] = "auto",
+        batch_size: int | str = "auto",
+        max_iter: int | None = None,
+        tol: float | str = "auto",
+        precondition: bool = True,
+        shuffle: bool = True,
+        solver_options: dict[str, Any] | None = None,
+        warm_start: bool = False,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        _store_parameters(self, locals())
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """Take one epoch of mini-batch steps on these rows, going on from where the last call ended.
+
+        The first call must give `classes`, unless its own y holds them all.
+        """
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all the rows at once; give a dict instead."
+            )
+        return self._partial_fit(X, y, sample_weight, offset, classes)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        """The log-odds of the second class, or, for more classes, a linear predictor for each."""
+        return self._map(self._predictor("predictor"), X, offset)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """The probability of each of `classes_`, for each row."""
+        self._require_fit()
+        return self._map(
+            self._predictor("mean" if self._family.n_outputs > 1 else "probabilities"), X, offset
+        )
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._map(self._predictor("log_probabilities"), X, offset)
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """The likeliest label of each row."""
+        return self._map(self._predictor("label").labels, X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        predictor = self._predictor("label")
+        if y is not None and not isinstance(y, str) and not isinstance(sample_weight, str):
+            source = open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads)
+            if source.block is not None:  # where a label unseen in training is a miss, and no error
+                return float(accuracy_score(y, predictor.labels(source.block), sample_weight=sample_weight))
+        return predictor.accuracy(self._open(X, y, sample_weight, offset))
+
+    def _family_for(self, schema: Schema) -> Family:
+        assert schema.classes is not None
+        n_classes = len(schema.classes)
+        if n_classes < 2:
+            raise ValueError(
+                f"y holds only one class, {schema.classes.tolist()[0]!r}, and a classifier needs two. "
+                "For a stream, name them all in partial_fit(classes=...)."
+            )
+        if n_classes > MOST_CLASSES:
+            raise ValueError(
+                f"y holds {n_classes} classes, and the limit is {MOST_CLASSES}. If y is a quantity, use "
+                "LinearRegression or GLM."
+            )
+        return class_family(n_classes)
+
+    def _class_weight_for(self, source: Source) -> Array | None:
+        given, classes = self.class_weight, source.schema.classes
+        assert classes is not None
+        if given is None:
+            return None
+        if isinstance(given, str) and given == "balanced":
+            totals = source.reduce(partial(_class_totals, len(classes)))
+            return totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+        if not isinstance(given, Mapping):
+            raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {given!r}.")
+        labels = classes.tolist()
+        # A fold may lack a class; but a stray key beside a class with no weight is a misspelling.
+        if (stray := set(given) - set(labels)) and set(labels) - set(given):
+            raise ValueError(f"class_weight names {stray.pop()!r}, which is not among the classes {labels}.")
+        weights = np.array([given.get(label, 1) for label in labels], np.float64)
+        if not (np.isfinite(weights).all() and weights.min() >= 0):
+            raise ValueError(f"class_weight must be finite and not negative; got {given!r}.")
+        return weights
+
+
+def _class_totals(n_classes: int, block: Block) -> Array:
+    assert block.y is not None
+    return np.bincount(block.y.astype(np.intp), block.weight, n_classes)

@@ -1,0 +1,39 @@
+"""Hands a design to the solver that was asked for."""
+
+from copy import replace
+
+import numpy as np
+
+from fastgd._native.blas import serial_blas
+from fastgd.data.block import Array
+from fastgd.models.exact.fit import fit_exact
+from fastgd.models.first_order.gradient_descent import fit_gradient_descent
+from fastgd.models.first_order.mini_batch import fit_mini_batch
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.narrowing import narrowed
+from fastgd.models.problem.progress import Progress
+from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
+
+LEAST_NARROWED = 4096  # columns
+
+
+def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
+    in_epochs = settings.solver in MINI_BATCH_SOLVERS
+    fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
+    progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
+    with progress, serial_blas(design.n_rows, design.size):
+        if warm is not None or not settings.alpha or not _is_mostly_empty(design):
+            return fit(design, settings, warm, progress)
+        # A penalty holds the coefficient of an empty column at zero.
+        part, columns = narrowed(design)
+        solution, raw = (
+            fit(part, settings, None, progress),
+            np.zeros((design.shape[0], design.layout.n_columns + 1)),
+        )
+        raw[:, np.append(columns, -1)] = solution.raw
+        return replace(solution, raw=raw)
+
+
+def _is_mostly_empty(design: Design) -> bool:
+    matrix = design.block.sparse if design.in_memory else None
+    return matrix is not None and matrix.shape[1] > max(matrix.nnz / 2, LEAST_NARROWED)

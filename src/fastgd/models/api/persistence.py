@@ -1,0 +1,88 @@
+"""The stored form of a model: plain data and arrays under a format version, and never any training rows.
+
+To change the form, raise `FORMAT_VERSION`, convert older states in `from_state`, and add a fixture to
+tests/models/stored beside the old ones.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from fastgd.data import Schema
+from fastgd.data.block import Array
+from fastgd.models.first_order.stream import Stream
+from fastgd.models.problem.families import Family
+from fastgd.models.problem.layout import Layout
+
+FORMAT_VERSION = 2
+
+
+def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
+    state = {**attributes, "format_version": FORMAT_VERSION}
+    if "_schema" in state:
+        state["_schema"] = state["_schema"].to_state()
+        state["_family"] = asdict(state["_family"])
+        state["_stream"] = state["_stream"] and state["_stream"].to_state()
+    return state
+
+
+def from_state(state: dict[str, Any]) -> dict[str, Any]:
+    attributes = dict(state)
+    version = attributes.pop("format_version", None)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"This model was stored in format {version}, and this release of fastgd reads formats up to "
+            f"{FORMAT_VERSION}; upgrade fastgd."
+        )
+    if "_schema" in attributes:
+        attributes["_schema"] = Schema.from_state(attributes["_schema"])
+        attributes["_family"] = Family(**attributes["_family"])
+        attributes["loss_curve_"] = list(attributes["loss_curve_"])  # a stream adds to it in place
+        if stream := attributes["_stream"]:
+            attributes["_stream"] = Stream.from_state(
+                _stream_from_format_1(stream) if version == 1 else stream
+            )
+    return attributes
+
+
+def _stream_from_format_1(stream: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept the sparse slots in the same arrays as the dense ones, and had no `sparse`."""
+    base, moments, conditioner = stream["base"], stream["moments"], stream["conditioner"]
+    layout = Layout(**base)
+    if layout.is_all_dense:
+        return {**stream, "sparse": None}
+    n_dense = layout.n_dense
+
+    def by_column(by_slot: Array, fill: float = 0.0) -> Array:
+        values = np.full((*by_slot.shape[:-1], layout.n_columns), fill)
+        values[..., layout.sparse_columns] = by_slot[..., n_dense:]
+        return values
+
+    row_norm = float(
+        (moments["sum_of_squares"] * conditioner["scale"] ** 2)[n_dense:].sum() / moments["weight"]
+    )
+    dense_only = {"chosen": layout.columns[:n_dense].copy()}
+    return {
+        **stream,
+        "base": base | dense_only,
+        "moments": {name: value if name == "weight" else value[:n_dense] for name, value in moments.items()},
+        "conditioner": conditioner
+        | {
+            "layout": conditioner["layout"] | dense_only,
+            "scale": conditioner["scale"][:n_dense],
+            "row_norm": max(conditioner["row_norm"] - row_norm, 0.0),
+            "sparse_top": 0.0,
+        },
+        "safe_ranges": stream["safe_ranges"][:n_dense],
+        "top_eigenvalue": stream["top_eigenvalue"] - conditioner["sparse_top"],
+        "state": [None if array is None else array[:, :n_dense] for array in stream["state"]],
+        "sparse": {
+            "squares": by_column(moments["sum_of_squares"]),
+            "reach": by_column(np.maximum(moments["highest"], -moments["lowest"])),
+            "scale": by_column(conditioner["scale"], 1.0),
+            "state": [None if array is None else by_column(array) for array in stream["state"]],
+            "row_norm": row_norm,
+            "top": conditioner["sparse_top"],
+        },
+    }

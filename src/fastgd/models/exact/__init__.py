@@ -1,0 +1,1 @@
+"""The optimum: prepare, solve, certify, report."""

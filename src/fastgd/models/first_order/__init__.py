@@ -1,0 +1,1 @@
+"""Gradient descent, mini-batch epochs and streams."""

@@ -1,0 +1,194 @@
+"""Mini-batch training, at a rate that is given or with nothing to tune."""
+
+import math
+from copy import replace
+from functools import partial
+
+import numpy as np
+
+from fastgd import schedules
+from fastgd.data.block import Array
+from fastgd.errors import DivergenceError
+from fastgd.models.first_order.conditioning import top_eigenvalue
+from fastgd.models.first_order.setup import (
+    SeparationCheck,
+    finish,
+    mean_curvature,
+    model_step,
+    past_weak_directions,
+    raise_divergence,
+    scale_of_gaps,
+    set_up,
+)
+from fastgd.models.first_order.trainer import (
+    MOST_RETRIES,
+    Rates,
+    Trainer,
+    auto_batch_size,
+    noise_dispersion,
+    rule_for,
+    weight_spread,
+)
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.objective import Evaluation
+from fastgd.models.problem.passes import Request
+from fastgd.models.problem.progress import Progress
+from fastgd.models.problem.settings import Settings, Solution
+
+TOLERANCE = 3e-4
+FIRST_ROUND_STEPS = 200
+SLOW_STEPS = 2000
+MOST_EPOCHS, MOST_STEPS = 250, 250_000  # by default, whichever allows more
+
+
+def fit_mini_batch(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
+    design.source.blocks()  # refuses distributed data before any work is done
+    run = _Run(design, settings, warm, progress)
+    coef = run.in_rounds() if settings.lr is None else run.at_given_rate()
+    if run.separation.solution is not None:
+        return replace(run.separation.solution, loss_curve=run.losses)
+    trouble = None
+    if not run.converged and run.tol > 0:
+        remedy = "raise max_iter" if settings.lr is None else "raise max_iter, let lr decay"
+        trouble = f"After {len(run.losses)} epochs it was not within tol; {remedy}, or use solver='auto'."
+    solution = Solution(np.empty(0), run.losses, run.converged, trouble)
+    solution = finish(run.setup, settings, coef, solution)
+    return past_weak_directions(design, settings, solution, run.tol)
+
+
+class _Run:
+    def __init__(self, design: Design, settings: Settings, warm: Array | None, progress: Progress) -> None:
+        rule = rule_for(settings.solver, settings)
+        batch_size = min(settings.batch_size or auto_batch_size(design.n_rows), design.n_rows)
+        self.setup = setup = set_up(design, settings, warm, batch_size)
+        self.design, self.settings, self.progress = setup.objective.design, settings, progress
+        setup.objective.request = Request(diagonal=settings.has_l1, curvature=design.can_keep_curvature)
+        self.trainer = Trainer(
+            rule,
+            setup.conditioner,
+            setup.objective.penalty,
+            settings,
+            batch_size,
+            setup.moments.weight / design.n_rows,
+        )
+        self.sampled_start = setup.sampled.first_usable([setup.start, setup.null])
+        at_null = (
+            self.sampled_start if setup.start is setup.null else setup.sampled.evaluate(setup.null.ravel())
+        )
+        self.null_value = at_null.value
+        self.steps_per_epoch = -(-design.n_rows // batch_size)
+        self.trainer.single = self._float32_will_do()
+        self.max_epochs = settings.max_iter or max(MOST_EPOCHS, MOST_STEPS // max(self.steps_per_epoch, 25))
+        self.tol = TOLERANCE if settings.tol is None else settings.tol
+        self.rng = np.random.default_rng(settings.seed) if settings.shuffle else None
+        self.losses: list[float] = []
+        self.converged = False
+        self.separation = SeparationCheck(design, settings, setup)
+
+    def _float32_will_do(self) -> bool:
+        """For float32 data, unless cancellation among columns or with y's mean would use up its digits."""
+        setup = self.setup
+        level = float(np.abs(setup.null).max()) if self.design.family.is_quadratic else 0.0
+        is_tame = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value
+        if setup.conditioner.sparse_top and not (
+            self.steps_per_epoch < 2**22 and np.abs(np.log2(setup.conditioner.scale)).max() < 60
+        ):
+            return False  # a float32 could not hold a sparse slot's scale and step count
+        return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and is_tame
+
+    def at_given_rate(self) -> Array:
+        lr, trainer = self.settings.lr, self.trainer
+        assert lr is not None
+        ceiling = max(self.sampled_start.value, self.null_value) + self.sampled_start.noise
+        trainer.restart(self.sampled_start.x)
+        next_check = 1
+        while len(self.losses) < self.max_epochs and not self.converged:
+            if not self._epoch(lambda counts, _: schedules.rates(lr, counts)) <= 1e6 * ceiling:
+                raise_divergence(lr, self.losses)
+            if self.tol > 0 and len(self.losses) in (next_check, self.max_epochs):
+                next_check += 1 + next_check // 4
+                self._judge(trainer.coef)
+        if not (final := self.setup.sampled.evaluate(trainer.coef.ravel()).value) <= 3 * ceiling:
+            raise_divergence(lr, [*self.losses[:-1], final])
+        return trainer.coef
+
+    def in_rounds(self) -> Array:
+        """Rounds of ever more epochs, in each of which the rate falls in a line to zero.
+
+        A round that blows up is run again at a quarter of the rate.
+        """
+        setup, trainer = self.setup, self.trainer
+        sample = setup.sampled.design
+        longest = trainer.stable_step(top_eigenvalue(sample, setup.conditioner), weight_spread(sample))
+        n_epochs = -(-FIRST_ROUND_STEPS // self.steps_per_epoch) if self.tol > 0 else self.max_epochs
+        best, best_value, caution = self.sampled_start, math.inf, 1.0
+        while len(self.losses) < self.max_epochs and not self.converged:
+            done = len(self.losses)
+            if self.max_epochs - done < 2 * n_epochs:
+                n_epochs = self.max_epochs - done
+            n_steps = n_epochs * self.steps_per_epoch
+            # Longer rounds travel further with shorter steps, and shorter steps leave less noise.
+            step = caution * min(longest, 3 / math.sqrt(n_steps))
+            curvature = mean_curvature(sample, best.x)
+            trainer.single &= best.value > 1e-5 * self.null_value
+            rate = trainer.rate_for(step, curvature, noise_dispersion(sample, best.mean_loss), n_steps)
+            point = self._round(best, rate, n_epochs)
+            if point is None:
+                del self.losses[done:]
+                if (caution := caution / 4) < 4.0**-MOST_RETRIES:
+                    raise DivergenceError("Training diverged at every rate tried; use solver='auto'.")
+                continue
+            if point.value <= best_value:
+                best, best_value = point, point.value
+            n_epochs *= 2
+        return best.x.reshape(self.design.shape)
+
+    def _round(self, start: Evaluation, rate: float, n_epochs: int) -> Evaluation | None:
+        """The point reached, or None if it is far worse than the start."""
+        trainer, n_rows = self.trainer, self.design.n_rows
+        trainer.restart(start.x)
+        for epoch in range(n_epochs):
+            loss = self._epoch(partial(_falling, rate * (1 - epoch / n_epochs), rate / (n_epochs * n_rows)))
+            if not loss <= 1e3 * max(start.value, self.null_value) + start.noise:
+                return None
+        # Compared on the sample, where values are cheap.
+        sampled, coef = self.setup.sampled, trainer.coef
+        before = start if start is self.sampled_start else sampled.evaluate(start.x)
+        point = sampled.evaluate(coef.ravel())
+        if not point.value <= 1.2 * before.value + 1e-9 * self.null_value + start.noise:
+            return None
+        if self.tol > 0 or (self.settings.has_l1 and self.settings.precondition):
+            point = self._judge(coef)
+        return point if math.isfinite(point.value) else None
+
+    def _epoch(self, rates: Rates) -> float:
+        trainer = self.trainer
+        loss = trainer.epoch(self.design, rates, self.rng) / self.setup.moments.weight
+        if not trainer.penalty.is_absent:
+            with np.errstate(over="ignore", invalid="ignore"):
+                loss += trainer.penalty(trainer.coef)
+        self.losses.append(math.inf if math.isnan(loss) else loss)
+        self.progress.advance(loss)
+        return loss
+
+    def _judge(self, coef: Array) -> Evaluation:
+        """Evaluate on every row, and decide whether the optimum is within the tolerance."""
+        setup, objective = self.setup, self.setup.objective
+        point = objective.evaluate(coef.ravel())
+        if not math.isfinite(point.value):
+            return point
+        step = model_step(objective, setup.conditioner, point)
+        goal = self.tol * scale_of_gaps(setup, point.value, self.null_value)
+        self.converged = self.tol > 0 and objective.decrement(point, step) / 2 <= goal
+        if self.settings.has_l1:
+            # Noise leaves some coefficients hovering just off a zero that the full gradient is sure of.
+            snapped = objective.evaluate(np.where(point.x + step == 0, 0, point.x))
+            point = snapped if snapped.value <= point.value + goal else point
+        is_slow = len(self.losses) > max(8, SLOW_STEPS / self.steps_per_epoch)
+        if self.tol > 0 and (self.converged or is_slow):
+            self.converged |= self.separation.finds(point, step)
+        return point
+
+
+def _falling(first: float, fall_per_row: float, counts: Array, rows_before: Array) -> Array:
+    return first - fall_per_row * rows_before

@@ -1,0 +1,223 @@
+"""What full-batch and mini-batch descent share: the set-up, the measure of progress, and the verdict."""
+
+import math
+from copy import replace
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.errors import DivergenceError
+from fastgd.models.exact.curvature.deflation import find_twins
+from fastgd.models.exact.fit import fit_exact
+from fastgd.models.first_order import conditioning
+from fastgd.models.first_order.conditioning import Conditioner
+from fastgd.models.problem.collinearity import find_null_space
+from fastgd.models.problem.column_stats import measure_finite, null_model, stored_epsilon, survey, with_weight
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
+from fastgd.models.problem.passes import Moments, Request, Sums
+from fastgd.models.problem.progress import Progress
+from fastgd.models.problem.separation import movement
+from fastgd.models.problem.settings import Settings, Solution
+from fastgd.solvers.conjugate_gradient import conjugate_gradient
+from fastgd.solvers.proximal import lasso_by_products
+
+SAMPLE_ROWS = 4096
+WEAK = 1e-3  # an eigenvalue that a sample cannot be trusted to have measured
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A design ready for first-order steps.
+
+    Attributes:
+        sampled: The objective on a sample of the rows, without its gradient.
+        start, null: Coefficients: to begin from, and of the model that uses no column.
+        epsilon: The relative rounding error of the stored columns.
+    """
+
+    objective: PenalisedLoss
+    sampled: PenalisedLoss
+    conditioner: Conditioner
+    moments: Moments
+    start: Array
+    null: Array
+    epsilon: float
+
+
+def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: float) -> Setup:
+    design, sample, moments = _measured(design, settings)
+    layout = design.layout
+    if settings.precondition:
+        curvature = mean_curvature(sample, null_model(sample)) if settings.alpha else 1.0
+        gram = None if settings.has_l1 else conditioning.dense_gram(sample)
+        conditioner = condition_for(settings, layout, moments, gram, curvature, batch_size)
+        if conditioner.weakest < WEAK and sample.n_rows < design.n_rows:
+            conditioner = condition_for(
+                settings, layout, moments, conditioning.dense_gram(design), curvature, batch_size
+            )
+    else:
+        conditioner = conditioning.identity(layout, moments)
+
+    layout = conditioner.layout
+    design, sample = design.with_layout(layout), sample.with_layout(layout)
+    penalty = Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
+    null = null_model(sample)
+    start = first_coefficients(design, settings, warm, null)
+    return Setup(
+        PenalisedLoss(design, penalty),
+        PenalisedLoss(sample, penalty, brief=True),
+        conditioner,
+        moments,
+        start,
+        null,
+        stored_epsilon(sample.block),
+    )
+
+
+def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Moments]:
+    """The design and a sample, roughly centred and scaled if need be, and the moments of all rows."""
+    layout, sample = design.layout, design.sample(SAMPLE_ROWS, 0)
+    if settings.precondition and not layout.n_stored_dense and layout.n_slots > conditioning.MOST_PROMOTED:
+        # Wide sparse data seldom have a column to centre, and then their first moments are the last.
+        sample, moments = with_weight(design, sample), measure_finite(design, design)
+        if conditioning.with_centrable_columns(layout, moments.mean, moments.mean_square) is layout:
+            return design, sample, moments
+    seen = survey(design, sample, settings.alpha)
+    if settings.precondition:
+        layout = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
+    design = design.with_layout(layout)
+    return design, seen.sample.with_layout(layout), measure_finite(design, design)
+
+
+def condition_for(
+    settings: Settings,
+    layout: Layout,
+    moments: Moments,
+    gram: Array | None,
+    curvature: float,
+    batch_size: float,
+) -> Conditioner:
+    l2 = Penalty.on_raw_coefficients(layout, settings.alpha / curvature, settings.l1_ratio).l2
+    return conditioning.condition(layout, moments, gram, l2, batch_size)
+
+
+def first_coefficients(design: Design, settings: Settings, warm: Array | None, null: Array) -> Array:
+    if warm is not None:
+        return design.layout.from_raw(warm)
+    return null if settings.precondition or design.family.has_restricted_predictor else np.zeros(design.shape)
+
+
+def mean_curvature(design: Design, coef: Array) -> float:
+    """The loss's second derivative in the predictor, averaged over the rows."""
+    if design.family.is_quadratic:
+        return 1.0
+    return curvature_of(design.differentiate(coef, Request(brief=True)))
+
+
+def curvature_of(brief: Sums) -> float:
+    assert brief.total_curvature is not None
+    curvature = float(brief.total_curvature.max()) / brief.weight
+    return curvature if 1e-100 < curvature < math.inf else 1.0
+
+
+def model_step(objective: PenalisedLoss, conditioner: Conditioner, point: Evaluation) -> Array:
+    """A rough Newton step, whose decrement says how far the optimum is. `point` must carry its diagonal."""
+    penalty = objective.penalty
+
+    def product(vector: Array) -> Array:
+        return objective.multiply(point, vector)
+
+    if penalty.l1 is None:
+        return conjugate_gradient(product, point.gradient, conditioner.precondition, rtol=0.05, max_iter=30)
+    assert point.sums.diagonal is not None
+    diagonal = (point.sums.diagonal / point.sums.weight + penalty.l2).ravel()
+    return lasso_by_products(product, diagonal, point.gradient, objective.flat_l1(), point.x, 0.01) - point.x
+
+
+def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:
+    """What `tol` is a share of. A perfect fit never comes within a share of its own zero loss."""
+    return max(
+        value,
+        null_value * (1e-3 if setup.objective.design.family.is_categorical else 1e-9),
+    )
+
+
+def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution) -> Solution:
+    """Name the collinear columns, where the set-up has shown them at no great cost."""
+    design, layout = setup.objective.design, setup.conditioner.layout
+    if settings.precondition and setup.objective.penalty.is_absent:
+        moments = setup.moments
+        if setup.conditioner.weakest < conditioning.SINGULAR and layout.n_slots <= conditioning.MOST_MIXED:
+            null_space = find_null_space(design, moments.weight, setup.epsilon)
+            coef = null_space.smallest(coef, layout)
+            solution.collinear = layout.columns[null_space.slots]
+        elif layout.has_intercept:
+            solution.collinear = layout.columns[
+                np.flatnonzero((moments.highest == moments.lowest)[: layout.n_dense - 1])
+            ]
+    return replace(solution, raw=layout.to_raw(coef))
+
+
+class SeparationCheck:
+    """First-order steps only creep towards infinite coefficients, so Newton's method is asked, once.
+
+    Attributes:
+        solution: Its fit, if it found separation.
+    """
+
+    def __init__(self, design: Design, settings: Settings, setup: Setup) -> None:
+        self._design, self._setup = design, setup
+        self._settings = settings
+        is_narrow = design.shape[0] * design.shape[1] <= conditioning.MOST_MIXED
+        self._is_due = (
+            is_narrow and settings.precondition and not settings.alpha and design.family.can_separate
+        )
+        self.solution: Solution | None = None
+
+    def finds(self, point: Evaluation, step: Array) -> bool:
+        """Call it at the end, or when progress is slow, with a Newton step. A short one rules it out."""
+        scaled = self._setup.objective.design
+        if self._is_due and np.abs(step).max() > 0.01 and movement(scaled, point.x, step).of_any > 0.3:
+            self._is_due = False
+            solution = _by_newton(self._design, self._settings, scaled.layout.to_raw(point.x))
+            self.solution = solution if len(solution.separated) else None
+        return self.solution is not None
+
+
+def past_weak_directions(design: Design, settings: Settings, solution: Solution, tol: float) -> Solution:
+    """First-order steps stand still where columns all but cancel. If it matters, Newton's go on."""
+    if not (solution.converged and settings.precondition):
+        return solution
+    seen = survey(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
+    layout = seen.design.layout
+    objective = PenalisedLoss(
+        seen.design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
+    )
+    if (twins := find_twins(seen, objective.penalty, 0.01)) is None:
+        return solution
+    objective.request = Request(diagonal=True)
+    point = objective.evaluate(layout.from_raw(solution.raw).ravel())
+    assert point.sums.diagonal is not None
+    step = twins.solve(point.gradient, twins.curvature(point.sums.diagonal / point.sums.weight))
+    if step @ point.gradient / 2 <= tol * point.value:
+        return solution
+    exact = _by_newton(design, settings, solution.raw)
+    return replace(exact, loss_curve=[*solution.loss_curve[:-1], exact.loss_curve[-1]])
+
+
+def _by_newton(design: Design, settings: Settings, start: Array) -> Solution:
+    settings = replace(settings, solver="auto", max_iter=None, tol=None, options={})
+    return fit_exact(design, settings, start, Progress(False, 0, "", None))
+
+
+def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:
+    smaller = f"lr={lr / 10:.3g}" if isinstance(lr, float) else "rates a tenth the size"
+    raise DivergenceError(
+        f"Training diverged: the loss rose to {loss_curve[-1]:.3g}. The learning rate is too large; "
+        f"try a smaller one, such as {smaller}, or leave lr='auto'.",
+        loss_curve,
+    )

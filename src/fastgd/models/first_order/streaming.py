@@ -1,0 +1,210 @@
+"""`partial_fit`: one epoch on each batch, at a rate that falls as the stream goes on."""
+
+import math
+from collections.abc import Callable
+from copy import replace
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd import schedules
+from fastgd.data.block import Array
+from fastgd.errors import DivergenceError
+from fastgd.models.first_order.conditioning import MOST_PROMOTED, with_centrable_columns
+from fastgd.models.first_order.setup import curvature_of, first_coefficients, raise_divergence
+from fastgd.models.first_order.sparse_history import SparseBatch, SparseHistory
+from fastgd.models.first_order.stream import Stream, observe
+from fastgd.models.first_order.trainer import MOST_RETRIES, Trainer, noise_dispersion, rule_for, weight_spread
+from fastgd.models.problem.column_stats import measure_finite, null_model, survey, with_weight
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.narrowing import narrowed
+from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
+from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
+
+BATCH_SIZE = 16
+SAMPLE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A fitted model that a batch goes on from. `coef` is in storage order."""
+
+    coef: Array
+    intercepts: Array
+    stream: Stream | None
+    n_rows: int
+
+
+def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tuple[Solution, Stream] | None:
+    """The model after one more batch, or None if it has no weight. If this fails, nothing has changed."""
+    design.source.blocks()  # refuses distributed data
+    if design.in_memory and design.block.weight is not None and not design.block.weight.any():
+        design.raise_if_not_finite()
+        return None
+    if earlier and earlier.stream and earlier.stream.base.has_intercept != settings.fit_intercept:
+        raise ValueError("fit_intercept has changed since the last call; use a new model, or call fit.")
+    return _Batch(design, settings, earlier).train()
+
+
+class _Batch:
+    """A batch in the stream's coordinates. Of wide sparse data, it has only the `columns` that it uses."""
+
+    def __init__(self, design: Design, settings: Settings, earlier: Earlier | None) -> None:
+        self.settings, self.earlier = settings, earlier
+        self.batch_size = batch_size = settings.batch_size or BATCH_SIZE
+        before = earlier.stream if earlier else None
+        design, base, self.columns = (
+            _laid_out(design, before.base) if before else _first_laid_out(design, settings)
+        )
+        sample, moments = _sample_of(design), measure_finite(design, design)
+        self.weight = moments.weight
+        stream = observe(design, sample, moments, settings, before or base, batch_size)
+        self.stream = (
+            replace(stream, n_earlier_steps=earlier.n_rows // batch_size)
+            if earlier and not before
+            else stream
+        )
+        # Recent batches count for more, since the fit has moved on.
+        self.share = min(1.0, 4 * design.n_rows / stream.n_rows)
+
+        self.conditioner, layout = stream.conditioner, stream.conditioner.layout
+        self.sparse: SparseBatch | None = None
+        if self.columns is not None:
+            layout = design.layout.scaled_like(layout)
+            history = stream.sparse or SparseHistory.empty(base.n_columns)
+            self.sparse = SparseBatch(history, layout, self.columns, settings)
+            self.conditioner = self.sparse.condition(
+                stream.conditioner,
+                moments[base.n_dense :],
+                stream.moments.weight,
+                stream.curvature,
+                batch_size,
+                self.share,
+            )
+        self.design = design.with_layout(layout)
+        self.sample = self.design if sample is design else sample.with_layout(layout)
+
+    def train(self) -> tuple[Solution, Stream]:
+        settings, stream = self.settings, self.stream
+        penalty = Penalty.on_raw_coefficients(self.design.layout, settings.alpha, settings.l1_ratio)
+        sampled = PenalisedLoss(self.sample, penalty, brief=True)
+        start, rule = self._start(sampled), rule_for(self._solver(), settings)
+        curvature = stream.curvature + self.share * (curvature_of(start.sums) - stream.curvature)
+        dispersion = stream.dispersion + self.share * (
+            noise_dispersion(self.sample, start.mean_loss) - stream.dispersion
+        )
+        if rule.kind == "adagrad":  # whose sums remember the largest gradients
+            dispersion = max(dispersion, stream.dispersion)
+        self.stream = stream = replace(stream, curvature=curvature, dispersion=dispersion)
+
+        trainer = Trainer(
+            rule, self.conditioner, penalty, settings, self.batch_size, stream.moments.weight / stream.n_rows
+        )
+        rate_at = _schedule(trainer, stream, self.sample, settings)
+        ceiling = (100 if settings.lr else 2) * max(start.value, dispersion / 2)
+        first_step = stream.n_steps if stream.rule_kind == rule.kind else 0
+        shuffles = settings.shuffle and self.design.n_rows > self.batch_size
+        for attempt in range(MOST_RETRIES):
+            trainer.restart(start.x, self._state() if first_step else None, first_step)
+            rng = np.random.default_rng([settings.seed, stream.n_rows]) if shuffles else None
+            loss = trainer.epoch(self.design, lambda counts, _: rate_at(counts) / 4**attempt, rng)  # noqa: B023
+            end = sampled.evaluate(trainer.coef.ravel()) if math.isfinite(loss) else None
+            if end is not None and (end.value <= ceiling or end.value <= ceiling + start.noise):
+                return self._result(trainer, end, loss)
+            if settings.lr is not None:
+                raise_divergence(settings.lr, [math.inf if end is None else end.value])
+        raise DivergenceError("Training diverged on this batch at every rate tried.")
+
+    def _start(self, sampled: PenalisedLoss) -> Evaluation:
+        if earlier := self.earlier:
+            coef = earlier.coef if self.columns is None else earlier.coef.take(self.columns, axis=1)
+            raw = np.concatenate([coef, earlier.intercepts[:, None]], axis=1)
+            coef = self.design.layout.from_raw(raw)
+            if self.sparse is not None and (tempered := self.sparse.tempered(coef)) is not None:
+                on_all_rows = PenalisedLoss(self.design, sampled.penalty, brief=True)
+                if not on_all_rows.evaluate(coef).value <= on_all_rows.evaluate(tempered).value:
+                    coef = tempered
+            if math.isfinite((start := sampled.evaluate(coef.ravel())).value):
+                return start
+        null = null_model(self.sample)
+        return sampled.first_usable([first_coefficients(self.design, self.settings, None, null), null])
+
+    def _solver(self) -> str:
+        if self.settings.solver in MINI_BATCH_SOLVERS:
+            return self.settings.solver
+        return "sgd" if self.sparse is None and not self.design.family.is_categorical else "adagrad"
+
+    def _state(self) -> list[Array | None]:
+        """A copy of the optimizer's, for the batch's slots."""
+        parts = [self.stream.state] if self.sparse is None else [self.stream.state, self.sparse.state()]
+        return [
+            None if arrays[0] is None else np.concatenate(arrays, axis=1)
+            for arrays in zip(*parts, strict=True)
+        ]
+
+    def _result(self, trainer: Trainer, end: Evaluation, loss: float) -> tuple[Solution, Stream]:
+        raw, value = self.design.layout.to_raw(end.x), loss / self.weight + end.value - end.mean_loss
+        state, history = trainer.state, None
+        if self.sparse is not None:
+            raw, of_others, history = self.sparse.widen(
+                raw, self.earlier.coef if self.earlier else None, trainer
+            )
+            state = [
+                None if array is None else array[:, : self.stream.base.n_dense].copy() for array in state
+            ]
+            value += of_others
+        stream = replace(
+            self.stream, rule_kind=trainer.rule.kind, state=state, n_steps=trainer.n_steps, sparse=history
+        )
+        return Solution(raw, [value], False), stream
+
+
+def _laid_out(design: Design, base: Layout) -> tuple[Design, Layout, Array | None]:
+    """The design as the stream's `base` scales it; that base; and the design's columns, if it is narrowed."""
+    if base.is_all_dense:
+        return design.with_layout(base), base, None
+    design, columns = narrowed(design, base.promoted_columns)
+    return design.with_layout(base.with_sparse(columns)), base, columns
+
+
+def _first_laid_out(design: Design, settings: Settings) -> tuple[Design, Layout, Array | None]:
+    """The same for a first batch, from which the base is chosen."""
+    plain, columns = design.layout, None
+    if not plain.is_all_dense and (plain.n_slots > MOST_PROMOTED or not settings.precondition):
+        design, columns = narrowed(design)
+    if settings.precondition:
+        seen = survey(design, _sample_of(design), settings.alpha)
+        is_wide = columns is not None
+        design = design.with_layout(
+            with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square, is_wide=is_wide)
+        )
+    base = design.layout if columns is None else design.layout.dense_part(columns, plain.n_columns)
+    return design, base, None if base.is_all_dense else columns
+
+
+def _sample_of(design: Design) -> Design:
+    return with_weight(design, design.sample(SAMPLE_ROWS, 0))
+
+
+def _schedule(
+    trainer: Trainer, stream: Stream, sample: Design, settings: Settings
+) -> Callable[[Array], Array]:
+    if (lr := settings.lr) is not None:
+        return lambda counts: schedules.rates(lr, counts)
+    rate = trainer.rate_for(1.0, stream.curvature, stream.dispersion, 4)
+    if trainer.rule.kind == "adagrad":  # which shortens its own steps, column by column
+        rate = 0.25 * math.sqrt(stream.dispersion / stream.curvature / (trainer.conditioner.row_norm or 1))
+        rate /= math.sqrt(1 + stream.n_earlier_steps / (stream.n_steps + 1))
+        return lambda counts: np.full(len(counts), rate)
+    longest = trainer.stable_step(
+        stream.top_eigenvalue + trainer.conditioner.sparse_top, weight_spread(sample)
+    )
+    # Decorrelated columns need no long steps to cross a narrow valley, so their steps can fall faster.
+    power = 0.7 if stream.gram is not None and stream.base.is_all_dense else 0.5
+
+    def rates(counts: Array) -> Array:
+        age = counts + (stream.n_earlier_steps + 1.0)
+        return rate * np.minimum(longest * (1 + age / 30) ** -0.5, 3 * age**-power)
+
+    return rates

@@ -1,0 +1,1 @@
+"""Standard errors, tests and measures of fit, from a design and its coefficients."""

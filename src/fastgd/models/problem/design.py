@@ -1,0 +1,188 @@
+"""A source of rows seen through a layout and a family: the solvers' one way to the data."""
+
+from collections.abc import Callable
+from copy import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastgd._native._fastgd import Problem
+from fastgd.data import Block, Source, raise_if_not_finite
+from fastgd.data.block import Array
+from fastgd.data.source import MemorySource
+from fastgd.models.problem import passes
+from fastgd.models.problem.families import GAUSSIAN, Family
+from fastgd.models.problem.layout import Layout
+
+if TYPE_CHECKING:
+    from fastgd._native.passes import _RowResult
+
+
+MOST_KEPT = 1 << 24  # numbers for the rows and outputs, unless the data are larger still
+
+
+class Kernel(NamedTuple):
+    """How to compute on any block. It holds no data, so it can travel to where the blocks are.
+
+    Attributes:
+        n_threads: 0 for the default.
+        class_weight: A factor of each row's weight, by its class.
+        expected: Whether a loss that is not convex gives its expected curvature in place of the observed.
+    """
+
+    family: Family
+    layout: Layout
+    n_threads: int = 0
+    class_weight: Array | None = None
+    expected: bool = True
+
+    def prepare(self, block: Block) -> Block:
+        """Check y, and fold the class weights into the rows' weights."""
+        self.family.check_response(block)
+        if self.class_weight is None or block.y is None:
+            return block
+        weight = self.class_weight[block.y.astype(np.intp)]
+        return replace(block, weight=weight if block.weight is None else weight * block.weight)
+
+    def bind(self, block: Block) -> Problem:
+        family, layout = self.family, self.layout
+        # A Dask array may mix dense and sparse chunks, and a stream dense and sparse batches.
+        if block.sparse is not None and layout.n_stored_dense:
+            block = replace(block, dense=block.sparse.toarray(), sparse=None)
+        elif block.dense is not None and not layout.n_stored_dense:
+            dense = np.column_stack(block.dense) if isinstance(block.dense, tuple) else block.dense
+            block = replace(block, dense=None, sparse=sparse.csr_array(dense, dtype=np.float64))
+        return Problem(
+            block, layout, family.loss, family.parameter, family.n_outputs, self.expected, self.n_threads
+        )
+
+    def map_rows(self, block: Block, result: _RowResult, coef: Array | None = None) -> Array:
+        """A row of results for each row of the block. See `fg_row_result` in csrc/pass/pass.h."""
+        problem = self.bind(block)
+        out = np.empty((problem.n_rows, problem.row_width(result)))
+        problem.map_rows(coef, None, result, out)
+        return out
+
+
+class Design:
+    """Sums over all the rows of a source, wherever they are.
+
+    Attributes:
+        preview: For rows that are not in memory, a copy of some, from which samples are drawn.
+    """
+
+    def __init__(
+        self, source: Source, kernel: Kernel, preview: Block | None = None, *, prepared: bool = False
+    ) -> None:
+        if source.block is not None and not prepared:
+            source = MemorySource(source.schema, kernel.prepare(source.block))
+        self.source = source
+        self.kernel = kernel
+        self.preview = preview
+        self.family = kernel.family
+        self.layout = kernel.layout
+        self.shape = (self.family.n_outputs, self.layout.n_slots)
+        self.size = self.shape[0] * self.shape[1]
+        self.in_memory = source.block is not None
+        rows = None if source.block is None else source.block.rows
+        self.n_rows = source.n_rows if rows is None else len(rows)
+
+    def with_kernel(self, kernel: Kernel) -> Design:
+        return Design(self.source, kernel, self.preview, prepared=True)
+
+    def with_layout(self, layout: Layout) -> Design:
+        return self.with_kernel(replace(self.kernel, layout=layout))
+
+    def with_family(self, family: Family) -> Design:
+        return self.with_kernel(replace(self.kernel, family=family))
+
+    def on(self, block: Block) -> Design:
+        """The design of a block that this one's source gave."""
+        return Design(MemorySource(self.source.schema, block), self.kernel, prepared=self.in_memory)
+
+    def sample(self, n_rows: int, seed: int) -> Design:
+        if self.in_memory and n_rows >= self.n_rows:
+            return self
+        if self.preview is not None:
+            return self.on(self.preview).sample(n_rows, seed)
+        block = self.source.block
+        if block is not None and block.rows is not None:
+            return self.on(replace(block, rows=block.rows[:: -(-self.n_rows // n_rows)].copy()))
+        return self.on(self.source.sample(n_rows, seed))
+
+    @property
+    def can_keep_curvature(self) -> bool:
+        """Whether the rows' curvatures, which make Hessian products cheaper, are few enough to keep."""
+        n_outputs = self.family.n_outputs
+        return self.in_memory and (
+            n_outputs <= max(1, self.layout.n_dense // 4) or n_outputs * self.n_rows < MOST_KEPT
+        )
+
+    @property
+    def block(self) -> Block:
+        assert self.source.block is not None
+        return self.source.block
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The rows bound for the kernels, for data in memory."""
+        return self.kernel.bind(self.block)
+
+    def reduce_blocks[T](self, function: Callable[[Block], T]) -> T:
+        """Add up a picklable function of each prepared block."""
+        if self.in_memory:
+            return function(self.block)
+        return self.source.reduce(partial(_on_prepared, self.kernel, function))
+
+    def _reduce[T](self, function: Callable[[Problem], T]) -> T:
+        if self.in_memory:
+            return function(self.problem)
+        return self.reduce_blocks(partial(_on_bound, self.kernel, function))
+
+    def differentiate(self, coef: Array, request: passes.Request) -> passes.Sums:
+        return self._reduce(partial(passes.differentiate, coef.reshape(self.shape), request))
+
+    def multiply(
+        self, coef: Array, directions: Array, curvature: Array | None = None, single: bool = False
+    ) -> Array:
+        """The Hessian of the summed loss at `coef`, times each row of `directions`."""
+        return self._reduce(
+            partial(passes.multiply, coef, curvature, np.ascontiguousarray(directions), single)
+        )
+
+    def gram(self) -> Array:
+        """The weighted sum of z z' over the rows."""
+        design = self if self.family is GAUSSIAN else self.with_family(GAUSSIAN)
+        blocks = design.differentiate(
+            np.zeros(design.shape), passes.Request(pairs=np.zeros((1, 2), np.int32))
+        ).hessian
+        assert blocks is not None
+        return blocks[0]
+
+    def measure(self) -> passes.Moments:
+        return self._reduce(partial(passes.measure, self.layout.n_slots))
+
+    def raise_if_not_finite(self) -> None:
+        if self.in_memory:
+            raise_if_not_finite(replace(self.block, rows=None), self.source.schema)
+        else:
+            self.source.raise_if_not_finite()
+
+    def raise_if_too_large(self, squares: Array) -> None:
+        """Name the first column whose sum of `squares` (over the slots, in the last axis) has overflowed."""
+        if not np.isfinite(squares).all():
+            column = self.layout.columns[np.isfinite(squares).argmin() % self.layout.n_slots]
+            name = [*self.source.schema.names(), "of weights"][column]
+            raise ValueError(
+                f"The column {name} holds values whose squares are too large for float64; rescale it."
+            )
+
+
+def _on_prepared[T](kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
+    return function(kernel.prepare(block))
+
+
+def _on_bound[T](kernel: Kernel, function: Callable[[Problem], T], block: Block) -> T:
+    return function(kernel.bind(block))

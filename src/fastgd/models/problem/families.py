@@ -1,0 +1,149 @@
+"""The families and links, and what the solvers need to know of each. The losses are in csrc/loss/losses.h."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from statistics import NormalDist
+
+from fastgd.data.block import Block
+
+# For each family, its links (the default first) and the native loss that each pair is.
+_LOSSES = {
+    "gaussian": {"identity": "gaussian", "log": "gaussian_log"},
+    "binomial": {link: f"binomial_{link}" for link in ("logit", "probit", "cloglog", "log")},
+    "poisson": {"log": "poisson"},
+    "gamma": {"log": "gamma_log", "inverse": "gamma_inverse"},
+    "tweedie": {"log": "tweedie"},
+    "negative_binomial": {"log": "negative_binomial"},
+    "multinomial": {"softmax": "softmax"},
+}
+_TWEEDIE_SPECIAL_CASES = {0.0: "gaussian", 1.0: "poisson", 2.0: "gamma"}
+
+_LINKS: dict[str, Callable[[float], float]] = {
+    "identity": lambda mean: mean,
+    "log": math.log,
+    "inverse": lambda mean: 1 / mean,
+    "logit": lambda mean: math.log(mean / (1 - mean)),
+    "probit": NormalDist().inv_cdf,
+    "cloglog": lambda mean: math.log(-math.log1p(-mean)),
+}
+_GREATEST_CURVATURE = {"gaussian": 1.0, "binomial_logit": 0.25, "binomial_probit": 1.0, "softmax": 0.5}
+
+
+@dataclass(frozen=True)
+class Family:
+    """A distribution with a link.
+
+    Attributes:
+        parameter: Tweedie's power, or the negative binomial's dispersion.
+        n_outputs: The number of linear predictors: softmax's classes, and otherwise one.
+    """
+
+    name: str
+    link: str
+    parameter: float = 0.0
+    n_outputs: int = 1
+
+    @property
+    def loss(self) -> str:
+        return _LOSSES[self.name][self.link]
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.link == "identity"
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.name in ("binomial", "multinomial")
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.name in ("gaussian", "gamma", "tweedie")
+
+    @property
+    def has_steady_curvature(self) -> bool:
+        """Whether the loss's third derivative is at most about its second."""
+        return self.loss in ("binomial_logit", "softmax", "poisson", "gamma_log", "negative_binomial")
+
+    @property
+    def has_restricted_predictor(self) -> bool:
+        """Whether a predictor of zero is outside the model."""
+        return self.loss in ("gamma_inverse", "binomial_log")
+
+    @property
+    def needs_positive_y(self) -> bool:
+        return self.name == "gamma" or (self.name == "tweedie" and self.parameter > 2)
+
+    @property
+    def can_separate(self) -> bool:
+        """Whether some y is fitted best by an infinite predictor."""
+        return not (self.is_quadratic or self.needs_positive_y)
+
+    @property
+    def greatest_curvature(self) -> float | None:
+        """A bound on the loss's second derivative in the predictor, where there is one."""
+        return _GREATEST_CURVATURE.get(self.loss)
+
+    def predictor_of(self, mean: float, n_rows: int) -> float:
+        """The link of a sample's mean, kept half a row away from the ends of its range."""
+        if self.name == "binomial":
+            mean = min(max(mean, 0.5 / (n_rows + 1)), 1 - 0.5 / (n_rows + 1))
+        elif not self.is_quadratic and mean <= 0:
+            mean = 0.5 / n_rows
+        return _LINKS[self.link](mean)
+
+    def check_response(self, block: Block) -> None:
+        """Raise a ValueError if the distribution cannot produce some y."""
+        y = block.y
+        if y is None or self.name in ("gaussian", "multinomial"):
+            return
+        too_low = y.min() <= 0 if self.needs_positive_y else y.min() < 0
+        if not too_low and (self.name != "binomial" or y.max() <= 1):
+            return
+        if self.name == "binomial":
+            wrong, rule = (
+                (y < 0) | (y > 1),
+                "from 0 to 1 (give counts as proportions, with the trials as sample_weight)",
+            )
+        elif self.needs_positive_y:
+            wrong, rule = (
+                y <= 0,
+                "that is positive (for zeros, use family='tweedie' with a power between 1 and 2)",
+            )
+        else:
+            wrong, rule = y < 0, "that is not negative"
+        row = wrong.argmax()
+        raise ValueError(
+            f"y is {y[row]} in {block.place.row(row)}, but the {self.name} family needs y {rule}."
+        )
+
+
+GAUSSIAN = Family("gaussian", "identity")
+
+
+def class_family(n_classes: int) -> Family:
+    return Family("binomial", "logit") if n_classes == 2 else Family("multinomial", "softmax", 0.0, n_classes)
+
+
+def named_family(name: str, link: str | None, power: float, dispersion: float) -> Family:
+    """The family that GLM's parameters describe."""
+    offered = [family for family in _LOSSES if family != "multinomial"]
+    if name not in offered:
+        raise ValueError(f"family must be one of {', '.join(offered)}; got {name!r}.")
+    parameter = 0.0
+    if name == "tweedie":
+        if not (isinstance(power, Real) and (power == 0 or 1 <= power < math.inf)):
+            raise ValueError(f"power must be 0, or at least 1; got {power!r}.")
+        name = _TWEEDIE_SPECIAL_CASES.get(float(power), name)
+        parameter = float(power)
+    elif name == "negative_binomial":
+        if not (isinstance(dispersion, Real) and 0 < dispersion < math.inf):
+            raise ValueError(
+                f"dispersion must be positive (for 0, use family='poisson'); got {dispersion!r}."
+            )
+        parameter = float(dispersion)
+    links = list(_LOSSES[name])
+    if link not in (None, "auto", *links):
+        raise ValueError(f"link must be one of {', '.join(links)} for the {name} family; got {link!r}.")
+    return Family(name, link if link in links else links[0], parameter)

@@ -1,0 +1,176 @@
+"""The coordinates that the solvers work in, and the way to and from the user's.
+
+The kernels see *slots*: first the dense ones, which are shifted and scaled and end with the intercept, then
+sparse ones as they are. *Raw* coefficients are those of the design's columns in storage order, with the
+intercept last. Both have one row for each output of the model.
+"""
+
+from copy import replace
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastgd.data import Block, Schema
+from fastgd.data.block import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which design column each slot holds, and how. See `fg_layout` in csrc/tile/model.h.
+
+    Attributes:
+        n_columns: The width of the design.
+        n_stored_dense: How many of those columns the blocks hold densely.
+        shift, scale: For each dense slot.
+        chosen: The column in each slot, where `n_columns` is the intercept. None for every column in order.
+    """
+
+    n_columns: int
+    n_stored_dense: int
+    has_intercept: bool
+    shift: Array
+    scale: Array
+    chosen: Array | None = None
+
+    @classmethod
+    def plain(cls, schema: Schema, block: Block, has_intercept: bool) -> Layout:
+        """Every column as it is."""
+        n_stored = 0 if block.sparse is not None else schema.n_dense
+        shift = np.zeros(n_stored + has_intercept)
+        shift[n_stored:] = -1
+        return cls(schema.n_columns, n_stored, has_intercept, shift, np.ones(len(shift)))
+
+    @property
+    def n_dense(self) -> int:
+        return len(self.shift)
+
+    @property
+    def n_slots(self) -> int:
+        return self.n_columns + self.has_intercept if self.chosen is None else len(self.chosen)
+
+    @property
+    def is_all_dense(self) -> bool:
+        """Whether every column of the design has a dense slot."""
+        return self.n_dense == self.n_columns + self.has_intercept
+
+    @property
+    def intercept(self) -> slice:
+        """The intercept's slot, or no slot."""
+        return slice(self.n_dense - self.has_intercept, self.n_dense)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The column in each slot."""
+        if self.chosen is not None:
+            return self.chosen
+        return np.concatenate([self._dense_columns, np.arange(self.n_stored_dense, self.n_columns)])
+
+    @cached_property
+    def slot_scale(self) -> Array:
+        return np.concatenate([self.scale, np.ones(self.n_slots - self.n_dense)])
+
+    @cached_property
+    def slot_of(self) -> Array | None:
+        """The slot of each sparsely stored column, or None if they follow the dense slots in order."""
+        if self.chosen is None:
+            return None
+        slots = np.full(self.n_columns + 1, -1, np.int32)
+        slots[self.chosen] = np.arange(self.n_slots)
+        return slots[self.n_stored_dense :]
+
+    @cached_property
+    def dense_subset(self) -> list[int] | None:
+        """The densely stored columns that have slots, or None for all."""
+        if self.chosen is None:
+            return None
+        subset = self.chosen[self.chosen < self.n_stored_dense]
+        return None if len(subset) == self.n_stored_dense else subset.tolist()
+
+    def standardised(self, shift: Array, scale: Array) -> Layout:
+        """The same slots, with each dense one's z replaced by (z - shift) * scale."""
+        return replace(self, shift=self.shift + shift / self.scale, scale=self.scale * scale)
+
+    def scaled_like(self, other: Layout) -> Layout:
+        """These slots, with the shifts and scales of another's dense ones."""
+        return replace(self, shift=other.shift, scale=other.scale)
+
+    def promoted(self, slots: Array) -> Layout:
+        """With some sparse slots made dense, so that they can be centred. Only tiles are densified."""
+        at = self.intercept.start
+        chosen = np.insert(np.delete(self.columns, slots), at, self.columns[slots])
+        shift, scale = (
+            np.insert(self.shift, at, np.zeros(len(slots))),
+            np.insert(self.scale, at, np.ones(len(slots))),
+        )
+        return replace(self, shift=shift, scale=scale, chosen=chosen)
+
+    def restricted(self, slots: Array) -> Layout:
+        """With only the given slots, which must be sorted and include any intercept."""
+        dense = slots[slots < self.n_dense]
+        return replace(self, shift=self.shift[dense], scale=self.scale[dense], chosen=self.columns[slots])
+
+    @property
+    def promoted_columns(self) -> Array:
+        """The sparsely stored columns that have dense slots."""
+        return self._dense_columns[self.n_stored_dense : self.intercept.start]
+
+    def dense_part(self, columns: Array, n_columns: int) -> Layout:
+        """The dense slots alone, in a design of `n_columns`, of which this one's are `columns`."""
+        chosen = self._dense_columns.copy()
+        chosen[: self.intercept.start], chosen[self.intercept] = (
+            columns[chosen[: self.intercept.start]],
+            n_columns,
+        )
+        return replace(self, n_columns=n_columns, chosen=chosen)
+
+    def with_sparse(self, columns: Array) -> Layout:
+        """The way back from `dense_part`. The `columns` are sorted, and include the dense slots' own."""
+        layout = replace(self, n_columns=len(columns), chosen=None)
+        if not len(promoted := np.searchsorted(columns, self.promoted_columns)):
+            return layout
+        order = np.arange(len(columns) + self.has_intercept)
+        stored, rest = np.split(np.delete(order[: len(columns)], promoted), [self.n_stored_dense])
+        return replace(layout, chosen=np.concatenate([stored, promoted, order[len(columns) :], rest]))
+
+    def to_raw(self, coef: Array) -> Array:
+        coef = coef.reshape(-1, self.n_slots)
+        raw, dense = np.zeros((len(coef), self.n_columns + 1)), coef[:, : self.n_dense] * self.scale
+        if self.chosen is None:
+            raw[:, : self.n_stored_dense] = dense[:, : self.n_stored_dense]
+        else:
+            raw[:, self._dense_columns] = dense
+        raw[:, self.sparse_columns] = coef[:, self.n_dense :]
+        raw[:, -1] = -dense.dot(self.shift)
+        return raw
+
+    def from_raw(self, raw: Array) -> Array:
+        dense = raw.take(self._dense_columns, axis=1)
+        if self.has_intercept:
+            dense[:, -1] += dense[:, :-1] @ self.shift[:-1]
+        return np.ascontiguousarray(np.concatenate([dense / self.scale, raw[:, self.sparse_columns]], axis=1))
+
+    @cached_property
+    def _dense_columns(self) -> Array:
+        if self.chosen is not None:
+            return self.chosen[: self.n_dense]
+        columns = np.arange(self.n_dense)
+        columns[self.intercept] = self.n_columns
+        return columns
+
+    @property
+    def sparse_columns(self) -> Array | slice:
+        return (
+            slice(self.n_stored_dense, self.n_columns) if self.chosen is None else self.chosen[self.n_dense :]
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Leaves out the cached arrays, which would travel with every Dask pass.
+        return Layout, (
+            self.n_columns,
+            self.n_stored_dense,
+            self.has_intercept,
+            self.shift,
+            self.scale,
+            self.chosen,
+        )

@@ -1,0 +1,129 @@
+"""What one bound block contributes to each kind of pass. The results add up over blocks with `+`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd._native._fastgd import Problem
+from fastgd.data.block import Array
+
+
+class Request(NamedTuple):
+    """What a pass should compute beyond the loss and gradient. See `fg_derivatives` in csrc/pass/pass.h."""
+
+    brief: bool = False  # each output's total curvature, in place of the gradient
+    diagonal: bool = False
+    curvature: bool = False  # for each row, so only for data in memory
+    pairs: Array | None = None  # of outputs, whose blocks of the Hessian are wanted
+    importance: Array | None = None  # makes those blocks a sampled estimate
+    single: bool = False  # compute in float32
+
+
+@dataclass(slots=True)
+class Sums:
+    """Weighted sums over rows. A brief pass has an empty `gradient`, and any other no `total_curvature`."""
+
+    loss: float
+    weight: float
+    total_curvature: Array | None
+    gradient: Array
+    diagonal: Array | None
+    hessian: Array | None
+    curvature: Array | None
+
+    def __add__(self, other: Sums) -> Sums:
+        return Sums(
+            self.loss + other.loss,
+            self.weight + other.weight,
+            None if self.total_curvature is None else self.total_curvature + other.total_curvature,
+            self.gradient + other.gradient,
+            None if self.diagonal is None else self.diagonal + other.diagonal,
+            None if self.hessian is None else self.hessian + other.hessian,
+            None,
+        )
+
+
+@dataclass(slots=True)
+class Moments:
+    """For each slot, the weighted sums of z and z², and z's range, which if it is sparse includes 0."""
+
+    weight: float
+    sum: Array
+    sum_of_squares: Array
+    highest: Array
+    lowest: Array
+
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(
+            self.weight + other.weight,
+            self.sum + other.sum,
+            self.sum_of_squares + other.sum_of_squares,
+            np.maximum(self.highest, other.highest),
+            np.minimum(self.lowest, other.lowest),
+        )
+
+    def __getitem__(self, slots: slice) -> Moments:
+        return Moments(
+            self.weight, self.sum[slots], self.sum_of_squares[slots], self.highest[slots], self.lowest[slots]
+        )
+
+    @property
+    def mean(self) -> Array:
+        return self.sum / self.weight
+
+    @property
+    def mean_square(self) -> Array:
+        return self.sum_of_squares / self.weight
+
+    @property
+    def reach(self) -> Array:
+        """The largest size of z."""
+        reach = np.negative(self.lowest)
+        return np.maximum(np.maximum(reach, self.highest, out=reach), 0, out=reach)
+
+
+def differentiate(coef: Array, request: Request, problem: Problem) -> Sums:
+    """`coef` is outputs x slots."""
+    n_outputs, n_slots = coef.shape
+    totals = np.zeros(n_outputs) if request.brief else None
+    gradient = np.zeros(0 if request.brief else coef.shape)
+    diagonal = np.zeros(coef.shape) if request.diagonal else None
+    hessian = None if request.pairs is None else np.zeros((len(request.pairs), n_slots, n_slots))
+    curvature = np.empty((n_outputs, problem.n_rows)) if request.curvature else None
+    loss, weight = problem.differentiate(
+        coef,
+        totals,
+        None if request.brief else gradient,
+        diagonal,
+        curvature,
+        hessian,
+        request.pairs,
+        request.importance,
+        request.single,
+    )
+    return Sums(loss, weight, totals, gradient, diagonal, hessian, curvature)
+
+
+def multiply(
+    coef: Array, curvature: Array | None, directions: Array, single: bool, problem: Problem
+) -> Array:
+    """The Hessian at `coef` times each row of `directions`."""
+    products = np.zeros(directions.shape)
+    for direction, product in zip(directions, products, strict=True):
+        problem.multiply(coef, curvature, direction, product, single)
+    return products
+
+
+def measure(n_slots: int, problem: Problem) -> Moments:
+    rows = np.zeros((4, n_slots))
+    rows[2:] = -np.inf
+    weight = problem.measure(rows)
+    return Moments(weight, rows[0], rows[1], rows[2], np.negative(rows[3], out=rows[3]))
+
+
+def weighted_totals(values: Array, weight: Array | None) -> Array:
+    """The weighted sum of `values`, and the sum of the weights."""
+    if weight is None:
+        return np.array([values.sum(dtype=np.float64), len(values)])
+    return np.array([np.multiply(values, weight, dtype=np.float64).sum(), weight.sum(dtype=np.float64)])

@@ -1,5 +1,6 @@
 /* The losses of a tile's rows. */
 #include "loss/tile_losses.h"
+
 #include "loss/losses.h"
 
 INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, real *eta, real *slope,

@@ -1,15 +1,15 @@
 /* Results for each row of a block: predictions, and what inference needs. */
-#include "tile/products.h"
 #include "loss/losses.h"
 #include "pass/pass.h"
 #include "pass/sweep.h"
+#include "tile/products.h"
 
 typedef struct {
     fg_row_map *map;
     table coef;
 } row_pass;
 
-static void write_slots(const tile *t, const int64_t *positions, const fg_row_map *map) {
+static void write_coordinates(const tile *t, const int64_t *positions, const fg_row_map *map) {
     const ptrdiff_t width = map->width;
     for (ptrdiff_t i = 0; i < t->count; i++) {
         double *out = map->out + positions[i] * width;
@@ -76,7 +76,7 @@ static bool map_tile(const sweep *s, workspace *w) {
     const ptrdiff_t count = t->count, width = map->width;
     const int64_t *positions = w->positions;
     double *restrict out = map->out;
-    if (map->result == FG_SLOTS) return write_slots(t, positions, map), true;
+    if (map->result == FG_COORDINATES) return write_coordinates(t, positions, map), true;
 
     tile_forward(t, pass->coef, w->eta);
     if (!add_offsets(t, w->eta, map->intercepts)) map->finite = false;
@@ -105,10 +105,10 @@ static bool map_tile(const sweep *s, workspace *w) {
 }
 
 fg_status VARIANT(fg_map_rows)(fg_problem *problem, fg_row_map *map) {
-    slot_tables given;
-    if (!borrow_slots(&given, problem, map->coef, NULL)) return FG_NO_MEMORY;
+    coordinate_tables given;
+    if (!borrow_coordinates(&given, problem, map->coef, NULL)) return FG_NO_MEMORY;
     const row_pass pass = {map, given.first};
-    sweep s = {problem, map_tile, &pass, .packs_all = map->result == FG_SLOTS,
+    sweep s = {problem, map_tile, &pass, .packs_all = map->result == FG_COORDINATES,
                .work_per_row = work_to_read_row(problem) * (problem->loss.n_outputs - 1)};
     fg_status status = run_sweep(&s);
     free(given.memory);

@@ -1,19 +1,20 @@
 /* The sums and ranges of a block's columns, from which shifts and scales are chosen. */
-#include "tile/products.h"
-#include "tile/in_place.h"
 #include "pass/pass.h"
 #include "pass/sweep.h"
+#include "tile/in_place.h"
+#include "tile/products.h"
 
 typedef struct {
-    double *by_slot, *total_weight;
+    double *by_coordinate, *total_weight;
 } moments;
 
-/* A sparse slot's moments lie together, so that an entry costs one cache miss. */
+/* A sparse coordinate's moments lie together, so that an entry costs one cache miss. */
 typedef struct {
     real sum, squares, highest, lowest_negated;
 } record;
 
-/* A partial is the total weight, four rows over the dense slots, and a record for each sparse slot. */
+/* A partial is the total weight, four rows over the dense coordinates, and a record for each sparse
+ * coordinate. */
 enum { ROWS_AT = 16, FETCH_AHEAD = 32 };
 
 INLINE ptrdiff_t row_width(ptrdiff_t n_dense) { return padded(n_dense) + LANES; }
@@ -67,12 +68,12 @@ static bool measure_tile(const sweep *s, workspace *w) {
 
 static void merge_moments(const sweep *s, const real *partial) {
     const moments *m = s->context;
-    const ptrdiff_t n = s->problem->layout.n_slots, n_dense = s->problem->layout.n_dense,
+    const ptrdiff_t n = s->problem->layout.n_coordinates, n_dense = s->problem->layout.n_dense,
                     width = row_width(n_dense);
     const real *rows = partial + ROWS_AT;
     const record *records = (const record *)(rows + 4 * width);
     const bool has_ranges = partial[0] > 0;
-    double *sum = m->by_slot, *squares = sum + n, *highest = squares + n, *lowest_negated = highest + n;
+    double *sum = m->by_coordinate, *squares = sum + n, *highest = squares + n, *lowest_negated = highest + n;
     *m->total_weight += partial[0];
     for (ptrdiff_t j = 0; j < n; j++) {
         const record r = j < n_dense
@@ -85,9 +86,9 @@ static void merge_moments(const sweep *s, const real *partial) {
     }
 }
 
-fg_status VARIANT(fg_moments)(fg_problem *problem, double *by_slot, double *total_weight) {
-    const ptrdiff_t n_dense = problem->layout.n_dense, n_sparse = problem->layout.n_slots - n_dense;
-    sweep s = {problem, measure_tile, &(moments){by_slot, total_weight}, .merge = merge_moments,
+fg_status VARIANT(fg_moments)(fg_problem *problem, double *by_coordinate, double *total_weight) {
+    const ptrdiff_t n_dense = problem->layout.n_dense, n_sparse = problem->layout.n_coordinates - n_dense;
+    sweep s = {problem, measure_tile, &(moments){by_coordinate, total_weight}, .merge = merge_moments,
                /* Rows without weight must be left out of the ranges. */
                .packs_all = problem->block.weight.data != NULL, .work_per_row = 2 * work_to_read_row(problem),
                .partial_size = ROWS_AT + 4 * (row_width(n_dense) + n_sparse)};

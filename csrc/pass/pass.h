@@ -1,5 +1,5 @@
-/* The passes over a block. With Z the block's rows in slots, the linear predictor is eta = Z coef + offset.
- * Sums are added to the arrays given, and are weighted but not divided by anything. */
+/* The passes over a block. With Z the block's rows in coordinates, the linear predictor is eta = Z coef +
+ * offset. Sums are added to the arrays given, and are weighted but not divided by anything. */
 #ifndef FG_PASS_H
 #define FG_PASS_H
 
@@ -14,11 +14,11 @@ typedef struct {
     double *gradient;
     double *diagonal;  /* of the Hessian */
     double *curvature; /* n_outputs x n_rows: what fg_product needs to know of this point */
-    double *hessian;   /* n_pairs x n_slots x n_slots: the block for each pair of outputs */
+    double *hessian;   /* n_pairs x n_coordinates x n_coordinates: the block for each pair of outputs */
     const int32_t *pairs;
     ptrdiff_t n_pairs;
     /* If given, the Hessian is an unbiased estimate. A row enters it with probability
-     * min(1, sum of importance * curvature * z^2 over outputs and slots), decided by its number. */
+     * min(1, sum of importance * curvature * z^2 over outputs and coordinates), decided by its number. */
     const double *importance;
 } fg_derivatives;
 FG_KERNEL(fg_status, fg_differentiate, (fg_problem * problem, const fg_derivatives *request))
@@ -28,9 +28,9 @@ FG_KERNEL(fg_status, fg_product,
           (fg_problem * problem, const double *coef, const double *curvature, const double *direction,
            double *product))
 
-/* `by_slot` has four rows: the sums of z and z^2, and, among rows with weight, the largest z and -z.
- * The range of a sparse slot always includes zero. */
-FG_KERNEL(fg_status, fg_moments, (fg_problem * problem, double *by_slot, double *total_weight))
+/* `by_coordinate` has four rows: the sums of z and z^2, and, among rows with weight, the largest z and -z.
+ * The range of a sparse coordinate always includes zero. */
+FG_KERNEL(fg_status, fg_moments, (fg_problem * problem, double *by_coordinate, double *total_weight))
 
 /* One row of results for each row of the block. */
 typedef enum {
@@ -40,7 +40,7 @@ typedef enum {
     FG_LOG_PROBABILITIES, /* of each class, for a logistic or softmax model */
     FG_LABEL,             /* 1: the likeliest class's entry in `labels`, copied bit for bit */
     FG_TERMS,             /* 3: a single output's loss, slope and observed curvature, unweighted */
-    FG_SLOTS,             /* n_slots: the row of Z itself */
+    FG_COORDINATES,       /* n_coordinates: the row of Z itself */
 } fg_row_result;
 typedef struct {
     const double *coef, *intercepts; /* the latter, one for each output, are added to the predictors */

@@ -2,8 +2,8 @@
 #include "pass/pass.h"
 
 #include "loss/tile_losses.h"
-#include "tile/products.h"
 #include "pass/sweep.h"
+#include "tile/products.h"
 
 enum { GRAM_ROWS = 96, MANY_OUTPUT_ROWS = 32 };
 
@@ -45,7 +45,8 @@ static void add_hessian(const sweep *s, workspace *w, const tile *t, table curva
     const int32_t *pair = pass->request->pairs;
     for (ptrdiff_t i = 0; i < pass->request->n_pairs; i++, pair += 2)
         tile_gram(t, pair_weights(t, curvature, pair[0], pair[1], w->slope.data),
-                  w->partial + pass->hessian_at + i * pass->pair_size, slot_stride(s->problem), w->panel);
+                  w->partial + pass->hessian_at + i * pass->pair_size, coordinate_stride(s->problem),
+                  w->panel);
 }
 
 /* A row's fixed draw from (0, 1]. */
@@ -111,10 +112,10 @@ static bool differentiate_tile(const sweep *s, workspace *w) {
     w->partial[1] += tile_weight(t);
     if (request->total_curvature)
         add_totals(t, diagonal_weights(t, w->curvature, w->spare), w->partial + pass->curvature_at);
-    if (request->gradient) tile_backward(t, w->slope, slot_table(problem, w->partial + LANES));
+    if (request->gradient) tile_backward(t, w->slope, coordinate_table(problem, w->partial + LANES));
     if (request->diagonal)
         tile_backward_squares(t, diagonal_weights(t, w->curvature, w->spare),
-                              slot_table(problem, w->partial + pass->diagonal_at));
+                              coordinate_table(problem, w->partial + pass->diagonal_at));
     for (int k = 0; request->curvature && k < w->curvature.n_outputs; k++)
         for (ptrdiff_t i = 0; i < t->count; i++)
             request->curvature[k * problem->block.n_rows + w->positions[i]] = table_row(w->curvature, k)[i];
@@ -130,9 +131,9 @@ static void merge_derivatives(const sweep *s, const real *partial) {
     request->totals[0] += partial[0], request->totals[1] += partial[1];
     for (int k = 0; request->total_curvature && k < problem->loss.n_outputs; k++)
         request->total_curvature[k] += partial[pass->curvature_at + k];
-    add_slots(request->gradient, problem, partial + LANES);
-    add_slots(request->diagonal, problem, partial + pass->diagonal_at);
-    const ptrdiff_t n = problem->layout.n_slots, stride = slot_stride(problem);
+    add_coordinates(request->gradient, problem, partial + LANES);
+    add_coordinates(request->diagonal, problem, partial + pass->diagonal_at);
+    const ptrdiff_t n = problem->layout.n_coordinates, stride = coordinate_stride(problem);
     for (ptrdiff_t i = 0; i < request->n_pairs * n; i++)
         for (ptrdiff_t j = 0, diagonal = i % n; j <= diagonal; j++)
             request->hessian[i * n + j] += partial[pass->hessian_at + i * stride + j];
@@ -147,12 +148,12 @@ static void mirror_lower_triangle(double *matrix, ptrdiff_t n) {
 }
 
 fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *request) {
-    const ptrdiff_t size = slot_table_size(problem), n_slots = problem->layout.n_slots;
-    slot_tables given;
-    if (!borrow_slots(&given, problem, request->coef, request->importance)) return FG_NO_MEMORY;
+    const ptrdiff_t size = coordinate_table_size(problem), n_coordinates = problem->layout.n_coordinates;
+    coordinate_tables given;
+    if (!borrow_coordinates(&given, problem, request->coef, request->importance)) return FG_NO_MEMORY;
     derivative_pass pass = {request, given.first, given.second,
                             .diagonal_at = LANES + (request->gradient ? size : 0),
-                            .pair_size = n_slots * slot_stride(problem)};
+                            .pair_size = n_coordinates * coordinate_stride(problem)};
     pass.hessian_at = pass.diagonal_at + (request->diagonal ? size : 0);
     pass.curvature_at = pass.hessian_at + request->n_pairs * pass.pair_size;
 
@@ -172,7 +173,7 @@ fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *r
         .partial_size = pass.curvature_at + padded(problem->loss.n_outputs)};
     fg_status status = run_sweep(&s);
     for (ptrdiff_t i = 0; status == FG_DONE && i < request->n_pairs; i++)
-        mirror_lower_triangle(request->hessian + i * n_slots * n_slots, n_slots);
+        mirror_lower_triangle(request->hessian + i * n_coordinates * n_coordinates, n_coordinates);
     free(given.memory);
     return status;
 }
@@ -207,19 +208,19 @@ static bool multiply_tile(const sweep *s, workspace *w) {
             vstore(table_row(change, k) + i,
                    weight * vload(table_row(curvature, k) + i) * (vload(table_row(change, k) + i) - mean));
     }
-    tile_backward(t, change, slot_table(s->problem, w->partial));
+    tile_backward(t, change, coordinate_table(s->problem, w->partial));
     return true;
 }
 
 static void merge_product(const sweep *s, const real *partial) {
-    add_slots(((const product_pass *)s->context)->product, s->problem, partial);
+    add_coordinates(((const product_pass *)s->context)->product, s->problem, partial);
 }
 
 fg_status VARIANT(fg_product)(fg_problem *problem, const double *coef, const double *curvature,
                               const double *direction, double *product) {
-    const ptrdiff_t size = slot_table_size(problem);
-    slot_tables given;
-    if (!borrow_slots(&given, problem, direction, curvature ? NULL : coef)) return FG_NO_MEMORY;
+    const ptrdiff_t size = coordinate_table_size(problem);
+    coordinate_tables given;
+    if (!borrow_coordinates(&given, problem, direction, curvature ? NULL : coef)) return FG_NO_MEMORY;
     product_pass pass = {given.second, given.first, curvature, product};
     if (curvature) problem->block.y.data = problem->block.offset.data = NULL; /* so that they are not read */
     sweep s = {problem,

@@ -7,7 +7,7 @@
 #define FG_SWEEP_H
 
 #include "runtime/arena.h"
-#include "tile/slots.h"
+#include "tile/coordinates.h"
 
 enum { MOST_TILE_ROWS = 1024 };
 
@@ -31,7 +31,7 @@ typedef struct sweep {
     /* Does one packed tile; false when out of memory. */
     bool (*visit)(const struct sweep *sweep, workspace *w);
     const void *context;
-    bool packs_all; /* `visit` cannot work on slots left in place */
+    bool packs_all; /* `visit` cannot work on coordinates left in place */
     ptrdiff_t least_tile_rows, held_rows;
     double work_per_row;    /* beyond reading it, in multiply-adds */
     ptrdiff_t partial_size; /* it starts as zeros */

@@ -159,7 +159,7 @@ fg_status run_sweep(const sweep *s) {
               .partial_size = (s->partial_size + per_line) / per_line * per_line};
     const int n_chunks = p.n_chunks = choose_chunks(s, p.partial_size);
     const bool has_long_runs = !block->rows && block->n_rows >= n_chunks * COLUMN_RUN;
-    p.n_in_place = s->packs_all ? 0 : slots_in_place(s->problem, has_long_runs);
+    p.n_in_place = s->packs_all ? 0 : coordinates_in_place(s->problem, has_long_runs);
     p.interleaves = block->row_major && p.n_in_place;
     p.tile_rows = choose_tile_rows(&p);
     const int most_threads = fg_threads(s->problem->n_threads);

@@ -1,8 +1,8 @@
-/* Plain descent on sparse slots, straight from a batch's entries.
+/* Plain descent on sparse coordinates, straight from a batch's entries.
  *
  * Its step is linear in the gradient, so each entry can add its own share, and L2 decay can be one factor for
- * all the slots of the same scale. A slot is then a single number, `weight = param / factor`, and neither
- * rests nor wakes. */
+ * all the coordinates of the same scale. A coordinate is then a single number, `weight = param / factor`, and
+ * neither rests nor wakes. */
 #ifndef FG_DIRECT_H
 #define FG_DIRECT_H
 
@@ -11,7 +11,7 @@
 enum { MOST_GRADES = 256 };
 
 typedef struct {
-    real *weights; /* of the sparse slots; NULL where this way does not apply */
+    real *weights; /* of the sparse coordinates; NULL where this way does not apply */
     void *memory;  /* to free */
 
     /* Private to direct.c. A grade is one of the scales that occur. */
@@ -25,7 +25,7 @@ typedef struct {
 #define direct_prepare VARIANT(fg_direct_prepare)
 #define direct_finish VARIANT(fg_direct_finish)
 
-/* Takes the sparse slots over from a lazy set, if it can. False when out of memory. */
+/* Takes the sparse coordinates over from a lazy set, if it can. False when out of memory. */
 bool direct_init(direct_steps *d, const lazy_params *a, ptrdiff_t n_steps);
 
 /* For the n entries of the batch of `step`, whose summed gradient counts `share` times: what each multiplies

@@ -20,7 +20,7 @@ static void lay_out(direct_steps *d, arena *memory, ptrdiff_t n_sparse) {
 bool direct_init(direct_steps *d, const lazy_params *a, ptrdiff_t n_steps) {
     const fg_epoch_plan *plan = a->plan;
     if (!a->is_lazy || plan->rule.kind != FG_RULE_sgd || plan->l1 || a->param.n_outputs > 1) return true;
-    const ptrdiff_t n_sparse = a->n_slots - a->n_dense;
+    const ptrdiff_t n_sparse = a->n_coordinates - a->n_dense;
     const double *scale = plan->scale + a->n_dense, *param = plan->param + a->n_dense;
     int64_t lowest = INT64_MAX, highest = 0;
     for (ptrdiff_t j = 0; j < n_sparse; j++) {
@@ -75,6 +75,6 @@ void direct_finish(const direct_steps *d, ptrdiff_t step) {
     const lazy_params *a = d->active;
     real factor[MOST_GRADES];
     for (int g = 0; g < d->n_grades; g += LANES) vstore(factor + g, factors_at(d, g, step));
-    for (ptrdiff_t j = 0; j < a->n_slots - a->n_dense; j++)
+    for (ptrdiff_t j = 0; j < a->n_coordinates - a->n_dense; j++)
         a->plan->param[a->n_dense + j] = d->weights[j] * factor[d->grade_of[j]];
 }

@@ -2,18 +2,18 @@
 #ifndef FG_EPOCH_H
 #define FG_EPOCH_H
 
+#include "rules/rule_settings.h"
 #include "runtime/dispatch.h"
 #include "tile/model.h"
-#include "rules/rule_settings.h"
 
-/* The rule steps `param`, of which the slots' coefficients are a linear function: `mixing` times the dense
- * part, if there is a mixing matrix, and `scale` times the rest. */
+/* The rule steps `param`, of which the coordinates' coefficients are a linear function: `mixing` times the
+ * dense part, if there is a mixing matrix, and `scale` times the rest. */
 typedef struct {
     fg_rule rule;
-    double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_slots; NULL for state that the rule lacks */
+    double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_coordinates; NULL for state that the rule lacks */
     const double *mixing;                  /* n_dense x n_dense, or NULL */
-    const double *scale;                   /* 1 for dense slots; for sparse ones, of two significant bits */
-    const double *l2, *l1; /* for each slot's coefficient, the same for all sparse ones; or NULL */
+    const double *scale;   /* 1 for dense coordinates; for sparse ones, of two significant bits */
+    const double *l2, *l1; /* for each coordinate's coefficient, the same for all sparse ones; or NULL */
 
     ptrdiff_t batch_size;
     const double *rates; /* one for each batch */

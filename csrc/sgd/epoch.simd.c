@@ -94,7 +94,7 @@ static ptrdiff_t choose_sizes(pipeline *p) {
            run * run < n_rows / 256)
         run *= 2;
     if (!block->indices.data && batch_size >= STREAMS && (is_cached || run * row_bytes >= LEAST_RUN_IN_PLACE))
-        p->n_in_place = slots_in_place(p->problem, false);
+        p->n_in_place = coordinates_in_place(p->problem, false);
     /* Only within a batch, so that the steps do not depend on how the data are stored. */
     p->in_turn = p->n_in_place && batch_size % (FG_RUNS_IN_TURN * run) == 0;
     p->trainer.most_rows = p->n_in_place ? interleaved_rows(block) : PTRDIFF_MAX;

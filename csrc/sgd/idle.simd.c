@@ -1,8 +1,8 @@
 /* The steps of the sparse columns that a stream's batch leaves out. */
 #include <stdlib.h>
 
-#include "sgd/lazy_params.h"
 #include "runtime/denormals.h"
+#include "sgd/lazy_params.h"
 
 enum { AT_ONCE = 256, LEAST_SHARE = 1 << 15, MOST_SHARES = 64 }; /* columns, columns for a task, and tasks */
 
@@ -14,7 +14,7 @@ typedef struct {
     _Atomic bool out_of_memory;
 } idling;
 
-/* One output's columns from `first`, as the active slots of `a`. Returns their penalty. */
+/* One output's columns from `first`, as the active coordinates of `a`. Returns their penalty. */
 static double step_some(const lazy_params *a, const fg_idle_columns *columns, int output, ptrdiff_t first) {
     const fg_epoch_plan *plan = a->plan;
     const ptrdiff_t count = a->count, at = output * columns->n_columns + first;

@@ -5,15 +5,15 @@
 
 enum {
     LAZY_ABOVE = BY_PRECISION(
-        12, 6),       /* sparse slots for each entry of a batch; below it, stepping them all is quicker */
-    LEAST_LAZY = 256, /* sparse slots */
+        12, 6), /* sparse coordinates for each entry of a batch; below it, stepping them all is quicker */
+    LEAST_LAZY = 256, /* sparse coordinates */
     FETCH_AHEAD = 32, /* records */
     FINISH_AT_ONCE = 1024,
 };
 
 /* A record is a stamp, and for each output the parameter and its state. Records are visited at random, so
- * their size sets the pace: the stamp is the slot's scale, with the number of steps that the slot has had in
- * the bits that the scale leaves zero. */
+ * their size sets the pace: the stamp is the coordinate's scale, with the number of steps that the coordinate
+ * has had in the bits that the scale leaves zero. */
 typedef real_bits __attribute__((may_alias)) stamp;
 typedef union {
     real value;
@@ -23,7 +23,7 @@ enum { VALUES_AT = 1 };
 #define STEP_BITS (((real_bits)1 << (MANTISSA_BITS - 1)) - 1)
 
 static void lay_out(lazy_params *a, arena *memory, int n_outputs, ptrdiff_t n_steps) {
-    const ptrdiff_t stride = padded(a->capacity) + LANES, n_sparse = a->n_slots - a->n_dense;
+    const ptrdiff_t stride = padded(a->capacity) + LANES, n_sparse = a->n_coordinates - a->n_dense;
     table *tables[] = {&a->param, &a->state[0], &a->state[1], &a->state[2], &a->coef, &a->gradient};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         *tables[i] = (table){TAKE(memory, real, n_outputs * stride), stride, n_outputs};
@@ -44,7 +44,7 @@ bool active_allocate(lazy_params *a, int n_outputs, ptrdiff_t n_steps) {
     return true;
 }
 
-/* The arrays that hold a slot's values, in a record's order. */
+/* The arrays that hold a coordinate's values, in a record's order. */
 typedef struct {
     int count;
     real *active[1 + FG_STATE_COUNT];
@@ -70,17 +70,18 @@ static ptrdiff_t longest_row(const fg_block *block) {
 
 bool active_init(lazy_params *a, const fg_problem *problem, const fg_epoch_plan *plan, ptrdiff_t n_steps) {
     const int n_outputs = problem->loss.n_outputs;
-    const ptrdiff_t n_dense = problem->layout.n_dense, n_slots = problem->layout.n_slots,
-                    n_sparse = n_slots - n_dense;
-    *a = (lazy_params){plan, n_dense, n_slots};
+    const ptrdiff_t n_dense = problem->layout.n_dense, n_coordinates = problem->layout.n_coordinates,
+                    n_sparse = n_coordinates - n_dense;
+    *a = (lazy_params){plan, n_dense, n_coordinates};
     a->is_lazy = n_sparse > LEAST_LAZY &&
                  n_sparse > LAZY_ABOVE * plan->batch_size * problem->block.entries_per_row &&
                  problem->block.indices.data && n_steps <= STEP_BITS;
-    a->count = a->is_lazy ? n_dense : n_slots;
-    a->capacity = n_slots;
+    a->count = a->is_lazy ? n_dense : n_coordinates;
+    a->capacity = n_coordinates;
     if (a->is_lazy)
-        a->capacity = (ptrdiff_t)fmin(
-            n_slots, n_dense + FINISH_AT_ONCE + (double)plan->batch_size * longest_row(&problem->block));
+        a->capacity =
+            (ptrdiff_t)fmin(n_coordinates, n_dense + FINISH_AT_ONCE +
+                                               (double)plan->batch_size * longest_row(&problem->block));
     a->record_size = VALUES_AT + n_outputs * fields_of(a).count;
     if (!active_allocate(a, n_outputs, n_steps)) return false;
     if (!plan->mixing && n_sparse == 0) a->coef = a->param;
@@ -93,14 +94,14 @@ bool active_init(lazy_params *a, const fg_problem *problem, const fg_epoch_plan 
 
 void active_load(lazy_params *a) {
     const fields f = fields_of(a);
-    const ptrdiff_t n_slots = a->n_slots, n_loaded = a->is_lazy ? n_slots : a->count;
+    const ptrdiff_t n_coordinates = a->n_coordinates, n_loaded = a->is_lazy ? n_coordinates : a->count;
     for (ptrdiff_t j = 0; j < n_loaded; j++) {
         real *record = j < a->count ? NULL : a->records + (j - a->n_dense) * a->record_size;
         *(record ? record : a->scale + j) = (real)a->plan->scale[j];
         for (int k = 0, at = VALUES_AT; k < a->param.n_outputs; k++)
             for (int i = 0; i < f.count; i++, at++)
                 *(record ? record + at : f.active[i] + k * a->param.stride + j) =
-                    (real)f.stored[i][k * n_slots + j];
+                    (real)f.stored[i][k * n_coordinates + j];
     }
 }
 
@@ -112,10 +113,12 @@ INLINE void exchange(bool waking, int n_fields, int n_outputs, const lazy_params
     const double decay_now = a.decay_before[step];
     const bool needs_steps = n_fields > 2 || (n_fields == 2 && a.plan->rule.kind != FG_RULE_adagrad);
     for (ptrdiff_t place = 0, j = a.n_dense; place < n; place++, j++) {
-        real *record = a.records + a.slot[place] * a.record_size;
+        real *record = a.records + a.coordinate[place] * a.record_size;
         if (waking) {
             __builtin_prefetch(
-                a.records + a.slot[place + FETCH_AHEAD < n ? place + FETCH_AHEAD : place] * a.record_size, 1);
+                a.records +
+                    a.coordinate[place + FETCH_AHEAD < n ? place + FETCH_AHEAD : place] * a.record_size,
+                1);
             const real_bits since = *(const stamp *)record & STEP_BITS;
             a.scale[j] = (scale_bits){.bits = *(const stamp *)record - since}.value;
             a.decay[j] = (real)(decay_now - a.decay_before[since]);
@@ -125,12 +128,12 @@ INLINE void exchange(bool waking, int n_fields, int n_outputs, const lazy_params
         }
         real *value = record + VALUES_AT;
         for (int k = 0; k < n_outputs; k++) UNROLL
-            for (int i = 0; i < 1 + FG_STATE_COUNT; i++) {
-                if (i >= n_fields) break;
-                real *active = f.active[i] + k * a.param.stride + j;
-                if (waking) *active = *value++;
-                else *value++ = *active;
-            }
+        for (int i = 0; i < 1 + FG_STATE_COUNT; i++) {
+            if (i >= n_fields) break;
+            real *active = f.active[i] + k * a.param.stride + j;
+            if (waking) *active = *value++;
+            else *value++ = *active;
+        }
     }
 }
 
@@ -141,8 +144,8 @@ INLINE void exchange_all(bool waking, const lazy_params *a, ptrdiff_t step) {
     else exchange(waking, n_fields, n_outputs, a, step);
 }
 
-void active_wake(lazy_params *a, const int32_t *slots, ptrdiff_t count, ptrdiff_t step) {
-    a->slot = slots;
+void active_wake(lazy_params *a, const int32_t *coordinates, ptrdiff_t count, ptrdiff_t step) {
+    a->coordinate = coordinates;
     a->count = a->n_dense + count;
     exchange_all(true, a, step);
     /* The rules run over whole vectors, so leave no leftovers in the last. */
@@ -157,24 +160,24 @@ void active_rest(lazy_params *a, ptrdiff_t step) {
     a->count = a->n_dense;
 }
 
-/* Active places from `first` go to the plan's slots from `to`. */
+/* Active places from `first` go to the plan's coordinates from `to`. */
 static void store(const lazy_params *a, ptrdiff_t first, ptrdiff_t to) {
     const fields f = fields_of(a);
     for (int k = 0; k < a->param.n_outputs; k++)
         for (int i = 0; i < f.count; i++)
             for (ptrdiff_t j = first; j < a->count; j++)
-                f.stored[i][k * a->n_slots + to + j - first] = f.active[i][k * a->param.stride + j];
+                f.stored[i][k * a->n_coordinates + to + j - first] = f.active[i][k * a->param.stride + j];
 }
 
 void active_finish(lazy_params *a, ptrdiff_t step) {
     store(a, 0, 0);
-    const ptrdiff_t n_dense = a->n_dense, n_sparse = a->n_slots - n_dense;
-    int32_t slots[FINISH_AT_ONCE];
+    const ptrdiff_t n_dense = a->n_dense, n_sparse = a->n_coordinates - n_dense;
+    int32_t coordinates[FINISH_AT_ONCE];
     for (ptrdiff_t from = 0, count; a->is_lazy && from < n_sparse; from += count) {
         count = n_sparse - from < FINISH_AT_ONCE ? n_sparse - from : FINISH_AT_ONCE;
-        for (ptrdiff_t i = 0; i < count; i++) slots[i] = (int32_t)(from + i);
-        active_wake(a, slots, count, step);
+        for (ptrdiff_t i = 0; i < count; i++) coordinates[i] = (int32_t)(from + i);
+        active_wake(a, coordinates, count, step);
         store(a, n_dense, n_dense + from);
     }
-    a->slot = NULL;
+    a->coordinate = NULL;
 }

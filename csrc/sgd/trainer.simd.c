@@ -1,8 +1,8 @@
 #include "sgd/trainer.h"
 
 #include "loss/tile_losses.h"
-#include "tile/products.h"
 #include "tile/entries.h"
+#include "tile/products.h"
 
 static void lay_out(trainer *t, arena *a, ptrdiff_t n_rows) {
     const int n_outputs = t->problem->loss.n_outputs;
@@ -68,7 +68,8 @@ static void take_step(trainer *t) {
     for (int k = 0; k < a->param.n_outputs; k++) {
         real *param = table_row(a->param, k), *gradient = table_row(a->gradient, k);
         const fg_rule_state state = active_state(a, k);
-        /* Lanes past the active slots may hold leftovers, which must not pass for a refused gradient. */
+        /* Lanes past the active coordinates may hold leftovers, which must not pass for a refused gradient.
+         */
         if (n > a->count)
             vstore(gradient + n - LANES, vkeep(vfirst(a->count + LANES - n), vload(gradient + n - LANES)));
         t->stopped |= fg_apply_rule(&step, param, gradient, state, n) > 0;

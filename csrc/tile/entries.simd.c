@@ -1,9 +1,9 @@
 #include "tile/entries.h"
 
-INLINE void gather_entries(const tile *t, const real *by_slot, real *restrict by_row, bool squares) {
+INLINE void gather_entries(const tile *t, const real *by_coordinate, real *restrict by_row, bool squares) {
     const int32_t *index = t->index;
     const real *value = t->value;
-#define TERM(e) ((squares ? value[e] * value[e] : value[e]) * by_slot[index[e]])
+#define TERM(e) ((squares ? value[e] * value[e] : value[e]) * by_coordinate[index[e]])
     for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
         const ptrdiff_t end = t->start[i + 1];
         real sum = by_row[i], other = 0; /* two sums, so that neither waits on itself */
@@ -14,62 +14,61 @@ INLINE void gather_entries(const tile *t, const real *by_slot, real *restrict by
 #undef TERM
 }
 
-INLINE void scatter_entries(const tile *t, const real *by_row, real *restrict by_slot, bool squares) {
+INLINE void scatter_entries(const tile *t, const real *by_row, real *restrict by_coordinate, bool squares) {
     const int32_t *index = t->index;
     const real *value = t->value;
     for (ptrdiff_t i = 0, e = t->start[0]; i < t->count; i++) {
         const real factor = by_row[i];
         for (ptrdiff_t end = t->start[i + 1]; e < end; e++)
-            by_slot[index[e]] += factor * (squares ? value[e] * value[e] : value[e]);
+            by_coordinate[index[e]] += factor * (squares ? value[e] * value[e] : value[e]);
     }
 }
 
-void tile_gather(const tile *t, const real *by_slot, real *by_row) {
-    gather_entries(t, by_slot, by_row, false);
+void tile_gather(const tile *t, const real *by_coordinate, real *by_row) {
+    gather_entries(t, by_coordinate, by_row, false);
 }
-void tile_scatter(const tile *t, const real *by_row, real *by_slot) {
-    scatter_entries(t, by_row, by_slot, false);
+void tile_scatter(const tile *t, const real *by_row, real *by_coordinate) {
+    scatter_entries(t, by_row, by_coordinate, false);
 }
 
 enum { GROUP_VECTORS = 4, FETCH_AHEAD = 16 }; /* of outputs, held in registers; and entries */
 
-/* Either product, for n_vectors of outputs from `first`. Lanes past the last output read the next slot's
- * numbers, which are dropped, and add zero to them. */
-INLINE void multiply_group(const tile *t, table by_slot, table by_row, int first, int n_vectors, bool forward,
-                           bool squares) {
+/* Either product, for n_vectors of outputs from `first`. Lanes past the last output read the next
+ * coordinate's numbers, which are dropped, and add zero to them. */
+INLINE void multiply_group(const tile *t, table by_coordinate, table by_row, int first, int n_vectors,
+                           bool forward, bool squares) {
     const int32_t *index = t->index;
     const real *value = t->value;
-    const ptrdiff_t n_outputs = by_slot.n_outputs, last = t->start[t->count] - 1;
+    const ptrdiff_t n_outputs = by_coordinate.n_outputs, last = t->start[t->count] - 1;
     const int count = (int)(n_outputs - first < n_vectors * LANES ? n_outputs - first : n_vectors * LANES);
-    real *slots = by_slot.sparse + first, of_row[GROUP_VECTORS * LANES] = {0};
+    real *coordinates = by_coordinate.sparse + first, of_row[GROUP_VECTORS * LANES] = {0};
     for (ptrdiff_t i = 0; i < t->count; i++) {
         vec held[GROUP_VECTORS];
         for (int k = 0; !forward && k < count; k++) of_row[k] = table_row(by_row, first + k)[i];
-        UNROLL for (int v = 0; v < n_vectors; v++)
-            held[v] = forward ? vsplat(0) : vload(of_row + v * LANES);
+        UNROLL for (int v = 0; v < n_vectors; v++) held[v] = forward ? vsplat(0) : vload(of_row + v * LANES);
         for (ptrdiff_t e = t->start[i], end = t->start[i + 1]; e < end; e++) {
-            const real *ahead = slots + index[e + FETCH_AHEAD < last ? e + FETCH_AHEAD : last] * n_outputs;
+            const real *ahead =
+                coordinates + index[e + FETCH_AHEAD < last ? e + FETCH_AHEAD : last] * n_outputs;
             const vec z = vsplat(squares ? value[e] * value[e] : value[e]);
-            real *slot = slots + index[e] * n_outputs;
+            real *coordinate = coordinates + index[e] * n_outputs;
             UNROLL for (int v = 0; v < n_vectors; v++) {
                 __builtin_prefetch(ahead + v * LANES);
-                if (forward) held[v] = vfma(z, vload(slot + v * LANES), held[v]);
-                else vstore(slot + v * LANES, vfma(z, held[v], vload(slot + v * LANES)));
+                if (forward) held[v] = vfma(z, vload(coordinate + v * LANES), held[v]);
+                else vstore(coordinate + v * LANES, vfma(z, held[v], vload(coordinate + v * LANES)));
             }
         }
         if (!forward) continue;
-        UNROLL for (int v = 0; v < n_vectors; v++)
-            vstore(of_row + v * LANES, held[v]);
+        UNROLL for (int v = 0; v < n_vectors; v++) vstore(of_row + v * LANES, held[v]);
         for (int k = 0; k < count; k++) table_row(by_row, first + k)[i] += of_row[k];
     }
 }
 
-INLINE void multiply_grouped(const tile *t, table by_slot, table by_row, bool forward, bool squares) {
-    for (int first = 0; first < by_slot.n_outputs; first += GROUP_VECTORS * LANES) {
-#define SIZE(n)                                                     \
-    multiply_group(t, by_slot, by_row, first, n, forward, squares); \
+INLINE void multiply_grouped(const tile *t, table by_coordinate, table by_row, bool forward, bool squares) {
+    for (int first = 0; first < by_coordinate.n_outputs; first += GROUP_VECTORS * LANES) {
+#define SIZE(n)                                                           \
+    multiply_group(t, by_coordinate, by_row, first, n, forward, squares); \
     break
-        switch (padded(by_slot.n_outputs - first) / LANES) {
+        switch (padded(by_coordinate.n_outputs - first) / LANES) {
             case 1: SIZE(1);
             case 2: SIZE(2);
             case 3: SIZE(3);
@@ -79,19 +78,19 @@ INLINE void multiply_grouped(const tile *t, table by_slot, table by_row, bool fo
     }
 }
 
-void sparse_forward(const tile *t, table by_slot, table by_row, bool squares) {
-    if (by_slot.sparse) multiply_grouped(t, by_slot, by_row, true, squares);
-    for (int k = 0; !by_slot.sparse && k < by_slot.n_outputs; k++) {
-        if (squares) gather_entries(t, table_row(by_slot, k) + t->n_dense, table_row(by_row, k), true);
-        else tile_gather(t, table_row(by_slot, k) + t->n_dense, table_row(by_row, k));
+void sparse_forward(const tile *t, table by_coordinate, table by_row, bool squares) {
+    if (by_coordinate.sparse) multiply_grouped(t, by_coordinate, by_row, true, squares);
+    for (int k = 0; !by_coordinate.sparse && k < by_coordinate.n_outputs; k++) {
+        if (squares) gather_entries(t, table_row(by_coordinate, k) + t->n_dense, table_row(by_row, k), true);
+        else tile_gather(t, table_row(by_coordinate, k) + t->n_dense, table_row(by_row, k));
     }
 }
 
-void sparse_backward(const tile *t, table by_row, table by_slot, bool squares) {
-    if (by_slot.sparse) multiply_grouped(t, by_slot, by_row, false, squares);
-    for (int k = 0; !by_slot.sparse && k < by_slot.n_outputs; k++) {
-        if (squares) scatter_entries(t, table_row(by_row, k), table_row(by_slot, k) + t->n_dense, true);
-        else tile_scatter(t, table_row(by_row, k), table_row(by_slot, k) + t->n_dense);
+void sparse_backward(const tile *t, table by_row, table by_coordinate, bool squares) {
+    if (by_coordinate.sparse) multiply_grouped(t, by_coordinate, by_row, false, squares);
+    for (int k = 0; !by_coordinate.sparse && k < by_coordinate.n_outputs; k++) {
+        if (squares) scatter_entries(t, table_row(by_row, k), table_row(by_coordinate, k) + t->n_dense, true);
+        else tile_scatter(t, table_row(by_row, k), table_row(by_coordinate, k) + t->n_dense);
     }
 }
 

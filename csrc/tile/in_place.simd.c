@@ -19,9 +19,8 @@ INLINE lines lines_from(const tile *t, reading r, ptrdiff_t first, int n_lines) 
     const fg_column *columns = t->columns;
     const ptrdiff_t column = r.are_rows ? 0 : first;
     lines l = {.length = r.are_rows ? t->n_in_place : t->count, t->shift + column, t->scale + column};
-    UNROLL for (int k = 0; k < n_lines; k++)
-        l.start[k] =
-            columns[r.are_rows ? 0 : first + k].data + t->rows[r.are_rows ? first + k : 0] * columns->stride;
+    UNROLL for (int k = 0; k < n_lines; k++) l.start[k] =
+        columns[r.are_rows ? 0 : first + k].data + t->rows[r.are_rows ? first + k : 0] * columns->stride;
     return l;
 }
 
@@ -41,8 +40,7 @@ INLINE void fetch_ahead(const lines *l, reading r, int n_lines, ptrdiff_t at, pt
     const ptrdiff_t size = r.are_floats ? sizeof(float) : sizeof(real);
     if (!r.are_rows || r.squares || n_lines < STREAMS || l->length * size >= LONG_ROW_BYTES) return;
     if (LANES * size < 64 && at * size % 64) return;
-    UNROLL for (int k = 0; k < n_lines; k++)
-        __builtin_prefetch(l->start[k] + at * size + distance);
+    UNROLL for (int k = 0; k < n_lines; k++) __builtin_prefetch(l->start[k] + at * size + distance);
 }
 
 /* A line's last vector overlaps the one before, which ended at `done`. These are its new lanes. */
@@ -77,8 +75,8 @@ INLINE void dot_lines(const lines l, reading r, int n_lines, const real *along, 
 
 INLINE vec combine(const lines *l, reading r, int n_lines, const vec *factors, ptrdiff_t at, vec start) {
     vec sum[2] = {start, {0}};
-    UNROLL for (int k = 0; k < n_lines; k++)
-        sum[k % 2] = vfma(values_at(l, r, k, at), factors[k], sum[k % 2]);
+    UNROLL for (int k = 0; k < n_lines; k++) sum[k % 2] =
+        vfma(values_at(l, r, k, at), factors[k], sum[k % 2]);
     return n_lines == 1 ? sum[0] : sum[0] + sum[1];
 }
 
@@ -86,8 +84,7 @@ INLINE vec combine(const lines *l, reading r, int n_lines, const vec *factors, p
 INLINE void add_lines(const lines l, reading r, int n_lines, const real *by_line, real *restrict out) {
     const ptrdiff_t last = l.length - LANES;
     vec factors[STREAMS];
-    UNROLL for (int k = 0; k < n_lines; k++)
-        factors[k] = vsplat(by_line[k]);
+    UNROLL for (int k = 0; k < n_lines; k++) factors[k] = vsplat(by_line[k]);
     /* Read before the loop writes its first lanes, so that they come out the same both times. */
     const vec ending = vload(out + last);
     for (ptrdiff_t at = 0; at < last; at += LANES) {
@@ -103,8 +100,8 @@ INLINE void widen_by_lines(const lines l, reading r, int n_lines, real *highest,
     vec high = vsplat(-INFINITY), low = vsplat(INFINITY);
     for (ptrdiff_t next = 0, at; at = next < last ? next : last, next < l.length; next += LANES) {
         if (r.are_rows) high = vload(highest + at), low = -vload(lowest_negated + at);
-        UNROLL for (int k = 0; k < n_lines; k++)
-            high = vmax(high, values_at(&l, r, k, at)), low = vmin(low, values_at(&l, r, k, at));
+        UNROLL for (int k = 0; k < n_lines; k++) high = vmax(high, values_at(&l, r, k, at)),
+                                                 low = vmin(low, values_at(&l, r, k, at));
         if (r.are_rows) vstore(highest + at, high), vstore(lowest_negated + at, -low);
     }
     for (int i = 0; !r.are_rows && i < LANES; i++) {
@@ -145,14 +142,14 @@ INLINE void multiply_as(const tile *t, reading r, bool forward, const real *in, 
         else function(t, (reading){false, false, squares}, __VA_ARGS__);                      \
     } while (0)
 
-void in_place_forward(const tile *t, const real *by_slot, real *by_row, bool squares) {
-    if (squares) AS_STORED(multiply_as, t, true, true, by_slot, by_row);
-    else AS_STORED(multiply_as, t, false, true, by_slot, by_row);
+void in_place_forward(const tile *t, const real *by_coordinate, real *by_row, bool squares) {
+    if (squares) AS_STORED(multiply_as, t, true, true, by_coordinate, by_row);
+    else AS_STORED(multiply_as, t, false, true, by_coordinate, by_row);
 }
 
-void in_place_backward(const tile *t, const real *by_row, real *by_slot, bool squares) {
-    if (squares) AS_STORED(multiply_as, t, true, false, by_row, by_slot);
-    else AS_STORED(multiply_as, t, false, false, by_row, by_slot);
+void in_place_backward(const tile *t, const real *by_row, real *by_coordinate, bool squares) {
+    if (squares) AS_STORED(multiply_as, t, true, false, by_row, by_coordinate);
+    else AS_STORED(multiply_as, t, false, false, by_row, by_coordinate);
 }
 
 void in_place_widen(const tile *t, real *highest, real *lowest_negated) {

@@ -38,15 +38,16 @@ typedef struct {
     fg_column y, weight, offset;
 } fg_block;
 
-/* Where each column goes among a model's coefficients, which are called slots.
+/* Where each column goes among a model's coefficients, which are called coordinates.
  *
- * The first n_dense slots hold (x - shift) * scale. The block's dense columns come first; in the rest
- * x is zero unless slot_of sends a sparse column there, so a shift of -1 makes an intercept. The slots
- * after those hold sparse columns as they are. */
+ * The first n_dense coordinates hold (x - shift) * scale. The block's dense columns come first; in the rest
+ * x is zero unless coordinate_of sends a sparse column there, so a shift of -1 makes an intercept. The
+ * coordinates after those hold sparse columns as they are. */
 typedef struct {
-    ptrdiff_t n_dense, n_slots;
+    ptrdiff_t n_dense, n_coordinates;
     const double *shift, *scale;
-    const int32_t *slot_of; /* of each sparse column, negative to leave it out; NULL for n_dense + column */
+    const int32_t
+        *coordinate_of; /* of each sparse column, negative to leave it out; NULL for n_dense + column */
 } fg_layout;
 
 /* The families with one linear predictor. */
@@ -71,7 +72,7 @@ typedef struct {
     bool expected;    /* where the loss is not convex, give its expected curvature, which is positive */
 } fg_loss;
 
-/* What every kernel over rows is given. Coefficients and sums are n_outputs x n_slots. */
+/* What every kernel over rows is given. Coefficients and sums are n_outputs x n_coordinates. */
 typedef struct {
     fg_block block;
     fg_layout layout;

@@ -19,7 +19,7 @@ static void lay_out(tile *t, arena *a) {
     t->dense = TAKE(a, real, t->capacity * t->width);
 }
 
-ptrdiff_t slots_in_place(const fg_problem *problem, bool consecutive) {
+ptrdiff_t coordinates_in_place(const fg_problem *problem, bool consecutive) {
     const fg_block *block = &problem->block;
     const fg_column *columns = block->columns;
     if (problem->loss.n_outputs > 1 || block->n_columns < (block->row_major ? LEAST_IN_PLACE : 1)) return 0;
@@ -44,7 +44,7 @@ bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity, ptrdiff_t
     if (!arena_allocate(&a)) return false;
     lay_out(t, &a);
     t->memory = a.memory;
-    t->has_sparse = problem->block.indices.data && layout->n_slots > layout->n_dense;
+    t->has_sparse = problem->block.indices.data && layout->n_coordinates > layout->n_dense;
 
     for (ptrdiff_t j = 0; j < t->n_dense; j++)
         t->shift[j] = (real)layout->shift[j], t->scale[j] = (real)layout->scale[j];
@@ -252,7 +252,7 @@ static void copy_codes(const fg_column *indices, ptrdiff_t from, ptrdiff_t n, in
     for (ptrdiff_t e = 0; e < n; e++) index[e] = codes[e] < 0 ? 0 : codes[e], value[e] = codes[e] >= 0;
 }
 
-/* Sends each entry where slot_of says: to a sparse slot, to a dense one, or nowhere. */
+/* Sends each entry where coordinate_of says: to a sparse coordinate, to a dense one, or nowhere. */
 static void route_entries(tile *t, const fg_problem *problem) {
     const fg_block block = problem->block;
     const fg_layout *layout = &problem->layout;
@@ -264,11 +264,11 @@ static void route_entries(tile *t, const fg_problem *problem) {
         for (ptrdiff_t e = first_entry(&block, t->rows[i]), end = first_entry(&block, t->rows[i] + 1);
              e < end; e++) {
             ptrdiff_t column = integer_at(&block.indices, e),
-                      slot = column < 0 ? -1 : layout->slot_of[column];
-            if (slot >= n_dense)
-                t->own_index[at] = (int32_t)(slot - n_dense),
+                      coordinate = column < 0 ? -1 : layout->coordinate_of[column];
+            if (coordinate >= n_dense)
+                t->own_index[at] = (int32_t)(coordinate - n_dense),
                 t->own_value[at++] = (real)value_at(&block.values, e);
-            else if (slot >= 0) wide_row[slot] += value_at(&block.values, e);
+            else if (coordinate >= 0) wide_row[coordinate] += value_at(&block.values, e);
         }
         real *restrict to = t->dense + i * t->width;
         for (ptrdiff_t j = n_own; j < n_dense; j++) {
@@ -291,13 +291,13 @@ static bool pack_sparse(tile *t, const fg_problem *problem, bool consecutive) {
             start[i + 1] = start[i] + first_entry(&block, rows[i] + 1) - first_entry(&block, rows[i]);
 
     const bool borrows_index =
-        consecutive && block.values.data && block.indices.type == FG_I32 && !problem->layout.slot_of;
+        consecutive && block.values.data && block.indices.type == FG_I32 && !problem->layout.coordinate_of;
     const bool borrows_values = borrows_index && block.values.type == NATIVE_TYPE;
     if (!borrows_values && !reserve_entries(t, start[count])) return false;
     t->index = borrows_index ? (const int32_t *)block.indices.data + first : t->own_index;
     t->value = borrows_values ? (const real *)block.values.data + first : t->own_value;
     if (borrows_values) return true;
-    if (problem->layout.slot_of) {
+    if (problem->layout.coordinate_of) {
         route_entries(t, problem);
         return true;
     }

@@ -10,12 +10,12 @@
 #define tile_backward_squares VARIANT(fg_tile_backward_squares)
 #define tile_gram VARIANT(fg_tile_gram)
 
-/* by_row = by_slot Z', and by_slot += by_row Z. */
-void tile_forward(const tile *t, table by_slot, table by_row);
-void tile_backward(const tile *t, table by_row, table by_slot);
+/* by_row = by_coordinate Z', and by_coordinate += by_row Z. */
+void tile_forward(const tile *t, table by_coordinate, table by_row);
+void tile_backward(const tile *t, table by_row, table by_coordinate);
 /* The same with each element of Z squared. */
-void tile_forward_squares(const tile *t, table by_slot, table by_row);
-void tile_backward_squares(const tile *t, table by_row, table by_slot);
+void tile_forward_squares(const tile *t, table by_coordinate, table by_row);
+void tile_backward_squares(const tile *t, table by_row, table by_coordinate);
 
 /* Adds Z' diag(weight) Z to the lower triangle of `gram`, and rubbish near it in the upper one.
  * `panel` is scratch for PANEL_VECTORS vectors a row. */

@@ -3,8 +3,8 @@
 #ifndef FG_TILE_H
 #define FG_TILE_H
 
-#include "tile/model.h"
 #include "simd/simd.h"
+#include "tile/model.h"
 
 /* One core reads memory fastest from about this many places at once. */
 enum { STREAMS = 8 };
@@ -20,16 +20,16 @@ typedef struct {
     int64_t *rows;             /* their numbers in the block */
     real *y, *weight, *offset;
 
-    /* The first n_in_place dense slots stay in the user's `columns`. */
+    /* The first n_in_place dense coordinates stay in the user's `columns`. */
     ptrdiff_t n_dense, n_in_place;
     const fg_column *columns;
     bool row_major;
     real *shift, *scale;
 
-    ptrdiff_t width; /* the other dense slots, rounded up to whole vectors */
+    ptrdiff_t width; /* the other dense coordinates, rounded up to whole vectors */
     real *dense;     /* count x width, shifted, scaled and padded with zeros */
 
-    /* Row i has entries start[i] .. start[i + 1] - 1, and `index` counts from the first sparse slot.
+    /* Row i has entries start[i] .. start[i + 1] - 1, and `index` counts from the first sparse coordinate.
      * The two arrays are the user's own where they have the right form. */
     bool has_sparse;
     ptrdiff_t *start;
@@ -52,10 +52,10 @@ INLINE ptrdiff_t interleaved_rows(const fg_block *block) {
     return padded(STREAMS * (n_turns > 1 ? n_turns : 1));
 }
 
-/* How many slots could stay in place. Columns can only if each tile will have a vector or more of
+/* How many coordinates could stay in place. Columns can only if each tile will have a vector or more of
  * `consecutive` rows. */
-#define slots_in_place VARIANT(fg_slots_in_place)
-ptrdiff_t slots_in_place(const fg_problem *problem, bool consecutive);
+#define coordinates_in_place VARIANT(fg_coordinates_in_place)
+ptrdiff_t coordinates_in_place(const fg_problem *problem, bool consecutive);
 
 /* Those that return bool return false when out of memory. A zeroed tile may be freed. */
 #define tile_init VARIANT(fg_tile_init)
@@ -95,13 +95,14 @@ INLINE real tile_weight(const tile *t) {
     return vsum(total);
 }
 
-/* A row of numbers for each output of the model: coefficients or sums over the slots, or values for
+/* A row of numbers for each output of the model: coefficients or sums over the coordinates, or values for
  * the rows of a tile. Each row may be read and written up to a whole vector past its end. */
 typedef struct {
     real *data;
     ptrdiff_t stride;
     int n_outputs;
-    real *sparse; /* if not NULL, the sparse slots are here instead, each with its outputs side by side */
+    real *
+        sparse; /* if not NULL, the sparse coordinates are here instead, each with its outputs side by side */
 } table;
 
 INLINE real *table_row(table t, int output) { return t.data + output * t.stride; }

@@ -44,7 +44,7 @@ def run_epoch(Problem bound, trainer, rates, seed):
     """Steps the trainer's arrays through every row. Returns the summed loss, or NaN if a step was refused."""
     cdef fg_problem problem = bound.c
     cdef fg_epoch_plan plan
-    cdef Py_ssize_t n_slots = problem.layout.n_slots
+    cdef Py_ssize_t n_coordinates = problem.layout.n_coordinates
     cdef bint single = trainer.single
     if trainer.batch_size < 1 or problem.block.n_rows < 1 or problem.block.rows != NULL:
         raise ValueError("an epoch needs a positive batch size and all the rows of a block")
@@ -54,9 +54,9 @@ def run_epoch(Problem bound, trainer, rates, seed):
         plan.state[role] = doubles(trainer.state[role], bound.size)
     mixing = aligned(trainer.conditioner.mixing)
     plan.mixing = doubles(mixing, problem.layout.n_dense * problem.layout.n_dense)
-    plan.scale = doubles(trainer.conditioner.scale, n_slots)
-    plan.l2 = doubles(trainer.penalty.l2 if trainer.penalty.has_l2 else None, n_slots)
-    plan.l1 = doubles(trainer.penalty.l1, n_slots)
+    plan.scale = doubles(trainer.conditioner.scale, n_coordinates)
+    plan.l2 = doubles(trainer.penalty.l2 if trainer.penalty.has_l2 else None, n_coordinates)
+    plan.l1 = doubles(trainer.penalty.l1, n_coordinates)
     plan.batch_size = trainer.batch_size
     plan.rates = doubles(rates, (problem.block.n_rows - 1) // plan.batch_size + 1)
     plan.steps_before = trainer.n_steps

@@ -23,10 +23,10 @@ cdef extern from "pass/pass.h" nogil:
         fg_column row_starts, indices, values, y, weight, offset
         double entries_per_row
     ctypedef struct fg_layout:
-        Py_ssize_t n_dense, n_slots
+        Py_ssize_t n_dense, n_coordinates
         const double *shift
         const double *scale
-        const int32_t *slot_of
+        const int32_t *coordinate_of
     ctypedef enum fg_family:
         FG_SOFTMAX
     ctypedef struct fg_loss:
@@ -66,7 +66,7 @@ cdef extern from "pass/pass.h" nogil:
         FG_LOG_PROBABILITIES
         FG_LABEL
         FG_TERMS
-        FG_SLOTS
+        FG_COORDINATES
     ctypedef struct fg_row_map:
         const double *coef
         const double *intercepts
@@ -96,7 +96,7 @@ ROW_RESULTS = {
     "log_probabilities": FG_LOG_PROBABILITIES,
     "label": FG_LABEL,
     "terms": FG_TERMS,
-    "slots": FG_SLOTS,
+    "coordinates": FG_COORDINATES,
 }
 
 
@@ -170,15 +170,16 @@ cdef class Problem:
     def __cinit__(
         self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads
     ):
-        shift, scale, slot_of = aligned(layout.shift), aligned(layout.scale), aligned(layout.slot_of)
-        self.held = [shift, scale, slot_of]
+        shift, scale = aligned(layout.shift), aligned(layout.scale)
+        coordinate_of = aligned(layout.coordinate_of)
+        self.held = [shift, scale, coordinate_of]
         self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected)
         self.c.n_threads = n_threads
         self.c.interrupt.poll = signal_raised
-        self.c.layout.n_dense, self.c.layout.n_slots = layout.n_dense, layout.n_slots
+        self.c.layout.n_dense, self.c.layout.n_coordinates = layout.n_dense, layout.n_coordinates
         self.c.layout.shift = doubles(shift, self.c.layout.n_dense)
         self.c.layout.scale = doubles(scale, self.c.layout.n_dense)
-        self.size = n_outputs * self.c.layout.n_slots
+        self.size = n_outputs * self.c.layout.n_coordinates
 
         self.c.block.n_rows = self.n_stored_rows = block.n_rows
         if block.rows is not None:
@@ -192,7 +193,7 @@ cdef class Problem:
         if block.dense is not None:
             self.bind_dense(block.dense, layout.dense_subset)
         if block.sparse is not None or block.codes is not None:
-            self.bind_sparse(block.sparse, block.codes, slot_of)
+            self.bind_sparse(block.sparse, block.codes, coordinate_of)
 
     def __dealloc__(self):
         PyMem_Free(self.columns)
@@ -209,7 +210,7 @@ cdef class Problem:
 
     cdef bind_dense(self, dense, subset):
         cdef Loan matrix = None if isinstance(dense, tuple) else self.borrow(dense, self.n_stored_rows)
-        cdef Py_ssize_t n = len(dense) if matrix is None else matrix.view.shape[1], slot, j
+        cdef Py_ssize_t n = len(dense) if matrix is None else matrix.view.shape[1], coordinate, j
         if subset is not None:
             n = len(subset)
         if n > self.c.layout.n_dense:
@@ -217,17 +218,17 @@ cdef class Problem:
         self.c.block.columns = self.columns = <fg_column *>PyMem_Calloc(n + 1, sizeof(fg_column))
         if self.columns == NULL:
             raise MemoryError
-        for slot in range(n):
-            j = slot if subset is None else subset[slot]
+        for coordinate in range(n):
+            j = coordinate if subset is None else subset[coordinate]
             if matrix is None:
-                self.columns[slot] = self.vector(dense[j], self.n_stored_rows)
+                self.columns[coordinate] = self.vector(dense[j], self.n_stored_rows)
             else:
-                self.columns[slot] = matrix.column(j)
+                self.columns[coordinate] = matrix.column(j)
         self.c.block.n_columns = n
         if matrix is not None and subset is None:
             self.c.block.row_major = n > 0 and matrix.view.strides[1] == matrix.view.itemsize
 
-    cdef bind_sparse(self, sparse, codes, slot_of):
+    cdef bind_sparse(self, sparse, codes, coordinate_of):
         cdef Py_ssize_t n_entries
         if sparse is None:
             self.c.block.entries_per_row = self.c.block.codes_per_row = codes.shape[1]
@@ -239,8 +240,10 @@ cdef class Problem:
             self.c.block.row_starts = self.vector(sparse.indptr.ravel(), self.n_stored_rows + 1)
             self.c.block.indices = self.vector(sparse.indices.ravel(), n_entries)
             self.c.block.values = self.vector(sparse.data.ravel(), n_entries)
-        if slot_of is not None:
-            self.c.layout.slot_of = <int32_t *>address(slot_of, len(slot_of), sizeof(int32_t))
+        if coordinate_of is not None:
+            self.c.layout.coordinate_of = <int32_t *>address(
+                coordinate_of, len(coordinate_of), sizeof(int32_t)
+            )
 
     @property
     def n_rows(self):
@@ -261,7 +264,7 @@ cdef class Problem:
             doubles(gradient, self.size),
             doubles(diagonal, self.size),
             doubles(curvature, problem.loss.n_outputs * problem.block.n_rows),
-            doubles(hessian, n_pairs * problem.layout.n_slots * problem.layout.n_slots),
+            doubles(hessian, n_pairs * problem.layout.n_coordinates * problem.layout.n_coordinates),
             <int32_t *>address(pairs, 2 * n_pairs, sizeof(int32_t)),
             n_pairs,
             doubles(importance, self.size),
@@ -282,9 +285,9 @@ cdef class Problem:
             status = fg_product(FG_FLOAT32 if single else FG_FLOAT64)(&problem, at, known, along, out)
         raise_for_status(status)
 
-    def measure(self, by_slot):
+    def measure(self, by_coordinate):
         cdef fg_problem problem = self.c
-        cdef double *out = doubles(by_slot, 4 * problem.layout.n_slots)
+        cdef double *out = doubles(by_coordinate, 4 * problem.layout.n_coordinates)
         cdef double total_weight = 0
         with nogil:
             status = fg_moments(FG_FLOAT64)(&problem, out, &total_weight)
@@ -292,7 +295,7 @@ cdef class Problem:
         return total_weight
 
     def row_width(self, str result):
-        widths = {"label": 1, "probabilities": 2, "terms": 3, "slots": self.c.layout.n_slots}
+        widths = {"label": 1, "probabilities": 2, "terms": 3, "coordinates": self.c.layout.n_coordinates}
         return widths.get(result, max(self.c.loss.n_outputs, 2 if result == "log_probabilities" else 1))
 
     def map_rows(self, coef, intercepts, str result, out, labels=None):

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 type _Doubles = NDArray[np.floating[Any]]  # contiguous float64
 type _RowResult = Literal[
-    "predictor", "mean", "probabilities", "log_probabilities", "label", "terms", "slots"
+    "predictor", "mean", "probabilities", "log_probabilities", "label", "terms", "coordinates"
 ]
 
 class Problem:
@@ -36,7 +36,7 @@ class Problem:
     def multiply(
         self, coef: _Doubles, curvature: _Doubles | None, direction: _Doubles, product: _Doubles, single: bool
     ) -> None: ...
-    def measure(self, by_slot: _Doubles) -> float: ...
+    def measure(self, by_coordinate: _Doubles) -> float: ...
     def row_width(self, result: _RowResult) -> int: ...
     def map_rows(
         self,

@@ -41,6 +41,8 @@ class LinearModel(BaseEstimator):
     intercept_: Any
     n_iter_: int
     converged_: bool
+    gap_: float
+    method_: str
     loss_curve_: list[float]
     _schema: Schema
     _family: Family
@@ -212,6 +214,8 @@ class LinearModel(BaseEstimator):
             "intercept_": raw[:, -1].copy() if self._has_labels else float(raw[0, -1]),
             "n_iter_": len(solution.loss_curve),
             "converged_": solution.converged,
+            "gap_": solution.gap,
+            "method_": solution.method,
             "loss_curve_": solution.loss_curve,
             "n_features_in_": schema.n_features_in,
             "_schema": schema,

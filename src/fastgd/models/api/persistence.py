@@ -1,9 +1,10 @@
 """The stored form of a model: plain data and arrays under a format version, and never any training rows.
 
-To change the form, raise `FORMAT_VERSION`, convert older states in `from_state`, and add a fixture to
-tests/models/stored beside the old ones.
+To change the form, raise `FORMAT_VERSION`, add to `MIGRATIONS`, and add a fixture to
+tests/models/api/stored beside the old ones.
 """
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -15,7 +16,7 @@ from fastgd.models.first_order.stream import Stream
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -35,28 +36,46 @@ def from_state(state: dict[str, Any]) -> dict[str, Any]:
             f"This model was stored in format {version}, and this release of fastgd reads formats up to "
             f"{FORMAT_VERSION}; upgrade fastgd."
         )
+    for older in range(version, FORMAT_VERSION):
+        attributes = MIGRATIONS[older](attributes)
     if "_schema" in attributes:
         attributes["_schema"] = Schema.from_state(attributes["_schema"])
         attributes["_family"] = Family(**attributes["_family"])
         attributes["loss_curve_"] = list(attributes["loss_curve_"])  # a stream adds to it in place
-        if stream := attributes["_stream"]:
-            attributes["_stream"] = Stream.from_state(
-                _stream_from_format_1(stream) if version == 1 else stream
-            )
+        attributes["_stream"] = attributes["_stream"] and Stream.from_state(attributes["_stream"])
     return attributes
 
 
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    stream = state.get("_stream")
+    return state | {"_stream": _stream_from_format_1(stream)} if stream else state
+
+
+def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept no certificate, and called a sparse column's largest size its reach."""
+    if "_schema" not in state:
+        return state
+    stream = state["_stream"]
+    if stream and stream["sparse"]:
+        sparse = {"max_abs" if name == "reach" else name: value for name, value in stream["sparse"].items()}
+        stream = stream | {"sparse": sparse}
+    return state | {"_stream": stream, "gap_": math.nan, "method_": "unknown"}
+
+
+MIGRATIONS = frozendict({1: _from_format_1, 2: _from_format_2})  # each to the next format
+
+
 def _stream_from_format_1(stream: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 kept the sparse slots in the same arrays as the dense ones, and had no `sparse`."""
+    """Format 1 kept the sparse coordinates in the same arrays as the dense ones, and had no `sparse`."""
     base, moments, conditioner = stream["base"], stream["moments"], stream["conditioner"]
     layout = Layout(**base)
     if layout.is_all_dense:
         return {**stream, "sparse": None}
     n_dense = layout.n_dense
 
-    def by_column(by_slot: Array, fill: float = 0.0) -> Array:
-        values = np.full((*by_slot.shape[:-1], layout.n_columns), fill)
-        values[..., layout.sparse_columns] = by_slot[..., n_dense:]
+    def by_column(by_coordinate: Array, fill: float = 0.0) -> Array:
+        values = np.full((*by_coordinate.shape[:-1], layout.n_columns), fill)
+        values[..., layout.sparse_columns] = by_coordinate[..., n_dense:]
         return values
 
     row_norm = float(

@@ -14,12 +14,12 @@ from fastgd.models.exact.quasi_newton import QuasiNewton
 from fastgd.models.exact.refinement import ILL_CONDITIONED, refined
 from fastgd.models.exact.starts import starting_point
 from fastgd.models.exact.stopping import CLOSE, EXACT, Stopping
-from fastgd.models.problem.column_stats import Survey, survey, surveyed_rows
+from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.objective import PenalisedLoss, Penalty
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.progress import Progress
-from fastgd.models.problem.separation import runaway_slots, spent_slots
+from fastgd.models.problem.separation import runaway_coordinates, saturated_coordinates
 from fastgd.models.problem.settings import Settings, Solution
 from fastgd.solvers.driver import Method, Outcome, Status, descend
 
@@ -31,21 +31,21 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     may_restart = warm is None or settings.max_iter is None
     if may_restart and (reduced := row_space(design, settings)) is not None:
         return reduced.expand(fit_exact(reduced.design, settings, None, progress))
-    seen = survey(design, surveyed_rows(design), settings.alpha)
-    design, layout = seen.design, seen.design.layout
+    stats = column_stats(design, pilot_rows(design), settings.alpha)
+    design, layout = stats.design, stats.design.layout
     objective = PenalisedLoss(design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio))
-    method, supply = choose_method(objective, seen, settings.solver, settings.options.get("memory", 10))
+    method, supply = choose_method(objective, stats, settings.solver, settings.options.get("memory", 10))
 
     given = None if warm is None or (may_restart and _keeps_to_span(method)) else layout.from_raw(warm)
     if given is None and not settings.precondition:
         given = np.zeros(design.shape)
-    start = starting_point(objective, seen, supply, given)
-    method = heeding_twins(method, objective, seen)
+    start = starting_point(objective, stats, supply, given)
+    method = heeding_twins(method, objective, stats)
 
     is_first_order = isinstance(method, WideLBFGS)
-    cheap = Costs(design, seen.entries_per_row).one_pass < NEGLIGIBLE and not is_first_order
+    cheap = Costs(design, stats.entries_per_row).one_pass < NEGLIGIBLE and not is_first_order
     stop = Stopping(
-        objective, method, seen.reach, EXACT if cheap else CLOSE, settings.tol, 4 if is_first_order else 1
+        objective, method, stats.max_abs, EXACT if cheap else CLOSE, settings.tol, 4 if is_first_order else 1
     )
     max_iter = settings.max_iter or (10_000 if is_first_order else 300)
     outcome = descend(
@@ -60,12 +60,12 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
 
     if stop.separated:
         solution.separated = layout.columns[
-            runaway_slots(outcome.direction.reshape(design.shape), seen.reach)
+            runaway_coordinates(outcome.direction.reshape(design.shape), stats.max_abs)
         ]
     if objective.penalty.is_absent and isinstance(method, QuasiNewton):
         _finish_factored(solution, coef, design, method)
     elif objective.penalty.is_absent and isinstance(method, NewtonCG | WideLBFGS):
-        _finish_wide(solution, coef, seen, method.preconditioners)
+        _finish_wide(solution, coef, stats, method.preconditioners)
     return solution
 
 
@@ -77,26 +77,28 @@ def _keeps_to_span(method: Method) -> bool:
 def _finish_factored(solution: Solution, coef: Array, design: Design, method: QuasiNewton) -> None:
     """Without a penalty: choose the smallest among equal fits, or win the last digits of the only one."""
     layout = design.layout
-    if method.null_space is not None and len(slots := method.null_space.slots):
+    if method.null_space is not None and len(coordinates := method.null_space.coordinates):
         solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
-        solution.collinear = layout.columns[slots]
+        solution.collinear = layout.columns[coordinates]
     elif design.family.is_quadratic and solution.converged and method.rcond < ILL_CONDITIONED:
         solution.raw = refined(design, solution.raw, method.solve)
 
 
-def _finish_wide(solution: Solution, coef: Array, seen: Survey, preconditioners: Preconditioners) -> None:
+def _finish_wide(
+    solution: Solution, coef: Array, stats: ColumnStats, preconditioners: Preconditioners
+) -> None:
     """Without a penalty: look for the separation and collinearity that an exact Hessian would have shown."""
-    design, layout, moments = seen.design, seen.design.layout, seen.of_all_rows()
+    design, layout, moments = stats.design, stats.design.layout, stats.of_all_rows()
     if solution.converged and design.family.can_separate:
         sums = design.differentiate(coef, Request(diagonal=True))
         assert sums.diagonal is not None
-        spent = spent_slots(sums.diagonal, sums.weight / design.n_rows, seen.reach)
+        spent = saturated_coordinates(sums.diagonal, sums.weight / design.n_rows, stats.max_abs)
         solution.separated = np.union1d(
             solution.separated, layout.columns[spent[moments.mean_square[spent] > 0]]
         )
     if not preconditioners.shows_independence:
-        coef, slots, is_least = resolve_wide(seen, moments, coef)
-        solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[slots]
+        coef, coordinates, is_least = resolve_wide(stats, moments, coef)
+        solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[coordinates]
         if not is_least and not solution.trouble:
             solution.converged = False
             solution.trouble = (

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN, NEGLIGIBLE, Costs, costs_of
-from fastgd.models.exact.curvature.dense import HessianSupply
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.exact.curvature.dense import DenseHessian
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.models.problem.passes import Request
@@ -23,10 +23,10 @@ BRISK = 16  # products in a step
 
 
 class ProximalNewton:
-    """Coordinate descent on the Hessian of all the slots."""
+    """Coordinate descent on the Hessian of all the coordinates."""
 
-    def __init__(self, supply: HessianSupply, survey: Survey) -> None:
-        self._supply, self._reach = supply, survey.reach
+    def __init__(self, supply: DenseHessian, stats: ColumnStats) -> None:
+        self._supply, self._max_abs = supply, stats.max_abs
         self._l1 = supply.objective.flat_l1()
 
     @property
@@ -40,7 +40,7 @@ class ProximalNewton:
         hessian = self._supply.matrix
         if not point.is_quadratic:
             steepest = steepest_slope(point.x, point.gradient, self._l1)
-            if (damping := _damping(point.x, steepest, hessian.diagonal(), self._reach)).any():
+            if (damping := _damping(point.x, steepest, hessian.diagonal(), self._max_abs)).any():
                 hessian = hessian + np.diag(damping)
         direction = lasso_by_coordinates(hessian, point.gradient, self._l1, point.x) - point.x
         self._supply.plan(point, direction)
@@ -57,7 +57,7 @@ class ProximalNewton:
 
 
 class WorkingSets:
-    """Steps on the non-zero slots and those that most want to be, for wide problems.
+    """Steps on the non-zero coordinates and those that most want to be, for wide problems.
 
     The working set's Hessian is formed while that is cheap. After that it is used through products, until
     these have cost as much.
@@ -66,14 +66,14 @@ class WorkingSets:
         is_rough: Whether the last step may have gained far less than is left to gain.
     """
 
-    def __init__(self, objective: PenalisedLoss, survey: Survey) -> None:
-        self._objective, self._survey = objective, survey
+    def __init__(self, objective: PenalisedLoss, stats: ColumnStats) -> None:
+        self._objective, self._stats = objective, stats
         self._l1 = objective.flat_l1()
         self._last_size = 0
-        self._spent, self._is_brisk = 0.0, False
+        self._cost, self._is_brisk = 0.0, False
         self._kept: tuple[Array, Array] | None = None
         self.is_rough = False
-        self._one_pass = Costs(objective.design, survey.entries_per_row).one_pass
+        self._one_pass = Costs(objective.design, stats.entries_per_row).one_pass
         objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
 
     def direction(self, point: Point) -> Array:
@@ -81,64 +81,76 @@ class WorkingSets:
         design, l2, weight = self._objective.design, self._objective.penalty.l2, point.sums.weight
         diagonal: Array = point.sums.diagonal / weight + l2
         steepest: Array = steepest_slope(point.x, point.gradient, self._l1).reshape(design.shape)
-        slots = self._working_set(point, steepest, diagonal)
+        coordinates = self._working_set(point, steepest, diagonal)
         direction, self.is_rough = np.zeros(design.shape), False
-        if not len(slots):
+        if not len(coordinates):
             return direction.ravel()
-        costs, hessian = costs_of(self._survey, slots), None
-        if self._kept is not None and np.isin(slots, self._kept[0]).all():
-            slots, hessian = self._kept
+        costs, hessian = costs_of(self._stats, coordinates), None
+        if self._kept is not None and np.isin(coordinates, self._kept[0]).all():
+            coordinates, hessian = self._kept
         elif self._hessian_pays(costs):
-            slots, hessian = self._hessian(point, slots)
+            coordinates, hessian = self._hessian(point, coordinates)
         x, gradient, l1, steepest, diagonal = (
-            v.reshape(design.shape).take(slots, axis=1).ravel()
+            v.reshape(design.shape).take(coordinates, axis=1).ravel()
             for v in (point.x, point.gradient, self._l1, steepest, diagonal)
         )
         damping = np.zeros(len(x))
         if not point.is_quadratic:
-            damping = _damping(x, steepest, diagonal, self._survey.reach[slots])
+            damping = _damping(x, steepest, diagonal, self._stats.max_abs[coordinates])
         if hessian is not None:
             hessian.flat[:: len(x) + 1] += damping  # which a kept Hessian never needs
             best = lasso_by_coordinates(hessian, gradient, l1, x)
         else:
-            product, before = self._product(point, costs.design, slots, x), self._spent
+            product, before = self._product(point, costs.design, coordinates, x), self._cost
             price = min(3 * costs.one_pass, self._one_pass) + NEGLIGIBLE / 10
 
             def counted(vector: Array) -> Array:
-                self._spent += price
+                self._cost += price
                 return product(vector) + damping * vector
 
             rounds = int(min(MOST_ROUNDS, 2 + _hessian_price(costs) / price / 100))
             best = lasso_by_products(counted, diagonal + damping, gradient, l1, x, 0.1, rounds)
-            self._is_brisk = self._spent - before < BRISK * price and self._one_pass > NEGLIGIBLE
+            self._is_brisk = self._cost - before < BRISK * price and self._one_pass > NEGLIGIBLE
             # On a nearly singular Hessian, only slopes that are small beside the penalty show the end.
             is_off = (np.abs(steepest) > l1 / 100) & (l1 > 0)
-            self.is_rough = 2 * len(slots) > design.n_rows and bool(is_off.any())
-        direction[:, slots] = (best - x).reshape(len(direction), -1)
+            self.is_rough = 2 * len(coordinates) > design.n_rows and bool(is_off.any())
+        direction[:, coordinates] = (best - x).reshape(len(direction), -1)
         return shifted(self._objective, point, direction.ravel())
 
     def _hessian_pays(self, costs: Costs) -> bool:
         is_singular = costs.design.n_rows < costs.design.shape[1] < 3 * costs.design.n_rows
         patience = 20 * self._one_pass + 5 * NEGLIGIBLE * (100 if is_singular else 1)
-        return _hessian_price(costs) < max(patience, self._spent * (0.5 if self._is_brisk else 2))
+        return _hessian_price(costs) < max(patience, self._cost * (0.5 if self._is_brisk else 2))
 
-    def _hessian(self, point: Evaluation, slots: Array) -> tuple[Array, Array]:
-        """Of the slots, or of all if those are nearly all. It is kept if it is the same at every point."""
+    def _hessian(self, point: Evaluation, coordinates: Array) -> tuple[Array, Array]:
+        """Of the coordinates, or of all if those are nearly all. It is kept if it never changes."""
         part, self._kept = self._objective.design, None
-        if part.layout.is_all_dense and 0.7 * part.shape[1] < len(slots) and point.x.size <= LARGEST_HESSIAN:
-            slots = np.arange(part.shape[1])
-        x = point.x.reshape(part.shape).take(slots, axis=1)
-        part, unknowns = part.with_layout(part.layout.restricted(slots)), Unknowns((len(x), len(slots)))
+        if (
+            part.layout.is_all_dense
+            and 0.7 * part.shape[1] < len(coordinates)
+            and point.x.size <= LARGEST_HESSIAN
+        ):
+            coordinates = np.arange(part.shape[1])
+        x = point.x.reshape(part.shape).take(coordinates, axis=1)
+        part, unknowns = (
+            part.with_layout(part.layout.restricted(coordinates)),
+            Unknowns((len(x), len(coordinates))),
+        )
         blocks = part.differentiate(x, Request(pairs=unknowns.pairs)).hessian
         assert blocks is not None
-        hessian = slots, unknowns.assemble(blocks, point.sums.weight, self._objective.penalty.l2[slots])
+        hessian = (
+            coordinates,
+            unknowns.assemble(blocks, point.sums.weight, self._objective.penalty.l2[coordinates]),
+        )
         self._kept = hessian if point.is_quadratic else None
         return hessian
 
-    def _product(self, point: Evaluation, part: Design, slots: Array, x: Array) -> Callable[[Array], Array]:
+    def _product(
+        self, point: Evaluation, part: Design, coordinates: Array, x: Array
+    ) -> Callable[[Array], Array]:
         """By the Hessian of the working set, whose design is `part`."""
         objective, design = self._objective, self._objective.design
-        ridge = np.tile(objective.penalty.l2[slots], part.shape[0])
+        ridge = np.tile(objective.penalty.l2[coordinates], part.shape[0])
 
         single = design.shape[0] > 1 and point.fits_float32  # products only shape the step
 
@@ -149,16 +161,16 @@ class WorkingSets:
 
         def on_whole(vector: Array) -> Array:
             padded = np.zeros(design.shape)
-            padded[:, slots] = vector.reshape(part.shape)
+            padded[:, coordinates] = vector.reshape(part.shape)
             return (
                 objective.multiply(point, padded.ravel(), single)
                 .reshape(design.shape)
-                .take(slots, axis=1)
+                .take(coordinates, axis=1)
                 .ravel()
             )
 
         # Picking out a dense column costs about as much as reading three.
-        is_most = design.layout.n_dense == design.shape[1] and 3 * len(slots) > design.shape[1]
+        is_most = design.layout.n_dense == design.shape[1] and 3 * len(coordinates) > design.shape[1]
         return on_whole if is_most else on_part
 
     def _working_set(self, point: Evaluation, steepest: Array, diagonal: Array) -> Array:
@@ -186,9 +198,9 @@ def _hessian_price(costs: Costs) -> float:
     return costs.whole_hessian(n) + costs.design.n_rows * costs.hessian_row(n * (n + 1) // 2)
 
 
-def _damping(x: Array, steepest: Array, diagonal: Array, reach: Array) -> Array:
+def _damping(x: Array, steepest: Array, diagonal: Array, max_abs: Array) -> Array:
     """Curvature for coefficients whose rows are saturated. With none, they would stand still or leap."""
-    longest = np.maximum(np.abs(x).reshape(-1, len(reach)) / 2, LONGEST_STEP / reach).ravel()
+    longest = np.maximum(np.abs(x).reshape(-1, len(max_abs)) / 2, LONGEST_STEP / max_abs).ravel()
     return np.maximum(np.abs(steepest) / longest - diagonal, 0)
 
 

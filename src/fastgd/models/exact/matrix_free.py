@@ -24,7 +24,7 @@ class NewtonCG:
 
     def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners) -> None:
         self._objective, self.preconditioners = objective, preconditioners
-        self._spent = 0
+        self._cost = 0
         self._n_improvements = 0
         self._first_decrement = 0.0
         self._forcing = 0.3
@@ -34,25 +34,25 @@ class NewtonCG:
     def direction(self, point: Point) -> Array:
         assert isinstance(point, Evaluation)
         price = self.preconditioners.price
-        if self._spent >= price * (1 if self.preconditioners.is_stale(point) else 2**self._n_improvements):
+        if self._cost >= price * (1 if self.preconditioners.is_stale(point) else 2**self._n_improvements):
             self.preconditioners.improve(point)
-            self._spent, self._n_improvements = 0, self._n_improvements + 1
+            self._cost, self._n_improvements = 0, self._n_improvements + 1
         single = self.preconditioners.prefers_float32 and point.fits_float32
 
         def product(vector: Array) -> Array:
-            self._spent += 1
+            self._cost += 1
             return self._objective.multiply(point, vector, single)
 
         precondition = self.preconditioners.at(point)
         if self.preconditioners.is_exact_at(point):
-            self._spent += 1
+            self._cost += 1
             return -precondition(point.gradient)
         # This is one of at least two such solves, so half the price is what it may cost.
         may_buy = not self._n_improvements and price < self._budget
-        budget, before = int(max(10, price / 2)) if may_buy else self._budget, self._spent
+        budget, before = int(max(10, price / 2)) if may_buy else self._budget, self._cost
 
         def give_up() -> None:
-            self._spent += math.ceil(price)
+            self._cost += math.ceil(price)
 
         direction = conjugate_gradient(
             product,
@@ -63,7 +63,7 @@ class NewtonCG:
             give_up=give_up if may_buy else None,
         )
         # Each restart forgets the weak directions found so far.
-        if not may_buy and self._spent - before == budget:
+        if not may_buy and self._cost - before == budget:
             self._budget = min(2 * self._budget, LAST_BUDGET)
         # Solve more exactly as the quadratic model becomes more exact.
         decrement = self._objective.decrement(point, direction)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.dense import HessianSupply
+from fastgd.models.exact.curvature.dense import DenseHessian
 from fastgd.models.problem.collinearity import NullSpace, find_null_space, uncertainty
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.objective import Evaluation, largest_change
 from fastgd.solvers.driver import Status
 from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky, Whitening, whiten
@@ -23,13 +23,13 @@ class QuasiNewton:
         contraction: The share of the decrement that the last direction is known to leave, if it is known.
     """
 
-    def __init__(self, supply: HessianSupply, survey: Survey) -> None:
+    def __init__(self, supply: DenseHessian, stats: ColumnStats) -> None:
         self._supply = supply
-        self._survey = survey
+        self._stats = stats
         self._factor: Cholesky | Whitening
         self._updates: LBFGS | None = None
         self.rcond = 0.0
-        self._all_seen = bool(survey.mean_square.all())  # so that the reach of each slot is known
+        self._all_seen = bool(stats.mean_square.all())  # so that the reach of each coordinate is known
         self.null_space: NullSpace | None = None
         self.contraction: float | None = None
 
@@ -48,11 +48,11 @@ class QuasiNewton:
 
     def _newton_contraction(self, point: Evaluation, direction: Array) -> float | None:
         """If curvature changes no faster than exp(predictor), an exact step leaves about its own square."""
-        survey = self._survey
+        stats = self._stats
         is_exact = self._supply.is_exact_at(point) and self._updates is None and self.rcond >= TRUSTED
-        if not (is_exact and survey.design.family.has_steady_curvature and self._all_seen):
+        if not (is_exact and stats.design.family.has_steady_curvature and self._all_seen):
             return None
-        size = largest_change(direction, survey.reach)
+        size = largest_change(direction, stats.max_abs)
         return (3 * size) ** 2 + 1e-9 if size < 1e-3 else None
 
     def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
@@ -86,7 +86,7 @@ class QuasiNewton:
         return Cholesky(self._supply.matrix, pinned=pinned)
 
     def _refactor(self, point: Evaluation) -> None:
-        supply, survey = self._supply, self._survey
+        supply, stats = self._supply, self._stats
         objective, unknowns = supply.objective, supply.unknowns
         unpenalised = objective.penalty.is_absent
         factor = self._cholesky()
@@ -95,7 +95,7 @@ class QuasiNewton:
             self.null_space = find_null_space(
                 objective.design,
                 point.sums.weight,
-                survey.epsilon,
+                stats.epsilon,
                 supply.matrix if supply.is_final else None,
             )
             factor = self._cholesky()
@@ -107,7 +107,7 @@ class QuasiNewton:
             self._factor = whiten(
                 supply.matrix,
                 lambda rows: unknowns.restrict(objective.multiply(point, unknowns.extend(rows))),
-                np.tile(uncertainty(objective.design.layout, survey.reach, EPSILON), len(unknowns.outputs)),
+                np.tile(uncertainty(objective.design.layout, stats.max_abs, EPSILON), len(unknowns.outputs)),
             )
         elif supply.is_final:
             self.contraction = (30 * EPSILON / factor.rcond) ** 2

@@ -15,14 +15,14 @@ ILL_CONDITIONED = 1e-6  # the Gram matrix's reciprocal condition number
 
 
 def refined(design: Design, raw: Array, solve: Callable[[Array], Array]) -> Array:
-    """One more Newton step from `raw`, if that is cheap. `solve` inverts the slots' Hessian."""
+    """One more Newton step from `raw`, if that is cheap. `solve` inverts the coordinates' Hessian."""
     layout = design.layout
-    if not design.in_memory or design.n_rows * layout.n_slots > MOST_CELLS:
+    if not design.in_memory or design.n_rows * layout.n_coordinates > MOST_CELLS:
         return raw
     block = design.block
     assert block.y is not None
     plain = replace(design.kernel, layout=Layout.plain(design.source.schema, block, False))
-    Z = np.column_stack([plain.map_rows(block, "slots", raw[:, :-1].copy()), np.ones(block.n_rows)])
+    Z = np.column_stack([plain.map_rows(block, "coordinates", raw[:, :-1].copy()), np.ones(block.n_rows)])
     weight = np.ones(block.n_rows) if block.weight is None else block.weight.astype(float)
     weight = np.ldexp(weight, -np.frexp(weight.max())[1])
     known = [-block.y.astype(float)] + ([] if block.offset is None else [block.offset])
@@ -36,9 +36,9 @@ def refined(design: Design, raw: Array, solve: Callable[[Array], Array]) -> Arra
             [*_exact_products(Z, (weight * residual)[:, None]), Z * (weight * remainder)[:, None]]
         )
         gradient = _exact_sums(slopes.T) / weight.sum()
-    in_slots = gradient[layout.columns]
-    in_slots[: layout.intercept.start] -= layout.shift[: layout.intercept.start] * gradient[-1]
-    return raw - layout.to_raw(solve(in_slots * layout.slot_scale))
+    in_coordinates = gradient[layout.columns]
+    in_coordinates[: layout.intercept.start] -= layout.shift[: layout.intercept.start] * gradient[-1]
+    return raw - layout.to_raw(solve(in_coordinates * layout.coordinate_scale))
 
 
 def _exact_sums(rows: Array) -> Array:

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.dense import HessianSupply
+from fastgd.models.exact.curvature.dense import DenseHessian
 from fastgd.models.exact.plan import choose_method
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
 from fastgd.models.problem.passes import Request
 from fastgd.solvers.driver import Status, descend
@@ -17,51 +17,51 @@ SAMPLE_GROWTH = 10
 
 
 def starting_point(
-    objective: PenalisedLoss, seen: Survey, supply: HessianSupply | None, given: Array | None
+    objective: PenalisedLoss, stats: ColumnStats, supply: DenseHessian | None, given: Array | None
 ) -> Evaluation:
     """From the coefficients `given`, or else the best that is cheap."""
     design = objective.design
-    may_sample = given is None and not design.family.is_quadratic and design.n_rows >= 4 * seen.sample.n_rows
+    may_sample = given is None and not design.family.is_quadratic and design.n_rows >= 4 * stats.sample.n_rows
     if supply is None or not (supply.samples or may_sample):
-        return objective.first_usable([seen.null] if given is None else [given, seen.null])
+        return objective.first_usable([stats.null] if given is None else [given, stats.null])
 
-    null = seen.sample.differentiate(seen.null, Request(diagonal=True))
+    null = stats.sample.differentiate(stats.null, Request(diagonal=True))
     assert null.diagonal is not None
     x, diagonal = (
-        given if given is not None else seen.null,
+        given if given is not None else stats.null,
         null.diagonal / null.weight + objective.penalty.l2,
     )
-    weight_per_row = null.weight / seen.sample.n_rows
+    weight_per_row = null.weight / stats.sample.n_rows
     if may_sample:
-        x, diagonal = _fit_samples(objective, seen, diagonal, weight_per_row)
+        x, diagonal = _fit_samples(objective, stats, diagonal, weight_per_row)
     supply.expect(diagonal, weight_per_row * design.n_rows)
-    point = objective.first_usable([x, seen.null])
+    point = objective.first_usable([x, stats.null])
     # An outlier that the samples missed can make their fit far worse than none.
     if may_sample and point.value > 2 * null.loss / null.weight:
-        return min(point, objective.first_usable([seen.null, x]), key=lambda start: start.value)
+        return min(point, objective.first_usable([stats.null, x]), key=lambda start: start.value)
     return point
 
 
 def _fit_samples(
-    objective: PenalisedLoss, seen: Survey, diagonal: Array, weight_per_row: float
+    objective: PenalisedLoss, stats: ColumnStats, diagonal: Array, weight_per_row: float
 ) -> tuple[Array, Array]:
     """Coefficients from ever larger samples, and their Hessian's diagonal, going on from the null model's."""
-    samples, rows = [seen.sample], objective.design.sample(objective.design.n_rows, 0)
+    samples, rows = [stats.sample], objective.design.sample(objective.design.n_rows, 0)
     most = min(objective.design.n_rows // SAMPLE_GROWTH, rows.n_rows)
-    while most > 3 * seen.sample.n_rows:
+    while most > 3 * stats.sample.n_rows:
         samples.insert(1, rows.sample(most, 1))
         most //= SAMPLE_GROWTH
     curvature = 1.0
-    if seen.design.family.estimates_dispersion:
-        curvature = float((diagonal - objective.penalty.l2).sum() / (seen.mean_square.sum() or 1))
+    if stats.design.family.estimates_dispersion:
+        curvature = float((diagonal - objective.penalty.l2).sum() / (stats.mean_square.sum() or 1))
 
-    x = seen.null.ravel()
+    x = stats.null.ravel()
     for sample in samples:
         # A weak prior, worth about one row, keeps rare levels and rare events from separating the sample.
-        prior = curvature * seen.reach**2 / (4 * sample.n_rows)
+        prior = curvature * stats.max_abs**2 / (4 * sample.n_rows)
         prior[sample.layout.intercept] *= 1e-6
         stage = PenalisedLoss(sample, Penalty(objective.penalty.l2 + prior, objective.penalty.l1))
-        method, supply = choose_method(stage, seen, "auto")
+        method, supply = choose_method(stage, stats, "auto")
         if supply is None:
             continue
         supply.expect(diagonal + prior, weight_per_row * sample.n_rows)

@@ -33,13 +33,13 @@ class Stopping:
         self,
         objective: PenalisedLoss,
         method: Method,
-        reach: Array,
+        max_abs: Array,
         goal: float,
         tol: float | None,
         window: int = 1,
     ) -> None:
         """`tol`, a gap relative to the value, replaces `goal`. L-BFGS needs a `window` of several steps."""
-        self._objective, self._method, self._reach = objective, method, reach
+        self._objective, self._method, self._max_abs = objective, method, max_abs
         self._goal, self._tol, self._window = goal, tol, window
         self._decrements: list[float] = []
         self._may_separate = objective.penalty.is_absent and objective.design.family.can_separate
@@ -68,7 +68,7 @@ class Stopping:
             done = self._tol > 0 and max(left, decrement) / 2 <= self._tol * point.value
             done &= self.is_close or not is_rough
         may_end = self._tol != 0 and (done or self.is_close)
-        if self._may_separate and may_end and largest_change(direction, self._reach) > LARGE_STEP / 10:
+        if self._may_separate and may_end and largest_change(direction, self._max_abs) > LARGE_STEP / 10:
             before, moved = self._moved, movement(self._objective.design, point.x, direction)
             self._moved = moved.of_any
             if moved.of_any > LARGE_STEP and moved.of_unsaturated < moved.of_any / 2:
@@ -107,4 +107,6 @@ class Stopping:
         """The decrement that rounding in the predictors alone would cause."""
         if not self._objective.design.family.is_quadratic:
             return 1e-29
-        return (2 * EPSILON * float(np.abs(point.x * self._reach).sum())) ** 2 / self._objective.design.n_rows
+        return (
+            2 * EPSILON * float(np.abs(point.x * self._max_abs).sum())
+        ) ** 2 / self._objective.design.n_rows

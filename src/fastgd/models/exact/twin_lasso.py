@@ -54,7 +54,7 @@ class WithTwins:
         """The twins' own small problem settles their signs, and products with the rows give the sizes."""
         twins, product = self._twins, partial(self._objective.multiply, point)
         x, slope = (v.reshape(diagonal.shape) for v in (point.x + step, point.gradient + image))
-        curvature, at = twins.curvature(diagonal), twins.slots
+        curvature, at = twins.curvature(diagonal), twins.coordinates
         for k, line in enumerate(x):
             hessian = curvature[k] * twins.root.T @ twins.root + np.diag(twins.l2)
             line[at] = lasso_by_coordinates(hessian, slope[k, at], self._l1[at], line[at], EPSILON)

@@ -21,14 +21,14 @@ SINGULAR = 1e-12  # their smallest eigenvalue
 
 @dataclass(frozen=True, eq=False)
 class Conditioner:
-    """A linear map from the parameters that are stepped to the coefficients of `layout`'s slots.
+    """A linear map from the parameters that are stepped to the coefficients of `layout`'s coordinates.
 
     Attributes:
-        scale: For each slot; the dense ones are scaled by the layout instead.
-        mixing, unmixing: A symmetric matrix for the dense slots, and its inverse.
+        scale: For each coordinate; the dense ones are scaled by the layout instead.
+        mixing, unmixing: A symmetric matrix for the dense coordinates, and its inverse.
         weakest: The smallest eigenvalue of the dense columns' correlations; 1 if they are plainly mild.
         row_norm: The mean squared length of a row, in the parameters' coordinates.
-        sparse_top: What the sparse slots add to the top eigenvalue there.
+        sparse_top: What the sparse coordinates add to the top eigenvalue there.
     """
 
     layout: Layout
@@ -60,25 +60,25 @@ def with_centrable_columns(
     layout: Layout, mean: Array, mean_square: Array, *, is_wide: bool = False
 ) -> Layout:
     """Promote the sparse columns that first-order steps would suffer from leaving uncentred."""
-    if is_wide or layout.n_slots > MOST_PROMOTED:
-        slots = np.flatnonzero(layout.has_intercept & (2 * mean * mean > mean_square))
-        slots = slots[slots >= layout.n_dense]
+    if is_wide or layout.n_coordinates > MOST_PROMOTED:
+        coordinates = np.flatnonzero(layout.has_intercept & (2 * mean * mean > mean_square))
+        coordinates = coordinates[coordinates >= layout.n_dense]
     else:
-        slots = np.arange(layout.n_dense, layout.n_slots)
-    return layout.promoted(slots) if len(slots) else layout
+        coordinates = np.arange(layout.n_dense, layout.n_coordinates)
+    return layout.promoted(coordinates) if len(coordinates) else layout
 
 
-def _expected_reach(layout: Layout, moments: Moments) -> Array:
-    """Each slot's largest size. A sparse column without entries is taken to be like the others."""
-    reach = moments.reach
-    sparse = reach[layout.n_dense :]
+def _expected_max_abs(layout: Layout, moments: Moments) -> Array:
+    """Each coordinate's largest size. A sparse column without entries is taken to be like the others."""
+    max_abs = moments.max_abs
+    sparse = max_abs[layout.n_dense :]
     is_unseen = sparse == 0
     sparse += is_unseen * (sparse.sum() / max(len(sparse) - np.count_nonzero(is_unseen), 1))
-    return reach
+    return max_abs
 
 
 def identity(layout: Layout, moments: Moments) -> Conditioner:
-    scale = np.ones(layout.n_slots)
+    scale = np.ones(layout.n_coordinates)
     return Conditioner(
         layout,
         scale,
@@ -94,17 +94,17 @@ def condition(
 
     Args:
         moments: Of all the rows, in `layout`.
-        gram: Of the dense slots, from a sample, if they may be decorrelated.
+        gram: Of the dense coordinates, from a sample, if they may be decorrelated.
         ridge: The L2 weights over the loss's curvature.
     """
     n_dense = layout.n_dense
-    mean, variance, reach = moments[:n_dense].mean, moments.mean_square, _expected_reach(layout, moments)
+    mean, variance, max_abs = moments[:n_dense].mean, moments.mean_square, _expected_max_abs(layout, moments)
     centre = np.zeros(n_dense)
     if layout.has_intercept:
         centre[:-1] = np.clip(mean, moments.lowest[:n_dense], moments.highest[:n_dense])[:-1]
-    reach[:n_dense] = np.maximum(moments.highest[:n_dense] - centre, centre - moments.lowest[:n_dense])
-    variance[:n_dense] = np.maximum(variance[:n_dense] - centre * centre, 0) * (reach[:n_dense] > 0)
-    scale = scale_for(variance, reach, ridge, batch_size, n_dense)
+    max_abs[:n_dense] = np.maximum(moments.highest[:n_dense] - centre, centre - moments.lowest[:n_dense])
+    variance[:n_dense] = np.maximum(variance[:n_dense] - centre * centre, 0) * (max_abs[:n_dense] > 0)
+    scale = scale_for(variance, max_abs, ridge, batch_size, n_dense)
     variance *= scale
     variance *= scale
     standard = layout.standardised(centre, scale[:n_dense])
@@ -115,15 +115,17 @@ def condition(
     return plain if gram is None else _decorrelated(plain, gram, variance[:n_dense], batch_size)
 
 
-def scale_for(variance: Array, reach: Array, ridge: Array | float, batch_size: float, n_dense: int) -> Array:
+def scale_for(
+    variance: Array, max_abs: Array, ridge: Array | float, batch_size: float, n_dense: int
+) -> Array:
     # A rare column scaled to unit variance would overshoot in the few batches that hold it.
-    spread = reach * reach
+    spread = max_abs * max_abs
     spread *= 1 / max(batch_size, 64)
     np.maximum(spread, variance, out=spread)
     spread += ridge
     spread[spread == 0] = 1
     scale = np.reciprocal(np.sqrt(spread, out=spread), out=spread)
-    # The epoch loop keeps a sparse slot's step count in the rest of its scale's bits.
+    # The epoch loop keeps a sparse coordinate's step count in the rest of its scale's bits.
     scale[n_dense:].view(np.int64)[:] &= -1 << 51
     return scale
 
@@ -153,7 +155,7 @@ def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: 
 
 
 def dense_gram(design: Design) -> Array | None:
-    """The summed Gram matrix of the dense slots, if there are few enough to decorrelate."""
+    """The summed Gram matrix of the dense coordinates, if there are few enough to decorrelate."""
     layout = design.layout
     if not 1 + layout.has_intercept <= layout.n_dense <= MOST_MIXED:
         return None
@@ -163,7 +165,7 @@ def dense_gram(design: Design) -> Array | None:
 def top_eigenvalue(sample: Design, conditioner: Conditioner) -> float:
     """A rough estimate for the rows' mean Gram matrix in the parameters' coordinates.
 
-    The sample's dense slots must be scaled as the conditioner's are.
+    The sample's dense coordinates must be scaled as the conditioner's are.
     """
     layout, top = conditioner.layout, 1.0
     if conditioner.mixing is None and layout.n_dense > layout.has_intercept:
@@ -179,13 +181,13 @@ def _dense_part(design: Design) -> Design:
     layout = design.layout
     return (
         design
-        if layout.n_dense == layout.n_slots
+        if layout.n_dense == layout.n_coordinates
         else design.with_layout(layout.restricted(np.arange(layout.n_dense)))
     )
 
 
 def sparse_top(moments: Moments, scale: Array) -> float:
-    """The top eigenvalue that some sparse slots would have if they were independent, from their means."""
+    """The top eigenvalue that some sparse coordinates would have if independent, from their means."""
     scaled = moments.sum * scale
     of_means = scaled @ scaled / moments.weight**2
     np.multiply(moments.sum_of_squares, scale, out=scaled)

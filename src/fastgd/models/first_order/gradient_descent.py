@@ -124,7 +124,7 @@ def fit_gradient_descent(
 def _lipschitz_constant(setup: Setup) -> float:
     """The largest eigenvalue that the Hessian can have; if the loss has no bound, that at the start."""
     objective, conditioner = setup.objective, setup.conditioner
-    design, n = objective.design.with_family(GAUSSIAN), objective.design.layout.n_slots
+    design, n = objective.design.with_family(GAUSSIAN), objective.design.layout.n_coordinates
     curvature = objective.design.family.greatest_curvature or mean_curvature(objective.design, setup.start)
     share, l2 = curvature / setup.moments.weight, objective.penalty.l2
     if n <= 256:

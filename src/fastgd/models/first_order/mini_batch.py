@@ -89,12 +89,12 @@ class _Run:
         """For float32 data, unless cancellation among columns or with y's mean would use up its digits."""
         setup = self.setup
         level = float(np.abs(setup.null).max()) if self.design.family.is_quadratic else 0.0
-        is_tame = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value
+        fits_float32 = 1e-20 < self.null_value < 1e20 and level**2 < 1e4 * self.null_value
         if setup.conditioner.sparse_top and not (
             self.steps_per_epoch < 2**22 and np.abs(np.log2(setup.conditioner.scale)).max() < 60
         ):
-            return False  # a float32 could not hold a sparse slot's scale and step count
-        return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and is_tame
+            return False  # a float32 could not hold a sparse coordinate's scale and step count
+        return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and fits_float32
 
     def at_given_rate(self) -> Array:
         lr, trainer = self.settings.lr, self.trainer

@@ -14,7 +14,13 @@ from fastgd.models.exact.fit import fit_exact
 from fastgd.models.first_order import conditioning
 from fastgd.models.first_order.conditioning import Conditioner
 from fastgd.models.problem.collinearity import find_null_space
-from fastgd.models.problem.column_stats import measure_finite, null_model, stored_epsilon, survey, with_weight
+from fastgd.models.problem.column_stats import (
+    column_stats,
+    measure_finite,
+    null_model,
+    stored_epsilon,
+    with_weight,
+)
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
@@ -81,16 +87,20 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
 def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Moments]:
     """The design and a sample, roughly centred and scaled if need be, and the moments of all rows."""
     layout, sample = design.layout, design.sample(SAMPLE_ROWS, 0)
-    if settings.precondition and not layout.n_stored_dense and layout.n_slots > conditioning.MOST_PROMOTED:
+    if (
+        settings.precondition
+        and not layout.n_stored_dense
+        and layout.n_coordinates > conditioning.MOST_PROMOTED
+    ):
         # Wide sparse data seldom have a column to centre, and then their first moments are the last.
         sample, moments = with_weight(design, sample), measure_finite(design, design)
         if conditioning.with_centrable_columns(layout, moments.mean, moments.mean_square) is layout:
             return design, sample, moments
-    seen = survey(design, sample, settings.alpha)
+    stats = column_stats(design, sample, settings.alpha)
     if settings.precondition:
-        layout = conditioning.with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square)
+        layout = conditioning.with_centrable_columns(stats.design.layout, stats.mean, stats.mean_square)
     design = design.with_layout(layout)
-    return design, seen.sample.with_layout(layout), measure_finite(design, design)
+    return design, stats.sample.with_layout(layout), measure_finite(design, design)
 
 
 def condition_for(
@@ -151,10 +161,13 @@ def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution) ->
     design, layout = setup.objective.design, setup.conditioner.layout
     if settings.precondition and setup.objective.penalty.is_absent:
         moments = setup.moments
-        if setup.conditioner.weakest < conditioning.SINGULAR and layout.n_slots <= conditioning.MOST_MIXED:
+        if (
+            setup.conditioner.weakest < conditioning.SINGULAR
+            and layout.n_coordinates <= conditioning.MOST_MIXED
+        ):
             null_space = find_null_space(design, moments.weight, setup.epsilon)
             coef = null_space.smallest(coef, layout)
-            solution.collinear = layout.columns[null_space.slots]
+            solution.collinear = layout.columns[null_space.coordinates]
         elif layout.has_intercept:
             solution.collinear = layout.columns[
                 np.flatnonzero((moments.highest == moments.lowest)[: layout.n_dense - 1])
@@ -192,12 +205,12 @@ def past_weak_directions(design: Design, settings: Settings, solution: Solution,
     """First-order steps stand still where columns all but cancel. If it matters, Newton's go on."""
     if not (solution.converged and settings.precondition):
         return solution
-    seen = survey(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
-    layout = seen.design.layout
+    stats = column_stats(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
+    layout = stats.design.layout
     objective = PenalisedLoss(
-        seen.design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
+        stats.design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
     )
-    if (twins := find_twins(seen, objective.penalty, 0.01)) is None:
+    if (twins := find_twins(stats, objective.penalty, 0.01)) is None:
         return solution
     objective.request = Request(diagonal=True)
     point = objective.evaluate(layout.from_raw(solution.raw).ravel())

@@ -21,14 +21,14 @@ class SparseHistory:
     """Arrays with an entry for each column. They are too long to copy, so each batch writes to them.
 
     Attributes:
-        squares, reach: The weighted sum of the column's squares, and its largest size.
+        squares, max_abs: The weighted sum of the column's squares, and its largest size.
         scale: From its parameters to its coefficients.
         state: The optimizer's, with a row for each output.
         row_norm, top: Running means of what the sparse columns add to a `Conditioner`'s.
     """
 
     squares: Array
-    reach: Array
+    max_abs: Array
     scale: Array
     state: list[Array | None]
     row_norm: float = 0.0
@@ -40,12 +40,12 @@ class SparseHistory:
 
 
 class SparseBatch:
-    """The sparse slots of a batch whose design has only some `columns`. Only `widen` changes the history."""
+    """The sparse coordinates of a batch that has only some `columns`. Only `widen` changes the history."""
 
     def __init__(self, history: SparseHistory, layout: Layout, columns: Array, settings: Settings) -> None:
         self._history, self._layout, self._columns, self._settings = history, layout, columns, settings
-        self._in_slots = columns[layout.sparse_columns]
-        self._used, self._reach_before = history, history.reach
+        self._in_coordinates = columns[layout.sparse_columns]
+        self._used, self._max_abs_before = history, history.max_abs
 
     def condition(
         self,
@@ -56,22 +56,22 @@ class SparseBatch:
         batch_size: int,
         share: float,
     ) -> Conditioner:
-        """Add the batch's moments of the sparse slots, and put their scales beside the dense ones'.
+        """Add the batch's moments of the sparse coordinates, and put their scales beside the dense ones'.
 
         `weight` is that of all the rows so far, and `share` the batch's in the running means.
         """
         history = self._history
-        squares = history.squares.take(self._in_slots) + batch.sum_of_squares
-        self._reach_before = history.reach.take(self._in_slots)
-        reach = np.maximum(self._reach_before, batch.reach)
+        squares = history.squares.take(self._in_coordinates) + batch.sum_of_squares
+        self._max_abs_before = history.max_abs.take(self._in_coordinates)
+        max_abs = np.maximum(self._max_abs_before, batch.max_abs)
         if self._settings.precondition:
-            scale = scale_for(squares / weight, reach, self._settings.l2 / curvature, batch_size, 0)
+            scale = scale_for(squares / weight, max_abs, self._settings.l2 / curvature, batch_size, 0)
         else:
-            scale = np.ones(len(reach))
+            scale = np.ones(len(max_abs))
         of_batch = float((batch.sum_of_squares * scale) @ scale) / batch.weight
         row_norm = history.row_norm + share * (of_batch - history.row_norm)
         top = history.top + share * (sparse_top(batch, scale) - history.top)
-        self._used = SparseHistory(squares, reach, scale, [], row_norm, top)
+        self._used = SparseHistory(squares, max_abs, scale, [], row_norm, top)
         scale = np.concatenate([dense.scale, scale])
         return replace(
             dense, layout=self._layout, scale=scale, row_norm=dense.row_norm + row_norm, sparse_top=top
@@ -82,7 +82,7 @@ class SparseBatch:
 
         A coefficient that was learnt from a few tiny values would be wild on a large one.
         """
-        before, now = self._reach_before, self._used.reach
+        before, now = self._max_abs_before, self._used.max_abs
         leapt = np.flatnonzero((now > LEAP * before) & (before > 0))
         if not (len(leapt) and self._settings.precondition):
             return None
@@ -92,7 +92,8 @@ class SparseBatch:
 
     def state(self) -> list[Array | None]:
         return [
-            None if array is None else array.take(self._in_slots, axis=1) for array in self._history.state
+            None if array is None else array.take(self._in_coordinates, axis=1)
+            for array in self._history.state
         ]
 
     def widen(self, raw: Array, before: Array | None, trainer: Trainer) -> tuple[Array, float, SparseHistory]:
@@ -105,10 +106,15 @@ class SparseBatch:
         Returns:
             The raw coefficients of all the columns, the penalty on those outside the batch, and the history.
         """
-        history, used, settings, in_slots = self._history, self._used, self._settings, self._in_slots
+        history, used, settings, in_coordinates = (
+            self._history,
+            self._used,
+            self._settings,
+            self._in_coordinates,
+        )
         rates = np.concatenate(trainer.last_rates)
         shape, first_step = (len(raw), len(history.scale)), trainer.n_steps - len(rates)
-        if not history.state and len(in_slots):  # the columns not seen yet are taken to be like these
+        if not history.state and len(in_coordinates):  # the columns not seen yet are taken to be like these
             history.scale[:] = np.median(used.scale)
         state = history.state if first_step else initial_state(trainer.rule, shape)
         before, wide = np.zeros(shape) if before is None else before, np.empty((shape[0], shape[1] + 1))
@@ -132,14 +138,14 @@ class SparseBatch:
 
         _scatter(wide, self._columns, raw[:, :-1])
         wide[:, -1] = raw[:, -1]
-        history.squares[in_slots], history.reach[in_slots], history.scale[in_slots] = (
+        history.squares[in_coordinates], history.max_abs[in_coordinates], history.scale[in_coordinates] = (
             used.squares,
-            used.reach,
+            used.max_abs,
             used.scale,
         )
         for array, of_batch in zip(state, trainer.state, strict=True):
             if array is not None and of_batch is not None:
-                _scatter(array, in_slots, of_batch[:, self._layout.n_dense :])
+                _scatter(array, in_coordinates, of_batch[:, self._layout.n_dense :])
         return wide, max(penalty, 0.0), replace(history, state=state, row_norm=used.row_norm, top=used.top)
 
 

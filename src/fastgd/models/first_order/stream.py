@@ -26,12 +26,12 @@ class Stream:
     """What one call hands to the next, beside the coefficients. It holds sums, never rows.
 
     Attributes:
-        base: The dense slots of the first batch, in which `moments` and `gram` are kept.
+        base: The dense coordinates of the first batch, in which `moments` and `gram` are kept.
         conditioned_weight, safe_ranges: The weight that `conditioner` was made from, and the ranges it suits.
         curvature, dispersion: Running means, from which the rate is set.
         rule_kind, state, n_steps: The optimizer's.
         n_earlier_steps: The steps that a `fit` before the stream is worth.
-        sparse: Of every column, if some have no dense slot. All the other arrays are of the dense slots.
+        sparse: Of every column, if some have no dense coordinate. The other arrays are of the dense ones.
     """
 
     base: Layout
@@ -88,7 +88,7 @@ def observe(
     before: Stream | Layout,
     batch_size: int,
 ) -> Stream:
-    """Add a batch to the dense slots' sums, and renew their conditioner if they have moved on from it.
+    """Add a batch to the dense coordinates' sums, and renew their conditioner if they have moved on from it.
 
     Args:
         design, sample, moments: Of the batch, scaled as the stream's base is.

@@ -15,7 +15,7 @@ from fastgd.models.first_order.setup import curvature_of, first_coefficients, ra
 from fastgd.models.first_order.sparse_history import SparseBatch, SparseHistory
 from fastgd.models.first_order.stream import Stream, observe
 from fastgd.models.first_order.trainer import MOST_RETRIES, Trainer, noise_dispersion, rule_for, weight_spread
-from fastgd.models.problem.column_stats import measure_finite, null_model, survey, with_weight
+from fastgd.models.problem.column_stats import column_stats, measure_finite, null_model, with_weight
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.narrowing import narrowed
@@ -136,7 +136,7 @@ class _Batch:
         return "sgd" if self.sparse is None and not self.design.family.is_categorical else "adagrad"
 
     def _state(self) -> list[Array | None]:
-        """A copy of the optimizer's, for the batch's slots."""
+        """A copy of the optimizer's, for the batch's coordinates."""
         parts = [self.stream.state] if self.sparse is None else [self.stream.state, self.sparse.state()]
         return [
             None if arrays[0] is None else np.concatenate(arrays, axis=1)
@@ -171,13 +171,13 @@ def _laid_out(design: Design, base: Layout) -> tuple[Design, Layout, Array | Non
 def _first_laid_out(design: Design, settings: Settings) -> tuple[Design, Layout, Array | None]:
     """The same for a first batch, from which the base is chosen."""
     plain, columns = design.layout, None
-    if not plain.is_all_dense and (plain.n_slots > MOST_PROMOTED or not settings.precondition):
+    if not plain.is_all_dense and (plain.n_coordinates > MOST_PROMOTED or not settings.precondition):
         design, columns = narrowed(design)
     if settings.precondition:
-        seen = survey(design, _sample_of(design), settings.alpha)
+        stats = column_stats(design, _sample_of(design), settings.alpha)
         is_wide = columns is not None
         design = design.with_layout(
-            with_centrable_columns(seen.design.layout, seen.mean, seen.mean_square, is_wide=is_wide)
+            with_centrable_columns(stats.design.layout, stats.mean, stats.mean_square, is_wide=is_wide)
         )
     base = design.layout if columns is None else design.layout.dense_part(columns, plain.n_columns)
     return design, base, None if base.is_all_dense else columns

@@ -16,7 +16,7 @@ from fastgd.models.inference.information import Information, Totals, sum_block
 from fastgd.models.inference.likelihoods import log_likelihood, null_deviance
 from fastgd.models.inference.sandwich import cluster_scatter, row_scatter
 from fastgd.models.inference.summary import Summary
-from fastgd.models.problem.column_stats import Survey, survey, surveyed_rows
+from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.objective import Penalty
@@ -45,8 +45,8 @@ def summarise(model: LinearModel, design: Design, settings: Settings, cov: str, 
     _check_request(model, design, settings, cov, level)
     design = design.with_kernel(replace(design.kernel, expected=cov == "classical"))
     with serial_blas(design.n_rows, design.size):
-        seen = survey(design, surveyed_rows(design), settings.alpha)
-        return _Analysis(model, seen, settings).summary(cov, float(level))
+        stats = column_stats(design, pilot_rows(design), settings.alpha)
+        return _Analysis(model, stats, settings).summary(cov, float(level))
 
 
 def _check_request(model: LinearModel, design: Design, settings: Settings, cov: str, level: float) -> None:
@@ -76,11 +76,11 @@ def _check_request(model: LinearModel, design: Design, settings: Settings, cov: 
 
 
 class _Analysis:
-    """The first pass over the data, and what follows from it. Vectors are in scaled slots."""
+    """The first pass over the data, and what follows from it. Vectors are in scaled coordinates."""
 
-    def __init__(self, model: LinearModel, seen: Survey, settings: Settings) -> None:
-        self.model, self.seen, self.settings = model, seen, settings
-        self.design = design = seen.design
+    def __init__(self, model: LinearModel, stats: ColumnStats, settings: Settings) -> None:
+        self.model, self.stats, self.settings = model, stats, settings
+        self.design = design = stats.design
         layout = design.layout
         self.unknowns = Unknowns(design.shape, 0 if design.shape[0] > 1 else None)
         self.raw = model._raw()
@@ -88,16 +88,16 @@ class _Analysis:
         schema = design.source.schema
         order = np.arange(schema.n_columns) if schema.order is None else schema.order
         self.order = np.concatenate([[-1], order]) if layout.has_intercept else order
-        self.null_predictor = float(layout.to_raw(seen.null)[0, -1]) if layout.has_intercept else 0.0
+        self.null_predictor = float(layout.to_raw(stats.null)[0, -1]) if layout.has_intercept else 0.0
 
     def summary(self, cov: str, level: float) -> Summary:
-        design, family, block = self.design, self.design.family, self.seen.sample.block
+        design, family, block = self.design, self.design.family, self.stats.sample.block
         if (cov == "cluster") != (block.clusters is not None):
             raise ValueError("cov='cluster' and clusters= go together; give both or neither.")
         totals = self._totals()
         sums, response = totals.sums, totals.response
         l2 = sums.weight * Penalty.on_raw_coefficients(design.layout, self.settings.alpha, 0.0).l2
-        information = Information(self.seen, self.unknowns, self.coef, sums, l2)
+        information = Information(self.stats, self.unknowns, self.coef, sums, l2)
 
         df_resid = response.n_obs - information.rank
         if df_resid <= 0 and (family.estimates_dispersion or cov != "classical"):
@@ -162,13 +162,13 @@ class _Analysis:
         """Newton's decrement over the dispersion is the squared distance to go, in standard errors."""
         if decrement <= FARTHEST**2 * dispersion:
             return
-        layout, reach = self.design.layout, self.seen.reach
+        layout, max_abs = self.design.layout, self.stats.max_abs
         # A perfect fit has no dispersion, and is as far from its optimum as rounding the predictors puts it.
-        largest = reach / layout.slot_scale
+        largest = max_abs / layout.coordinate_scale
         largest[: layout.intercept.start] += np.abs(layout.shift[: layout.intercept.start])
         predictor = (np.abs(self.raw[:, layout.columns]) @ largest).max()
         rounding = 16 * EPSILON * predictor + (0 if self.design.family.is_quadratic else 1e-9)
-        curvature = (information.diagonal.reshape(-1, layout.n_slots) / reach**2).max()
+        curvature = (information.diagonal.reshape(-1, layout.n_coordinates) / max_abs**2).max()
         if decrement <= FARTHEST**2 * dispersion + curvature * rounding**2:
             return
         distance = math.sqrt(decrement / dispersion) if dispersion else math.inf
@@ -199,7 +199,7 @@ class _Analysis:
         if len(self.model._separated):
             mask[..., self.model._separated] = True
             # The fit names the intercept of centred columns, which need not be the user's.
-            moved = _moved(layout, step.reshape(-1, layout.n_slots), self.seen.reach, 1e-4)
+            moved = _moved(layout, step.reshape(-1, layout.n_coordinates), self.stats.max_abs, 1e-4)
             mask[..., -1] = moved[-1]
             mask |= loss < 1e-3 and self.design.family.name in ("binomial", "multinomial")  # every row is
             mask |= self._flat(information)
@@ -207,15 +207,15 @@ class _Analysis:
 
     def _collinear(self, information: Information) -> Array:
         layout, mask = self.design.layout, self._mask()
-        mask[..., layout.columns[information.null_space.idle]] = True
+        mask[..., layout.columns[information.null_space.zero_columns]] = True
         for direction in information.null_space.basis.T:
-            mask |= _moved(layout, direction[None], self.seen.reach, 1e-9)
+            mask |= _moved(layout, direction[None], self.stats.max_abs, 1e-9)
         return mask if len(self.model._separated) else mask | self._flat(information)
 
     def _flat(self, information: Information) -> Array:
         layout, mask = self.design.layout, self._mask()
         for direction in information.flat:
-            mask |= _moved(layout, direction.reshape(-1, layout.n_slots), self.seen.reach, 1e-4)
+            mask |= _moved(layout, direction.reshape(-1, layout.n_coordinates), self.stats.max_abs, 1e-4)
         return mask
 
     def _mask(self) -> Array:
@@ -245,9 +245,9 @@ class _Analysis:
         return f"{title}; {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
 
 
-def _moved(layout: Layout, direction: Array, reach: Array, least: float) -> Array:
-    """The raw coefficients that have more than the `least` share in a direction (outputs x slots)."""
-    size = np.abs(direction) * reach
+def _moved(layout: Layout, direction: Array, max_abs: Array, least: float) -> Array:
+    """The raw coefficients that have more than the `least` share in a direction (outputs x coordinates)."""
+    size = np.abs(direction) * max_abs
     direction = np.where(size > least * size.max(), direction, 0)
     raw = np.abs(layout.to_raw(direction))
     # The intercept is a sum over the shifts of centred columns, which may cancel.

@@ -13,7 +13,7 @@ from fastgd.data.block import Array
 from fastgd.models.inference.likelihoods import Response, sum_response
 from fastgd.models.problem import passes
 from fastgd.models.problem.collinearity import NullSpace, find_null_space, uncertainty
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Kernel
 from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.factorisation import EPSILON, Cholesky, whiten
@@ -81,22 +81,24 @@ class Information:
         rank: The number of free coefficients; under a penalty, the trace of `of_data`.
     """
 
-    def __init__(self, seen: Survey, unknowns: Unknowns, coef: Array, sums: passes.Sums, l2: Array) -> None:
-        """`l2` is each slot's penalty on the scale of the summed loss."""
+    def __init__(
+        self, stats: ColumnStats, unknowns: Unknowns, coef: Array, sums: passes.Sums, l2: Array
+    ) -> None:
+        """`l2` is each coordinate's penalty on the scale of the summed loss."""
         assert sums.hessian is not None
-        self._design, self._unknowns, self._coef, self._l2 = seen.design, unknowns, coef, l2
-        layout, n_outputs = seen.design.layout, len(unknowns.outputs)
+        self._design, self._unknowns, self._coef, self._l2 = stats.design, unknowns, coef, l2
+        layout, n_outputs = stats.design.layout, len(unknowns.outputs)
         of_data = unknowns.assemble(sums.hessian.copy(), 1.0, 0 * l2) if l2.any() else None
         matrix = unknowns.assemble(sums.hessian, 1.0, l2)
         self.diagonal = matrix.diagonal().copy()
-        self.null_space = NullSpace(np.empty(0, np.intp), np.empty((layout.n_slots, 0)))
+        self.null_space = NullSpace(np.empty(0, np.intp), np.empty((layout.n_coordinates, 0)))
         self.rank: float = len(matrix)
 
         factor = _sound_factor(matrix, self.diagonal > 0)
         if of_data is None and not (factor and self.diagonal.all()):
-            gram = matrix / sums.weight if seen.design.family.is_quadratic else None
-            self.null_space = find_null_space(seen.design, sums.weight, seen.epsilon, gram)
-            redundant = np.tile(_redundant_slots(self.null_space, seen.reach), n_outputs)
+            gram = matrix / sums.weight if stats.design.family.is_quadratic else None
+            self.null_space = find_null_space(stats.design, sums.weight, stats.epsilon, gram)
+            redundant = np.tile(_redundant_coordinates(self.null_space, stats.max_abs), n_outputs)
             matrix[redundant] = matrix[:, redundant] = 0
             self.rank -= int(redundant.sum())
             factor = _sound_factor(matrix, ~redundant)
@@ -106,7 +108,7 @@ class Information:
         if factor:
             self.root = factor.inverse_root()[:, matrix.diagonal() > 0]
         else:
-            noise = np.tile(uncertainty(layout, seen.reach, EPSILON), n_outputs)
+            noise = np.tile(uncertainty(layout, stats.max_abs, EPSILON), n_outputs)
             self.root, flat = whiten(matrix, self._multiply, noise)
             self.flat = flat.T
             self.weak = np.flatnonzero(self.diagonal @ self.root**2 > 1 / WEAK)
@@ -141,11 +143,11 @@ def _sound_factor(matrix: Array, needed: Array) -> Cholesky | None:
     return None
 
 
-def _redundant_slots(null_space: NullSpace, reach: Array) -> Array:
-    """A mask of as many slots as there are null directions, without which the rest are independent."""
-    redundant = np.zeros(len(reach), bool)
-    redundant[null_space.idle] = True
+def _redundant_coordinates(null_space: NullSpace, max_abs: Array) -> Array:
+    """A mask of as many coordinates as there are null directions, without which the rest are independent."""
+    redundant = np.zeros(len(max_abs), bool)
+    redundant[null_space.zero_columns] = True
     if null_space.basis.size:
-        pivots = linalg.qr(null_space.basis.T * reach, mode="r", pivoting=True, check_finite=False)[1]
+        pivots = linalg.qr(null_space.basis.T * max_abs, mode="r", pivoting=True, check_finite=False)[1]
         redundant[pivots[: null_space.basis.shape[1]]] = True
     return redundant

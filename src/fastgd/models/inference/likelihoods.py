@@ -143,8 +143,8 @@ def _log_series(rate: Array, shape: float) -> Array:
     so a wide one is summed from evenly spaced terms, at least two to a standard deviation.
     """
     step = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 2), 1)
-    reach = min(math.ceil(8 + 7 * math.sqrt(rate.max() / (1 + shape))), 32)
-    count = np.maximum(np.round(rate) - reach * step, 1) + step * np.arange(2 * reach + 1)
+    max_abs = min(math.ceil(8 + 7 * math.sqrt(rate.max() / (1 + shape))), 32)
+    count = np.maximum(np.round(rate) - max_abs * step, 1) + step * np.arange(2 * max_abs + 1)
     terms = (
         count * (np.log(rate) + shape * np.log(shape * rate)) - gammaln(count + 1) - gammaln(shape * count)
     )

@@ -128,8 +128,8 @@ def _cluster_scores(kernel: Kernel, coef: Array, block: Block) -> Iterator[tuple
         rows = np.sort(order[start : start + step]).astype(np.int64)
         codes, groups = np.unique(clusters.codes[rows], return_inverse=True)
         piece = take(block, rows)
-        slots, slopes = kernel.map_rows(piece, "slots", coef), _slopes(kernel, coef, piece)
-        scores = np.hstack([_sum_by(groups, len(codes), slope, slots) for slope in slopes.T])
+        coordinates, slopes = kernel.map_rows(piece, "coordinates", coef), _slopes(kernel, coef, piece)
+        scores = np.hstack([_sum_by(groups, len(codes), slope, coordinates) for slope in slopes.T])
         if carried is not None:
             scores[0] += carried
         goes_on = start + step < len(order) and clusters.codes[order[start + step]] == codes[-1]

@@ -17,24 +17,24 @@ class NullSpace:
     """The changes of coefficients that change no prediction.
 
     Attributes:
-        idle: The slots that are zero in every row, as a constant column is once centred.
+        zero_columns: The coordinates that are zero in every row, as a constant column is once centred.
         basis: Slots x directions, for the rest.
     """
 
-    idle: Array
+    zero_columns: Array
     basis: Array
 
     @property
-    def slots(self) -> Array:
-        return np.union1d(self.idle, np.flatnonzero(self.basis.any(axis=1)))
+    def coordinates(self) -> Array:
+        return np.union1d(self.zero_columns, np.flatnonzero(self.basis.any(axis=1)))
 
     def smallest(self, coef: Array, layout: Layout) -> Array:
         """The equivalent coefficients whose raw form, the intercept aside, has the least norm."""
         coef = coef.copy()
-        coef[:, self.idle] = 0
+        coef[:, self.zero_columns] = 0
         if not self.basis.size:
             return coef
-        unit = layout.slot_scale.copy()
+        unit = layout.coordinate_scale.copy()
         unit[layout.intercept] = 0
         raw = self.basis * unit[:, None]
         length = np.linalg.norm(raw, axis=0)
@@ -43,8 +43,8 @@ class NullSpace:
 
 
 def uncertainty(layout: Layout, spread: Array, epsilon: float) -> Array:
-    """Each slot's rounding error as stored, relative to its `spread`. Centring makes it larger."""
-    offset = np.zeros(layout.n_slots)
+    """Each coordinate's rounding error as stored, relative to its `spread`. Centring makes it larger."""
+    offset = np.zeros(layout.n_coordinates)
     offset[: layout.intercept.start] = np.abs(layout.shift * layout.scale)[: layout.intercept.start]
     return epsilon * (1 + offset / np.where(spread > 0, spread, np.inf))
 

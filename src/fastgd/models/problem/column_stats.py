@@ -19,12 +19,12 @@ FAR_FROM_ZERO = 0.99
 
 
 @dataclass(frozen=True)
-class Survey:
-    """A design in well-scaled slots, with estimates from a sample.
+class ColumnStats:
+    """A design in well-scaled coordinates, with estimates from a sample.
 
     Attributes:
         weight: The sample's total.
-        mean, mean_square, reach: Of each slot; `reach` is the largest size seen, or 1 if that was 0.
+        mean, mean_square, max_abs: Of each coordinate; `max_abs` is the largest size seen, or 1 for 0.
         null: The coefficients of the model that uses no column.
         entries_per_row: The average number of sparse entries.
         epsilon: The relative rounding error of the stored columns.
@@ -35,34 +35,34 @@ class Survey:
     weight: float
     mean: Array
     mean_square: Array
-    reach: Array
+    max_abs: Array
     null: Array
     entries_per_row: float
     epsilon: float
 
     @cached_property
     def frequency(self) -> Array:
-        """The share of rows in which each slot is not zero; exact for indicators, and otherwise too low."""
-        return self.mean_square / self.reach**2
+        """The share of rows in which each coordinate is not zero; exact for indicators, otherwise too low."""
+        return self.mean_square / self.max_abs**2
 
     def of_all_rows(self) -> Moments:
-        """The slots' moments. Those of uncentred columns are known if the sample was every row."""
+        """The coordinates' moments. Those of uncentred columns are known if the sample was every row."""
         if (
             self.sample is not self.design
             or self.design.layout.shift[: self.design.layout.intercept.start].any()
         ):
             return self.design.measure()
         return Moments(
-            self.weight, self.weight * self.mean, self.weight * self.mean_square, self.reach, -self.reach
+            self.weight, self.weight * self.mean, self.weight * self.mean_square, self.max_abs, -self.max_abs
         )
 
 
-def surveyed_rows(design: Design) -> Design:
+def pilot_rows(design: Design) -> Design:
     """Enough rows to fit a first model to."""
-    return design.sample(max(8192, 100 * design.layout.n_slots), 0)
+    return design.sample(max(8192, 100 * design.layout.n_coordinates), 0)
 
 
-def survey(design: Design, sample: Design, alpha: float) -> Survey:
+def column_stats(design: Design, sample: Design, alpha: float) -> ColumnStats:
     """Scale each dense column to about unit range, and centre those that lie far from zero.
 
     Columns near zero are left uncentred: an indicator then stays zero in most rows, and an outlier cannot
@@ -72,12 +72,12 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
     moments = measure_finite(design, sample)
     layout = sample.layout
     with np.errstate(over="ignore", invalid="ignore"):
-        if layout.has_intercept and layout.n_slots > layout.n_dense:
+        if layout.has_intercept and layout.n_coordinates > layout.n_dense:
             far = (moments.mean**2 > FAR_FROM_ZERO * moments.mean_square)[layout.n_dense :]
             if far.any():
                 layout = layout.promoted(layout.n_dense + np.flatnonzero(far))
                 moments = sample.with_layout(layout).measure()
-        mean, mean_square, reach = moments.mean, moments.mean_square, moments.reach
+        mean, mean_square, max_abs = moments.mean, moments.mean_square, moments.max_abs
         dense = slice(0, layout.intercept.start)
         highest, lowest = moments.highest[dense], moments.lowest[dense]
         shift, scale = np.zeros(layout.n_dense), np.ones(layout.n_dense)
@@ -85,23 +85,25 @@ def survey(design: Design, sample: Design, alpha: float) -> Survey:
             # Clipping makes a constant column exactly zero.
             centre = np.minimum(np.maximum(mean[dense], lowest), highest)
             shift[dense] = np.where(2 * centre * centre >= mean_square[dense], centre, 0)
-        reach[dense] = np.maximum(highest - shift[dense], shift[dense] - lowest)
-        unit = np.maximum(reach[dense], 1e-30 * alpha**0.5)  # keeps the scaled penalty finite
-        scale[dense] = np.ldexp(1.0, -np.maximum(np.frexp(unit * (reach[dense] > 0))[1], -1000))
+        max_abs[dense] = np.maximum(highest - shift[dense], shift[dense] - lowest)
+        unit = np.maximum(max_abs[dense], 1e-30 * alpha**0.5)  # keeps the scaled penalty finite
+        scale[dense] = np.ldexp(1.0, -np.maximum(np.frexp(unit * (max_abs[dense] > 0))[1], -1000))
 
         dense = slice(0, layout.n_dense)
         spread = (mean_square[dense] - shift * (2 * mean[dense] - shift)) * scale * scale
-        reach[dense] *= scale
+        max_abs[dense] *= scale
         mean[dense] = (mean[dense] - shift) * scale
         # That subtraction may have cancelled; the range bounds what it can be.
-        mean_square[dense] = np.fmin(np.fmax(spread, reach[dense] ** 2 / sample.n_rows), reach[dense] ** 2)
-    reach[reach == 0] = 1
+        mean_square[dense] = np.fmin(
+            np.fmax(spread, max_abs[dense] ** 2 / sample.n_rows), max_abs[dense] ** 2
+        )
+    max_abs[max_abs == 0] = 1
     layout = layout.standardised(shift, scale)
     scaled_sample = sample.with_layout(layout)
     scaled = scaled_sample if sample.source.block is design.source.block else design.with_layout(layout)
     block = sample.block
-    return Survey(
-        scaled, scaled_sample, moments.weight, mean, mean_square, reach, null_model(scaled_sample),
+    return ColumnStats(
+        scaled, scaled_sample, moments.weight, mean, mean_square, max_abs, null_model(scaled_sample),
         entries_per_row(block), stored_epsilon(block),
     )  # fmt: skip
 

@@ -83,7 +83,7 @@ class Design:
         self.preview = preview
         self.family = kernel.family
         self.layout = kernel.layout
-        self.shape = (self.family.n_outputs, self.layout.n_slots)
+        self.shape = (self.family.n_outputs, self.layout.n_coordinates)
         self.size = self.shape[0] * self.shape[1]
         self.in_memory = source.block is not None
         rows = None if source.block is None else source.block.rows
@@ -162,7 +162,7 @@ class Design:
         return blocks[0]
 
     def measure(self) -> passes.Moments:
-        return self._reduce(partial(passes.measure, self.layout.n_slots))
+        return self._reduce(partial(passes.measure, self.layout.n_coordinates))
 
     def raise_if_not_finite(self) -> None:
         if self.in_memory:
@@ -171,9 +171,9 @@ class Design:
             self.source.raise_if_not_finite()
 
     def raise_if_too_large(self, squares: Array) -> None:
-        """Name the first column whose sum of `squares` (over the slots, in the last axis) has overflowed."""
+        """Name the first column whose sum of `squares` (coordinates in the last axis) has overflowed."""
         if not np.isfinite(squares).all():
-            column = self.layout.columns[np.isfinite(squares).argmin() % self.layout.n_slots]
+            column = self.layout.columns[np.isfinite(squares).argmin() % self.layout.n_coordinates]
             name = [*self.source.schema.names(), "of weights"][column]
             raise ValueError(
                 f"The column {name} holds values whose squares are too large for float64; rescale it."

@@ -1,4 +1,4 @@
-"""The penalised mean loss over a design's slots, as the solvers see it."""
+"""The penalised mean loss over a design's coordinates, as the solvers see it."""
 
 import math
 
@@ -13,7 +13,7 @@ from fastgd.solvers.objective import Point
 
 
 class Penalty:
-    """sum(l1 * |x| + l2 / 2 * x²), with a weight for each slot. `l1` is None without that term."""
+    """sum(l1 * |x| + l2 / 2 * x²), with a weight for each coordinate. `l1` is None without that term."""
 
     def __init__(self, l2: Array, l1: Array | None = None) -> None:
         self.l2 = l2
@@ -23,7 +23,7 @@ class Penalty:
     @classmethod
     def on_raw_coefficients(cls, layout: Layout, alpha: float, l1_ratio: float) -> Penalty:
         def weights(strength: float, power: int) -> Array:
-            values = np.full(layout.n_slots, strength)
+            values = np.full(layout.n_coordinates, strength)
             values[: layout.n_dense] *= layout.scale**power if strength else 0
             values[layout.intercept] = 0
             return values
@@ -43,18 +43,18 @@ class Penalty:
     def least_shifted(self, coef: Array) -> Array:
         """Softmax ignores a shift of all classes alike, so make the shift that this L1 penalty likes best."""
         assert self.l1 is not None
-        n, slots = len(coef), np.flatnonzero((self.l1 > 0) & coef.any(axis=0))
-        part, l1, l2 = coef[:, slots], self.l1[slots], self.l2[slots]
+        n, coordinates = len(coef), np.flatnonzero((self.l1 > 0) & coef.any(axis=0))
+        part, l1, l2 = coef[:, coordinates], self.l1[coordinates], self.l2[coordinates]
         # The optimum is the median of the kinks and of the stationary points of the pieces between them.
         pull = np.arange(n, -n - 1, -2)[:, None] / n * l1 / np.maximum(l2, 1e-100 * l1)
         shifted = coef.copy()
-        shifted[:, slots] -= np.median(np.vstack([part, pull + part.mean(axis=0) * (l2 > 0)]), axis=0)
+        shifted[:, coordinates] -= np.median(np.vstack([part, pull + part.mean(axis=0) * (l2 > 0)]), axis=0)
         return shifted
 
 
-def largest_change(step: Array, reach: Array) -> float:
-    """The most that a step moves any predictor through one slot, given the slots' largest sizes."""
-    change = (step.reshape(-1, len(reach)) * reach).ravel()
+def largest_change(step: Array, max_abs: Array) -> float:
+    """The most that a step moves any predictor through one coordinate, given their largest sizes."""
+    change = (step.reshape(-1, len(max_abs)) * max_abs).ravel()
     return abs(float(change[idamax(change)]))
 
 

@@ -46,7 +46,7 @@ class Sums:
 
 @dataclass(slots=True)
 class Moments:
-    """For each slot, the weighted sums of z and z², and z's range, which if it is sparse includes 0."""
+    """For each coordinate, the weighted sums of z and z², and z's range, which if it is sparse includes 0."""
 
     weight: float
     sum: Array
@@ -63,9 +63,13 @@ class Moments:
             np.minimum(self.lowest, other.lowest),
         )
 
-    def __getitem__(self, slots: slice) -> Moments:
+    def __getitem__(self, coordinates: slice) -> Moments:
         return Moments(
-            self.weight, self.sum[slots], self.sum_of_squares[slots], self.highest[slots], self.lowest[slots]
+            self.weight,
+            self.sum[coordinates],
+            self.sum_of_squares[coordinates],
+            self.highest[coordinates],
+            self.lowest[coordinates],
         )
 
     @property
@@ -77,19 +81,19 @@ class Moments:
         return self.sum_of_squares / self.weight
 
     @property
-    def reach(self) -> Array:
+    def max_abs(self) -> Array:
         """The largest size of z."""
-        reach = np.negative(self.lowest)
-        return np.maximum(np.maximum(reach, self.highest, out=reach), 0, out=reach)
+        max_abs = np.negative(self.lowest)
+        return np.maximum(np.maximum(max_abs, self.highest, out=max_abs), 0, out=max_abs)
 
 
 def differentiate(coef: Array, request: Request, problem: Problem) -> Sums:
-    """`coef` is outputs x slots."""
-    n_outputs, n_slots = coef.shape
+    """`coef` is outputs x coordinates."""
+    n_outputs, n_coordinates = coef.shape
     totals = np.zeros(n_outputs) if request.brief else None
     gradient = np.zeros(0 if request.brief else coef.shape)
     diagonal = np.zeros(coef.shape) if request.diagonal else None
-    hessian = None if request.pairs is None else np.zeros((len(request.pairs), n_slots, n_slots))
+    hessian = None if request.pairs is None else np.zeros((len(request.pairs), n_coordinates, n_coordinates))
     curvature = np.empty((n_outputs, problem.n_rows)) if request.curvature else None
     loss, weight = problem.differentiate(
         coef,
@@ -115,8 +119,8 @@ def multiply(
     return products
 
 
-def measure(n_slots: int, problem: Problem) -> Moments:
-    rows = np.zeros((4, n_slots))
+def measure(n_coordinates: int, problem: Problem) -> Moments:
+    rows = np.zeros((4, n_coordinates))
     rows[2:] = -np.inf
     weight = problem.measure(rows)
     return Moments(weight, rows[0], rows[1], rows[2], np.negative(rows[3], out=rows[3]))

@@ -54,16 +54,16 @@ def _in_piece(kernel: Kernel, coef: Array, step: Array, block: Block) -> Movemen
     return Movement(float(change.max()), float(change[~saturated].max(initial=0)))
 
 
-def spent_slots(diagonal: Array, mean_weight: float, reach: Array) -> Array:
-    """The slots all of whose rows are saturated, from the summed Hessian's diagonal.
+def saturated_coordinates(diagonal: Array, mean_weight: float, max_abs: Array) -> Array:
+    """The coordinates all of whose rows are saturated, from the summed Hessian's diagonal.
 
     This does without the step, which conjugate gradients find too roughly to show separation reliably.
     """
-    information = diagonal / (mean_weight * reach**2)
+    information = diagonal / (mean_weight * max_abs**2)
     return np.flatnonzero((information < SATURATED).any(axis=0))
 
 
-def runaway_slots(step: Array, reach: Array) -> Array:
-    """The slots that a separating step (outputs x slots) sends to infinity."""
-    size = np.abs(step).max(axis=0) * reach
+def runaway_coordinates(step: Array, max_abs: Array) -> Array:
+    """The coordinates that a separating step (outputs x coordinates) sends to infinity."""
+    size = np.abs(step).max(axis=0) * max_abs
     return np.flatnonzero(size > 1e-4 * size.max())

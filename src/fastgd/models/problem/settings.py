@@ -129,3 +129,5 @@ class Solution:
     trouble: str | None = None
     collinear: Array = field(default_factory=_no_columns)
     separated: Array = field(default_factory=_no_columns)
+    gap: float = math.nan
+    method: str = "unknown"

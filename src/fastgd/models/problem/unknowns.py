@@ -39,20 +39,20 @@ class Unknowns:
 
     def assemble(self, blocks: Array, weight: float, l2: Array) -> Array:
         """The penalised mean loss's Hessian, from the sums for `pairs`, which it may overwrite."""
-        n, n_slots = len(self.outputs), self.shape[1]
+        n, n_coordinates = len(self.outputs), self.shape[1]
         blocks /= weight
         if self.shape[0] == 1:
-            blocks.reshape(-1)[:: n_slots + 1] += l2
+            blocks.reshape(-1)[:: n_coordinates + 1] += l2
             return blocks[0]
         rows, columns = np.tril_indices(n)
         share = (rows == columns) - (0 if self.reference is None else 1 / self.shape[0])
-        blocks.reshape(len(blocks), -1)[:, :: n_slots + 1] += share[:, None] * l2
-        matrix = np.empty((n, n_slots, n, n_slots))
+        blocks.reshape(len(blocks), -1)[:, :: n_coordinates + 1] += share[:, None] * l2
+        matrix = np.empty((n, n_coordinates, n, n_coordinates))
         matrix[rows, :, columns] = matrix[columns, :, rows] = blocks
-        return matrix.reshape(n * n_slots, -1)
+        return matrix.reshape(n * n_coordinates, -1)
 
     def diagonal(self, matrix: Array) -> Array:
-        """Over all outputs and slots; infinite for the reference."""
+        """Over all outputs and coordinates; infinite for the reference."""
         whole = np.full(self.shape, np.inf)
         whole[self.outputs, :] = matrix.diagonal().reshape(-1, self.shape[1])
         return whole

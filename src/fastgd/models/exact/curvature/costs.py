@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fastgd.data.block import Array
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 
 LARGEST_HESSIAN = 4096  # unknowns; its matrix is 128 MiB
@@ -55,14 +55,14 @@ class Costs:
         return self.hessian_rows(n_blocks, n_unknowns, per_unknown) * self.hessian_row(n_blocks) + factoring
 
     def whole_hessian(self, n_outputs: int) -> float:
-        return self.hessian(n_outputs * (n_outputs + 1) // 2, n_outputs * self.design.layout.n_slots)
+        return self.hessian(n_outputs * (n_outputs + 1) // 2, n_outputs * self.design.layout.n_coordinates)
 
     def rows_factor(self) -> float:
         """Of factoring a matrix with a line for each row."""
         return _factoring(self.design.n_rows)
 
     def rows_gram(self, frequency: Array) -> float:
-        """Of the rows' Gram matrix, given the share of them that each sparse slot is in."""
+        """Of the rows' Gram matrix, given the share of them that each sparse coordinate is in."""
         pairs = self.design.layout.n_dense / 2 + 100 * float(frequency @ frequency) + 100
         return self.design.n_rows**2 * pairs
 
@@ -71,11 +71,13 @@ class Costs:
         return self.whole_hessian(n_outputs) < patience * 10 * (self.one_pass + NEGLIGIBLE)
 
 
-def costs_of(survey: Survey, slots: Array) -> Costs:
-    """The prices for the design of some slots alone."""
-    layout = survey.design.layout
-    entries = min(2 * float(survey.frequency[slots[slots >= layout.n_dense]].sum()), survey.entries_per_row)
-    return Costs(survey.design.with_layout(layout.restricted(slots)), entries)
+def costs_of(stats: ColumnStats, coordinates: Array) -> Costs:
+    """The prices for the design of some coordinates alone."""
+    layout = stats.design.layout
+    entries = min(
+        2 * float(stats.frequency[coordinates[coordinates >= layout.n_dense]].sum()), stats.entries_per_row
+    )
+    return Costs(stats.design.with_layout(layout.restricted(coordinates)), entries)
 
 
 def _factoring(n: int) -> float:

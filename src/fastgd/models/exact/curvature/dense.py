@@ -25,7 +25,7 @@ def importance(diagonal: Array, total_weight: float, n_rows: int) -> Array:
     return per_element / np.maximum(diagonal, 1e-30 * per_element)
 
 
-class HessianSupply:
+class DenseHessian:
     """Keeps a Hessian that is good enough for the next step, at the least cost.
 
     It starts with sampled estimates, keeps one while steps are small, and turns to the exact Hessian for good
@@ -37,7 +37,13 @@ class HessianSupply:
     """
 
     def __init__(
-        self, objective: PenalisedLoss, unknowns: Unknowns, costs: Costs, reach: Array, *, always_exact: bool
+        self,
+        objective: PenalisedLoss,
+        unknowns: Unknowns,
+        costs: Costs,
+        max_abs: Array,
+        *,
+        always_exact: bool,
     ) -> None:
         self.objective = objective
         self.unknowns = unknowns
@@ -51,7 +57,7 @@ class HessianSupply:
         self._always = always_exact or is_free
         is_direct = self._always or (self._quadratic and price < DIRECT_PASSES)
         self._n_rows = design.n_rows if is_direct else costs.hessian_rows(n_blocks, unknowns.size)
-        self._reach = reach
+        self._max_abs = max_abs
         # The dearer a Hessian is in passes, the slower the progress that is better borne than cured.
         self._slow = max(SLOW, math.exp(-10 / (1 + price)))
         self._decrement = np.inf
@@ -103,7 +109,7 @@ class HessianSupply:
             slow, self._decrement = decrement > self._slow * self._decrement, decrement
             assert self._source is not None
             drift = point.x + direction - self._source.x
-            small = self._quadratic or largest_change(drift, self._reach) < SMALL_STEP
+            small = self._quadratic or largest_change(drift, self._max_abs) < SMALL_STEP
             if small and slow and (self._fresh or self._quadratic):
                 self._n_rows = self.objective.design.n_rows
             if small and not slow:

@@ -9,7 +9,7 @@ from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN, Costs, costs_of
 from fastgd.models.exact.curvature.deflation import Twins
 from fastgd.models.exact.curvature.dense import importance
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.models.problem.passes import Request
@@ -27,20 +27,20 @@ MOST_COMMON = 256
 
 @dataclass(frozen=True)
 class Head:
-    """Some slots, the intercept among them, with a factored Hessian of their own for each output."""
+    """Some coordinates, the intercept among them, with a factored Hessian of their own for each output."""
 
-    slots: Array
+    coordinates: Array
     factors: list[Cholesky]
 
 
 def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | None = None) -> Preconditioner:
-    """Multiplies by `inverse` where each column has its `mean` removed; both are outputs x slots.
+    """Multiplies by `inverse` where each column has its `mean` removed; both are outputs x coordinates.
 
     That is how sparse columns are centred without being touched. The `head` is solved for instead.
     """
     at = layout.intercept.start
     mean = mean / mean[:, at, None] if layout.has_intercept else mean.copy()
-    mean[:, layout.intercept if head is None else head.slots] = 0
+    mean[:, layout.intercept if head is None else head.coordinates] = 0
 
     def apply(vector: Array) -> Array:
         rows = vector.reshape(inverse.shape)
@@ -52,7 +52,7 @@ def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | N
             step = rows * inverse
         if head is not None:
             for row, out, factor in zip(rows, step, head.factors, strict=True):
-                out[head.slots] = factor.solve(row[head.slots])
+                out[head.coordinates] = factor.solve(row[head.coordinates])
         if layout.has_intercept:
             step[:, at] -= np.vecdot(step, mean)
         return (step if len(step) == 1 else step - step.mean(axis=0)).ravel()
@@ -86,37 +86,39 @@ class Preconditioners:
     """The Hessian's diagonal at each point, and on request something better that lasts for several.
 
     That is a sampled Hessian if it is affordable. Otherwise it is the Hessian, class by class, of the head:
-    the dense slots and the commonest sparse ones, among which the worst dependencies usually lie.
+    the dense coordinates and the commonest sparse ones, among which the worst dependencies usually lie.
 
     Attributes:
         price: Of `improve`, in passes.
         rough_price: Of improving `roughly`, with the steps that would still be needed after it.
-        shows_independence: Whether, without a penalty, some factor has ruled out collinear slots.
+        shows_independence: Whether, without a penalty, some factor has ruled out collinear coordinates.
         prefers_float32: Whether products in float32, which only shape the steps, would be quicker.
     """
 
-    def __init__(self, objective: PenalisedLoss, survey: Survey, unknowns: Unknowns) -> None:
-        self._objective, self._survey, self._unknowns = objective, survey, unknowns
+    def __init__(self, objective: PenalisedLoss, stats: ColumnStats, unknowns: Unknowns) -> None:
+        self._objective, self._stats, self._unknowns = objective, stats, unknowns
         self._whole: Cholesky | None = None
         self._head: Head | None = None
         self._twins: Twins | None = None
         self._diagonal = np.zeros(1)
         self.shows_independence = False
         design, n_outputs = objective.design, unknowns.shape[0]
-        costs = Costs(design, survey.entries_per_row)
-        is_dense = design.layout.n_dense == design.layout.n_slots
-        self.prefers_float32 = is_dense and (n_outputs > 1 or survey.epsilon > 1e-10)
+        costs = Costs(design, stats.entries_per_row)
+        is_dense = design.layout.n_dense == design.layout.n_coordinates
+        self.prefers_float32 = is_dense and (n_outputs > 1 or stats.epsilon > 1e-10)
         self._tries_float32 = is_dense and not objective.penalty.is_absent
-        self._slots = _head_slots(design.layout, survey)
-        self._costs = costs if len(self._slots) == design.shape[1] else costs_of(survey, self._slots)
-        by_class = self._costs.hessian(n_outputs, len(self._slots), n_outputs) / costs.one_pass
+        self._coordinates = _head_coordinates(design.layout, stats)
+        self._costs = (
+            costs if len(self._coordinates) == design.shape[1] else costs_of(stats, self._coordinates)
+        )
+        by_class = self._costs.hessian(n_outputs, len(self._coordinates), n_outputs) / costs.one_pass
         whole = costs.whole_hessian(len(unknowns.outputs)) / costs.one_pass
         self._is_whole = whole < max(2 * by_class, AFFORDABLE) < np.inf
         if self._is_whole:
-            self._slots, self._costs = np.arange(design.shape[1]), costs
-        self.price = 3 + (whole if self._is_whole else by_class if len(self._slots) > 1 else np.inf)
+            self._coordinates, self._costs = np.arange(design.shape[1]), costs
+        self.price = 3 + (whole if self._is_whole else by_class if len(self._coordinates) > 1 else np.inf)
         self.rough_price = np.inf
-        if n_outputs == 1 and len(self._slots) == design.shape[1]:
+        if n_outputs == 1 and len(self._coordinates) == design.shape[1]:
             self.rough_price = (
                 ROUGH_STEPS + costs.hessian(1, design.shape[1], per_unknown=ROUGH_ROWS) / costs.one_pass
             )
@@ -124,9 +126,11 @@ class Preconditioners:
     def heed(self, twins: Twins) -> None:
         """Add their weak directions, which float32 would lose, to every preconditioner from now on."""
         self._twins, self.prefers_float32, self._tries_float32 = twins, False, False
-        if not np.isin(twins.slots, self._slots).all():  # a head with only some would see huge predictors
-            self._slots = np.union1d(self._slots, twins.slots)
-            self._costs = costs_of(self._survey, self._slots)
+        if not np.isin(
+            twins.coordinates, self._coordinates
+        ).all():  # a head with only some would see huge predictors
+            self._coordinates = np.union1d(self._coordinates, twins.coordinates)
+            self._costs = costs_of(self._stats, self._coordinates)
 
     def at(self, point: Evaluation) -> Preconditioner:
         plain, twins = self._plain(point), self._twins
@@ -137,31 +141,29 @@ class Preconditioners:
         return lambda vector: plain(vector) + twins.solve(vector, curvature)
 
     def _plain(self, point: Evaluation) -> Preconditioner:
-        unknowns, whole, survey = self._unknowns, self._whole, self._survey
+        unknowns, whole, stats = self._unknowns, self._whole, self._stats
         if whole is not None:
             return lambda vector: unknowns.extend(whole.solve(unknowns.restrict(vector)))
         assert point.sums.diagonal is not None
         diagonal, l2 = point.sums.diagonal / point.sums.weight, self._objective.penalty.l2
-        return jacobi(
-            self._objective.design.layout, survey.mean, survey.mean_square, diagonal, l2, self._head
-        )
+        return jacobi(self._objective.design.layout, stats.mean, stats.mean_square, diagonal, l2, self._head)
 
     def is_exact_at(self, point: Evaluation) -> bool:
         """Whether `at` gives the inverse of the Hessian itself."""
         return False
 
     def is_stale(self, point: Evaluation) -> bool:
-        """Whether the curvature of some slot has changed severalfold since `improve`."""
+        """Whether the curvature of some coordinate has changed severalfold since `improve`."""
         assert point.sums.diagonal is not None
         now = (
-            point.sums.diagonal.take(self._slots, axis=1) / point.sums.weight
-            + self._objective.penalty.l2[self._slots]
+            point.sums.diagonal.take(self._coordinates, axis=1) / point.sums.weight
+            + self._objective.penalty.l2[self._coordinates]
         )
         return bool(((now > 5 * self._diagonal) | (5 * now < self._diagonal)).any())
 
     def improve(self, point: Evaluation, *, roughly: bool = False) -> None:
-        unknowns, slots, design = self._unknowns, self._slots, self._costs.design
-        n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[slots]
+        unknowns, coordinates, design = self._unknowns, self._coordinates, self._costs.design
+        n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[coordinates]
         pairs = (
             unknowns.pairs
             if self._is_whole
@@ -169,21 +171,23 @@ class Preconditioners:
         )
         n_rows = self._costs.hessian_rows(
             len(pairs),
-            unknowns.size if self._is_whole else len(slots),
+            unknowns.size if self._is_whole else len(coordinates),
             ROUGH_ROWS if roughly else ROWS_PER_UNKNOWN,
         )
         assert point.sums.diagonal is not None
-        self._diagonal = diagonal = point.sums.diagonal.take(slots, axis=1) / weight + l2
+        self._diagonal = diagonal = point.sums.diagonal.take(coordinates, axis=1) / weight + l2
         chances = importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
         # A whole Hessian is tried once in float32, which halves the work unless it proves too coarse.
         single = self._tries_float32 if self._is_whole else self.prefers_float32
         single, self._tries_float32 = single and point.fits_float32, False
         request = Request(pairs=pairs, importance=chances, single=single)
-        blocks = design.differentiate(point.x.reshape(unknowns.shape).take(slots, axis=1), request).hessian
+        blocks = design.differentiate(
+            point.x.reshape(unknowns.shape).take(coordinates, axis=1), request
+        ).hessian
         assert blocks is not None
-        has_every_slot = unknowns.shape == (1, len(slots)) and bool(blocks[0].diagonal().all())
+        has_every_coordinate = unknowns.shape == (1, len(coordinates)) and bool(blocks[0].diagonal().all())
         # Neither rounding nor the jitter could lift a singular matrix's rcond this far.
-        least_rcond = (1e-5 if single else 30 * JITTER) if has_every_slot else np.inf
+        least_rcond = (1e-5 if single else 30 * JITTER) if has_every_coordinate else np.inf
         if self._is_whole:
             matrix = unknowns.assemble(blocks, weight, l2)
             self._whole = Cholesky(matrix) if single else damped_cholesky(matrix, JITTER)
@@ -191,19 +195,19 @@ class Preconditioners:
                 return self.improve(point, roughly=roughly)
             self.shows_independence |= self._whole.rcond > least_rcond
             return
-        # The head's pass left the other slots out of the predictor, so its curvature is only roughly right.
+        # The head's pass left the other coordinates out of the predictor, so its curvature is rough.
         blocks /= weight
-        rough = blocks.reshape(n_outputs, -1)[:, :: len(slots) + 1]
+        rough = blocks.reshape(n_outputs, -1)[:, :: len(coordinates) + 1]
         unit = np.sqrt((diagonal - l2).clip(0).sum(axis=1) / np.maximum(rough.sum(axis=1), 1e-300))
         self._head = Head(
-            slots,
+            coordinates,
             [damped_cholesky(b * u * u + np.diag(l2), JITTER) for b, u in zip(blocks, unit, strict=True)],
         )
         self.shows_independence |= self._head.factors[0].rcond > least_rcond
 
 
-def _head_slots(layout: Layout, survey: Survey) -> Array:
-    frequency = survey.frequency[layout.n_dense :]
+def _head_coordinates(layout: Layout, stats: ColumnStats) -> Array:
+    frequency = stats.frequency[layout.n_dense :]
     common = np.flatnonzero(frequency > COMMON)
     if len(common) > MOST_COMMON:
         common = np.sort(common[np.argpartition(-frequency[common], MOST_COMMON)[:MOST_COMMON]])

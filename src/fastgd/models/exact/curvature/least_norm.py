@@ -9,7 +9,7 @@ from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
 from fastgd.models.exact.curvature.iterative import Preconditioner, centred_diagonal, jacobi
 from fastgd.models.exact.curvature.woodbury import DualInverse, is_short
 from fastgd.models.problem.collinearity import find_null_space
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.passes import Moments
@@ -18,45 +18,47 @@ from fastgd.solvers.conjugate_gradient import conjugate_gradient
 PRODUCTS = (500, 500, 1000, 2000, 4000)  # in each round
 
 
-def resolve_wide(seen: Survey, moments: Moments, coef: Array) -> tuple[Array, Array, bool]:
-    """The coefficients of least norm, the collinear slots, and whether that least norm was reached.
+def resolve_wide(stats: ColumnStats, moments: Moments, coef: Array) -> tuple[Array, Array, bool]:
+    """The coefficients of least norm, the collinear coordinates, and whether that least norm was reached.
 
-    Conjugate gradients strip a random vector of all that the data can see; what is left names the slots.
+    Conjugate gradients strip a random vector of all that the data can see; what is left is null.
     """
-    design, layout = seen.design.with_family(GAUSSIAN), seen.design.layout
+    design, layout = stats.design.with_family(GAUSSIAN), stats.design.layout
     spread = np.sqrt(moments.mean_square)
     stripper = _Stripper(design, moments.weight, spread)
     precondition = jacobi(layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0)
     probe = (
-        np.random.default_rng(0).standard_normal(layout.n_slots) * (spread > 0) / np.maximum(spread, 1e-300)
+        np.random.default_rng(0).standard_normal(layout.n_coordinates)
+        * (spread > 0)
+        / np.maximum(spread, 1e-300)
     )
     unseen = stripper.unseen_part(probe, precondition)
-    if unseen is None:  # with fewer rows than slots, some slots are collinear for certain
+    if unseen is None:  # with fewer rows than coordinates, some coordinates are collinear for certain
         unseen = probe * (design.n_rows < np.count_nonzero(spread))
     involved, coef = np.abs(unseen) * spread > 1e-5, coef * (spread > 0)
 
     is_least = True
     if 0 < involved.sum() <= min(LARGEST_HESSIAN // 4, design.n_rows):
         involved[layout.intercept] = True
-        slots = np.flatnonzero(involved)
-        part = design.with_layout(layout.restricted(slots))
-        null_space = find_null_space(part, moments.weight, seen.epsilon)
-        coef[:, slots] = null_space.smallest(coef[:, slots], part.layout)
-        involved[np.delete(slots, null_space.slots)] = False
+        coordinates = np.flatnonzero(involved)
+        part = design.with_layout(layout.restricted(coordinates))
+        null_space = find_null_space(part, moments.weight, stats.epsilon)
+        coef[:, coordinates] = null_space.smallest(coef[:, coordinates], part.layout)
+        involved[np.delete(coordinates, null_space.coordinates)] = False
     elif involved.any():
-        is_least = _make_least(coef, stripper, seen, moments)
+        is_least = _make_least(coef, stripper, stats, moments)
     return coef, np.flatnonzero(involved | (spread == 0)), is_least
 
 
-def _make_least(coef: Array, stripper: _Stripper, seen: Survey, moments: Moments) -> bool:
+def _make_least(coef: Array, stripper: _Stripper, stats: ColumnStats, moments: Moments) -> bool:
     """In place. Under either preconditioner, conjugate gradients move only in the span of the raw rows."""
-    layout, may_factor = seen.design.layout, is_short(seen)
-    inverse = (stripper.spread > 0) / layout.slot_scale**2
+    layout, may_factor = stats.design.layout, is_short(stats)
+    inverse = (stripper.spread > 0) / layout.coordinate_scale**2
     raw_metric, dual = centred_diagonal(layout, moments.mean[None], inverse[None]), None
     for line in coef:
         unseen = None if dual else stripper.unseen_part(line, raw_metric, 3 if may_factor else None)
         if unseen is None and may_factor:
-            dual = dual or _vanishing_ridge(seen, moments)
+            dual = dual or _vanishing_ridge(stats, moments)
             unseen = stripper.unseen_part(dual.unseen_part(line), dual.solve)
         if unseen is None:
             return False
@@ -64,8 +66,8 @@ def _make_least(coef: Array, stripper: _Stripper, seen: Survey, moments: Moments
     return True
 
 
-def _vanishing_ridge(seen: Survey, moments: Moments) -> DualInverse:
-    rows, metric = seen.sample.with_family(GAUSSIAN), seen.design.layout.slot_scale**2
+def _vanishing_ridge(stats: ColumnStats, moments: Moments) -> DualInverse:
+    rows, metric = stats.sample.with_family(GAUSSIAN), stats.design.layout.coordinate_scale**2
     l2 = metric * (1e-20 * np.median((moments.mean_square / metric)[moments.mean_square > 0]))
     l2[rows.layout.intercept] = 0
     dual, weight = DualInverse(rows, l2, moments.mean_square), rows.block.weight

@@ -15,22 +15,22 @@ CELLS_AT_ONCE = 1 << 19  # for each thread, if the Gram matrix has fewer
 MOST_CELLS = 1 << 25  # in all the threads' Gram matrices
 
 
-def columns_of(design: Design, slots: Array, units: Array | float = 1.0) -> Array:
-    """Some sorted slots of Z, of which the dense ones are multiplied by their `units`."""
-    if not len(slots):
+def columns_of(design: Design, coordinates: Array, units: Array | float = 1.0) -> Array:
+    """Some sorted coordinates of Z, of which the dense ones are multiplied by their `units`."""
+    if not len(coordinates):
         return np.empty((design.n_rows, 0))
-    layout = design.layout.restricted(slots)
+    layout = design.layout.restricted(coordinates)
     layout = replace(layout, scale=layout.scale * units)
     kernel = replace(design.kernel, family=GAUSSIAN, layout=layout, n_threads=1)
-    return kernel.map_rows(design.block, "slots", np.zeros(len(slots)))
+    return kernel.map_rows(design.block, "coordinates", np.zeros(len(coordinates)))
 
 
 def gram_of_rows(design: Design, weights: Array) -> Array:
     """Z diag(weights) Z'. The pieces do not depend on the number of threads, and are added in order."""
     n_rows, layout = design.n_rows, design.layout
 
-    def of_piece(slots: Array) -> Array:
-        columns = columns_of(design, slots, np.sqrt(weights[slots]))
+    def of_piece(coordinates: Array) -> Array:
+        columns = columns_of(design, coordinates, np.sqrt(weights[coordinates]))
         return columns @ columns.T
 
     dense = np.flatnonzero(weights[: layout.n_dense])
@@ -41,7 +41,7 @@ def gram_of_rows(design: Design, weights: Array) -> Array:
         gram = next(grams)
         for part in grams:
             gram += part
-    if layout.n_slots > layout.n_dense:
+    if layout.n_coordinates > layout.n_dense:
         entries = _entries(design.block, layout.n_columns - layout.n_stored_dense)
         entries = entries[:, layout.columns[layout.n_dense :] - layout.n_stored_dense]
         gram += (entries @ sparse.diags_array(weights[layout.n_dense :]) @ entries.T).toarray()

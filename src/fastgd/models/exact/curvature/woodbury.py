@@ -1,4 +1,4 @@
-"""The inverse Hessian of a ridge fit with fewer rows than slots, from a matrix with a line for each row.
+"""The inverse Hessian of a ridge fit with fewer rows than columns, from a matrix with a line for each row.
 
 With D for the inverse of the L2 weights, and S for the roots of the rows' curvatures, Woodbury's identity
 turns a solve with Z'S²Z + inv(D) into one with I + S Z D Z' S. Its steps also lie in the span of the raw
@@ -14,7 +14,7 @@ from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
 from fastgd.models.exact.curvature.iterative import Preconditioner, Preconditioners
 from fastgd.models.exact.curvature.row_gram import columns_of, gram_of_rows
-from fastgd.models.problem.column_stats import Survey
+from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
@@ -22,10 +22,10 @@ from fastgd.models.problem.passes import Request
 from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.factorisation import Cholesky, damped_cholesky
 
-# A slot's strength is its curvature over its L2 weight. The identity's subtraction cancels as many digits.
+# A coordinate's strength is its curvature over its L2 weight. The identity cancels as many digits.
 STRONGEST = 1e12  # in all; beyond this, the weights are raised together until...
 TYPICAL = 1e4  # ...this is about the smallest eigenvalue
-TOWERING = 1e4  # times the smallest; such a slot, like the intercept, is solved for apart
+TOWERING = 1e4  # times the smallest; such a coordinate, like the intercept, is solved for apart
 JITTER = 1e-14
 SURELY_SPENT = 250  # products under the diagonal, by least squares on dense columns
 
@@ -45,12 +45,12 @@ class DualInverse:
     """Call `factor`, and then `solve`."""
 
     def __init__(self, design: Design, l2: Array, diagonal: Array) -> None:
-        """The design must be in memory. `diagonal` is that of the mean loss's Hessian, for each slot."""
+        """The design must be in memory. `diagonal` is that of the mean loss's Hessian."""
         self._design, self._l2 = design, l2
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             inverse = np.where(diagonal > 0, 1 / l2, 0)
             strength = diagonal * inverse
-        # The strongest slots, one for each row, could fit anything. The others set the smallest eigenvalue.
+        # The strongest coordinates, one for each row, could fit anything. The rest set the least eigenvalue.
         ranked = np.sort(strength[(strength > 0) & (strength < np.inf)])
         typical = float(ranked[: max(len(ranked) - design.n_rows, 1)].sum()) / design.n_rows
         is_apart = strength > TOWERING * max(typical, STRONGEST / TOWERING / 100)
@@ -113,11 +113,11 @@ def _sum_of_rows(design: Design, amounts: Array) -> Array:
     return part.differentiate(np.zeros(part.shape), Request()).gradient[0]
 
 
-def is_short(survey: Survey) -> bool:
-    """Whether there are fewer rows than slots in use, all in the sample, and room for their Gram matrix."""
-    n_rows = survey.design.n_rows
-    fits = Costs(survey.design, survey.entries_per_row).can_hold(n_rows)
-    return fits and survey.sample.n_rows == n_rows < int(np.count_nonzero(survey.mean_square))
+def is_short(stats: ColumnStats) -> bool:
+    """Whether there are fewer rows than columns in use, all in the sample, and room for their Gram matrix."""
+    n_rows = stats.design.n_rows
+    fits = Costs(stats.design, stats.entries_per_row).can_hold(n_rows)
+    return fits and stats.sample.n_rows == n_rows < int(np.count_nonzero(stats.mean_square))
 
 
 class DualPreconditioners(Preconditioners):
@@ -128,20 +128,20 @@ class DualPreconditioners(Preconditioners):
         keeps_to_span: Whether the penalty is too faint to undo any step out of the span of the rows.
     """
 
-    def __init__(self, objective: PenalisedLoss, survey: Survey, unknowns: Unknowns) -> None:
-        super().__init__(objective, survey, unknowns)
+    def __init__(self, objective: PenalisedLoss, stats: ColumnStats, unknowns: Unknowns) -> None:
+        super().__init__(objective, stats, unknowns)
         self._inverse: DualInverse | None = None
         self._source: Evaluation | None = None
         design, l2 = objective.design, objective.penalty.l2
-        costs, n_outputs = Costs(design, survey.entries_per_row), design.shape[0]
+        costs, n_outputs = Costs(design, stats.entries_per_row), design.shape[0]
         one_pass = costs.one_pass + NEGLIGIBLE / 20
         self._by_class = costs.can_hold(design.n_rows, n_outputs)
         factors = costs.rows_factor() * (n_outputs if self._by_class else 1) / one_pass
         self._later_price = factors / (2 + n_outputs)  # a solve adds that many passes to each product
-        self.price = factors + costs.rows_gram(survey.frequency[design.layout.n_dense :]) / one_pass
+        self.price = factors + costs.rows_gram(stats.frequency[design.layout.n_dense :]) / one_pass
         self.rough_price, self.prefers_float32 = np.inf, False
         with np.errstate(over="ignore"):
-            self.keeps_to_span = (survey.mean_square[l2 > 0] / l2[l2 > 0]).sum() > 1e8
+            self.keeps_to_span = (stats.mean_square[l2 > 0] / l2[l2 > 0]).sum() > 1e8
         is_direct = design.family.is_quadratic and design.layout.is_all_dense and self.price < SURELY_SPENT
         if self.keeps_to_span or is_direct:
             self.price = 0
@@ -158,7 +158,7 @@ class DualPreconditioners(Preconditioners):
     def improve(self, point: Evaluation, *, roughly: bool = False) -> None:
         if self._inverse is not None and not self.is_stale(point):
             return
-        rows, sums = self._survey.sample, point.sums
+        rows, sums = self._stats.sample, point.sums
         if sums.curvature is None:
             sums = rows.differentiate(point.x, Request(diagonal=True, curvature=True))
         assert sums.curvature is not None and sums.diagonal is not None

@@ -7,7 +7,7 @@ from scipy import sparse, special
 from sklearn import linear_model
 
 from fastgd import GLM, LinearRegression, LogisticRegression
-from fastgd.models.problem.objective import Penalty
+from fastgd.models.problem.penalty import Penalty
 
 DURATION = 10.0  # seconds, between times that are spread over a year
 

@@ -16,8 +16,9 @@ from fastgd.models.exact.starts import starting_point
 from fastgd.models.exact.stopping import CLOSE, EXACT, Stopping
 from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.objective import PenalisedLoss, Penalty
+from fastgd.models.problem.objective import PenalisedLoss
 from fastgd.models.problem.passes import Request
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.separation import runaway_coordinates, saturated_coordinates
 from fastgd.models.problem.settings import Settings, Solution

@@ -8,8 +8,9 @@ from fastgd.data.block import Array
 from fastgd.models.exact.curvature.dense import DenseHessian
 from fastgd.models.exact.plan import choose_method
 from fastgd.models.problem.column_stats import ColumnStats
-from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
+from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.models.problem.passes import Request
+from fastgd.models.problem.penalty import Penalty
 from fastgd.solvers.driver import Status, descend
 from fastgd.solvers.objective import Point
 

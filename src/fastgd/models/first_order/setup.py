@@ -23,8 +23,9 @@ from fastgd.models.problem.column_stats import (
 )
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
-from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
+from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.models.problem.passes import Moments, Request, Sums
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.separation import movement
 from fastgd.models.problem.settings import Settings, Solution

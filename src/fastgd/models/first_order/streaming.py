@@ -19,7 +19,8 @@ from fastgd.models.problem.column_stats import column_stats, measure_finite, nul
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.narrowing import narrowed
-from fastgd.models.problem.objective import Evaluation, PenalisedLoss, Penalty
+from fastgd.models.problem.objective import Evaluation, PenalisedLoss
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
 
 BATCH_SIZE = 16

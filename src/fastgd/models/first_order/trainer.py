@@ -12,7 +12,7 @@ from fastgd._native._fastgd import run_epoch
 from fastgd.data.block import Array
 from fastgd.models.first_order.conditioning import Conditioner
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.objective import Penalty
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.settings import Settings
 from fastgd.optimizers import Rule, resolve_method
 

@@ -19,7 +19,7 @@ from fastgd.models.inference.summary import Summary
 from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
-from fastgd.models.problem.objective import Penalty
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.settings import Settings
 from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.factorisation import EPSILON

@@ -15,8 +15,8 @@ from fastgd.models.exact.curvature.row_gram import columns_of
 from fastgd.models.problem.collinearity import uncertainty
 from fastgd.models.problem.column_stats import ColumnStats, with_weight
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.objective import Penalty
 from fastgd.models.problem.passes import Request
+from fastgd.models.problem.penalty import Penalty
 from fastgd.solvers.factorisation import EPSILON, damped_cholesky
 
 WEAK = 1e-3  # a direction's spread over that of its columns

@@ -1,10 +1,10 @@
-"""The one implementation behind the three estimators."""
+"""The one implementation behind the estimators."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastgd._native.blas import serial_blas
@@ -15,6 +15,7 @@ from fastgd.data.schema import Reference
 from fastgd.errors import CollinearityWarning, SeparationWarning, warn
 from fastgd.models.api import persistence
 from fastgd.models.api.fitting import fit_design
+from fastgd.models.api.parameters import Parameters
 from fastgd.models.api.prediction import Predictor
 from fastgd.models.first_order.stream import Stream
 from fastgd.models.first_order.streaming import Earlier, fit_batch
@@ -22,8 +23,6 @@ from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.settings import Settings, Solution
-lazy from fastgd.models.inference.analysis import summarise
-lazy from fastgd.models.inference.summary import Summary
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
@@ -32,7 +31,16 @@ PREVIEW_ROWS = 200_000  # copied from data that are not in memory; a quarter as 
 MOST_COEFFICIENTS = 2**28  # the solvers hold about a dozen copies, of 2 GiB each at this size
 
 
-class LinearModel(BaseEstimator):
+@dataclass
+class Fit:
+    """A solved design, with any further attributes that the model should get, such as `alpha_`."""
+
+    design: Design
+    solution: Solution
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+class LinearModel(Parameters):
     """Minimises the weighted mean loss plus alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²)."""
 
     _has_labels: ClassVar[bool] = False
@@ -62,11 +70,14 @@ class LinearModel(BaseEstimator):
         """
         settings = Settings.of(self)
         source = self._open_first(X, y, sample_weight, offset, settings)
-        design = self._design(source, settings)
-        solution = fit_design(design, settings, self._warm_coefficients(design), self.verbose)
-        self._warn(solution, source.schema)
-        self._keep(design, solution, None)
+        fit = self._solve(self._design(source, settings), settings)
+        self._warn(fit.solution, source.schema)
+        self._keep(fit, None)
         return self
+
+    def _solve(self, design: Design, settings: Settings) -> Fit:
+        """Fit without changing the model. A subclass that chooses a setting from the data wraps this."""
+        return Fit(design, fit_design(design, settings, self._warm_coefficients(design), self.verbose))
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None) -> Self:
         settings = Settings.of(self)
@@ -88,32 +99,8 @@ class LinearModel(BaseEstimator):
             if not is_first:  # in place, or a long stream would spend its time copying the curve
                 self.loss_curve_ += solution.loss_curve
                 solution.loss_curve = self.loss_curve_
-            self._keep(design, solution, stream)
+            self._keep(Fit(design, solution), stream)
         return self
-
-    def summary(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        offset: Any = None,
-        *,
-        cov: str = "classical",
-        clusters: Any = None,
-        level: float = 0.95,
-    ) -> Summary:
-        """Standard errors, tests and intervals for the coefficients, and the measures of fit.
-
-        Args:
-            X, y, sample_weight, offset: The data that the model was fitted to. Weights count as repeats of
-                a row, or as trials where a binomial y holds proportions.
-            cov: "classical", the sandwich estimators "HC0" and "HC1", or "cluster".
-            clusters: For cov="cluster", each row's group, or the name of a column that holds it.
-            level: Of the confidence intervals.
-        """
-        self._require_fit()
-        source, settings = self._open(X, y, sample_weight, offset, clusters), Settings.of(self)
-        return summarise(self, self._design(source, settings), settings, cov, level)
 
     @property
     def coef_names_(self) -> list[str]:
@@ -206,7 +193,8 @@ class LinearModel(BaseEstimator):
         if solution.trouble:
             warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning)
 
-    def _keep(self, design: Design, solution: Solution, stream: Stream | None) -> None:
+    def _keep(self, fit: Fit, stream: Stream | None) -> None:
+        design, solution = fit.design, fit.solution
         schema, raw = design.source.schema, solution.raw
         coef = np.ascontiguousarray(raw[:, :-1]) if schema.order is None else raw.take(schema.order, axis=1)
         fitted = {
@@ -224,14 +212,16 @@ class LinearModel(BaseEstimator):
             "_n_rows": design.n_rows,
             "_collinear": solution.collinear,
             "_separated": solution.separated,
+            **fit.attributes,
         }
         if schema.classes is not None:
             fitted["classes_"] = schema.classes
         if schema.feature_names is not None:
             fitted["feature_names_in_"] = np.array(schema.feature_names, dtype=object)
-        else:
-            self.__dict__.pop("feature_names_in_", None)
+        stale = [name for name in vars(self) if name.endswith("_") and name not in fitted]
         self.__dict__.update(fitted)
+        for name in stale:
+            delattr(self, name)
 
     def _coefficients(self) -> tuple[Array, Array]:
         """Those of the columns in storage order, and the intercepts."""

@@ -1,6 +1,7 @@
-"""The three estimators."""
+"""The estimators."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import field
 from functools import partial
 from typing import Any, Self
 
@@ -10,18 +11,19 @@ from sklearn.metrics import accuracy_score
 
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
-from fastgd.models.api.base import LinearModel
+from fastgd.models.api.parameters import with_parameters
+from fastgd.models.api.selection import SelectionMixin
+from fastgd.models.api.statistics import StatisticsMixin
 from fastgd.models.problem.families import GAUSSIAN, Family, class_family, named_family
 
 MOST_CLASSES = 10_000
 
 
-def _store_parameters(model: LinearModel, parameters: dict[str, Any]) -> None:
-    """scikit-learn reads the parameters from each class's own signature, so each must list them all."""
-    model.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
+class Estimator(StatisticsMixin, SelectionMixin):
+    """Every method that the estimators share. A subclass names its loss in `_family_for`."""
 
 
-class _Regressor(RegressorMixin, LinearModel):
+class _Regressor(RegressorMixin, Estimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Take one epoch of mini-batch steps on these rows, going on from where the last call ended."""
         return self._partial_fit(X, y, sample_weight, offset)
@@ -35,6 +37,7 @@ class _Regressor(RegressorMixin, LinearModel):
         return self._predictor("predictor").deviance_explained(self._open(X, y, sample_weight, offset))
 
 
+@with_parameters
 class LinearRegression(_Regressor):
     """Least squares, ridge, lasso and elastic net.
 
@@ -72,31 +75,11 @@ class LinearRegression(_Regressor):
 
     __module__ = "fastgd"  # the name that stored models refer to
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 0.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        lr: float | str | Callable[[Any], Any] = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float | str = "auto",
-        precondition: bool = True,
-        shuffle: bool = True,
-        solver_options: dict[str, Any] | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-        n_threads: int | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        _store_parameters(self, locals())
-
     def _family_for(self, schema: Schema) -> Family:
         return GAUSSIAN
 
 
+@with_parameters
 class GLM(_Regressor):
     """A generalised linear model, whose loss is half the unit deviance.
 
@@ -118,30 +101,10 @@ class GLM(_Regressor):
 
     __module__ = "fastgd"
 
-    def __init__(
-        self,
-        family: str = "gaussian",
-        link: str | None = None,
-        *,
-        power: float = 1.5,
-        dispersion: float = 1.0,
-        alpha: float = 0.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        lr: float | str | Callable[[Any], Any] = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float | str = "auto",
-        precondition: bool = True,
-        shuffle: bool = True,
-        solver_options: dict[str, Any] | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-        n_threads: int | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        _store_parameters(self, locals())
+    family: str = field(default="gaussian", kw_only=False)
+    link: str | None = field(default=None, kw_only=False)
+    power: float = 1.5
+    dispersion: float = 1.0
 
     def _family_for(self, schema: Schema) -> Family:
         return named_family(self.family, self.link, self.power, self.dispersion)
@@ -152,7 +115,8 @@ class GLM(_Regressor):
         return tags
 
 
-class LogisticRegression(ClassifierMixin, LinearModel):
+@with_parameters
+class LogisticRegression(ClassifierMixin, Estimator):
     """Logistic regression for two classes, and softmax regression for more. Labels may be of any type.
 
     Args:
@@ -170,27 +134,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     __module__ = "fastgd"
     _has_labels = True
 
-    def __init__(
-        self,
-        *,
-        class_weight: Mapping[Any, float] | str | None = None,
-        alpha: float = 0.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        lr: float | str | Callable[[Any], Any] = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float | str = "auto",
-        precondition: bool = True,
-        shuffle: bool = True,
-        solver_options: dict[str, Any] | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-        n_threads: int | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        _store_parameters(self, locals())
+    class_weight: Mapping[Any, float] | str | None = None
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None

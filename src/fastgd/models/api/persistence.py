@@ -17,6 +17,16 @@ from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 
 FORMAT_VERSION = 3
+_PARAMETERS_NEW_IN_FORMAT_3 = frozendict(
+    formula=None,
+    absorb=None,
+    categorical=None,
+    missing="raise",
+    cv=5,
+    standardize=False,
+    penalty_factor=None,
+    bounds=None,
+)
 
 
 def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -53,6 +63,7 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 
 def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
     """Format 2 kept no certificate, and called a sparse column's largest size its reach."""
+    state = {**_PARAMETERS_NEW_IN_FORMAT_3, **state}
     if "_schema" not in state:
         return state
     stream = state["_stream"]

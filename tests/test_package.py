@@ -14,7 +14,19 @@ import threadpoolctl
 import fastgd
 from fastgd._native import _fastgd
 
-HEAVY = {"scipy", "sklearn", "narwhals", "tqdm", "pandas", "pyarrow", "dask", "matplotlib", "torch"}
+HEAVY = {
+    "scipy",
+    "sklearn",
+    "narwhals",
+    "formulaic",
+    "ml_dtypes",
+    "tqdm",
+    "pandas",
+    "pyarrow",
+    "dask",
+    "matplotlib",
+    "torch",
+}
 MODULES = [module.name for module in pkgutil.walk_packages(fastgd.__path__, "fastgd.")]
 
 
@@ -34,7 +46,7 @@ def test_import_and_optimizers_load_nothing_heavy(packages_loaded_by):
 def test_a_fit_loads_no_extra(packages_loaded_by):
     by_scikit_learn = packages_loaded_by("import sklearn.base")
     by_fit = packages_loaded_by("fastgd.LinearRegression().fit(np.eye(3)[:, :1], np.ones(3))")
-    assert not {"pandas", "pyarrow", "dask", "matplotlib", "torch"} & (by_fit - by_scikit_learn)
+    assert not {"formulaic", "pandas", "pyarrow", "dask", "matplotlib", "torch"} & (by_fit - by_scikit_learn)
 
 
 def test_public_names():

@@ -10,6 +10,8 @@ cd "$root"
 
 unset PYTHONPATH FASTGD_ISA
 export PATH=$work/venv/bin:$PATH PIP_DISABLE_PIP_VERSION_CHECK=1
+# BLAS's idle threads spin, which makes two test processes slower than one. fastgd's own threads stay on.
+export OPENBLAS_NUM_THREADS=1
 export UBSAN_OPTIONS=print_stacktrace=1
 if [[ ! -v FASTGD_REFERENCE_DATA && -d $root/../shared/reference ]]; then
     FASTGD_REFERENCE_DATA=$(realpath "$root/../shared/reference")

@@ -116,11 +116,16 @@ INLINE terms gamma_inverse(vec eta, vec y) {
     return (terms){ratio - 1 - vlog(ratio), y - mean, mean * mean};
 }
 
+/* In terms of mean / y, so that nothing cancels at powers near 1 or 2. */
 INLINE terms tweedie(vec eta, vec y, real power, bool expected) {
     const real a = 1 - power, b = 2 - power;
-    vec from_y = vkeep(y > 0, y * vexp(a * eta)), from_mean = vexp(b * eta);
-    vec saturated = vkeep(y > 0, vexp(b * vlog(vmax(vsplat(SMALLEST_NORMAL), y))));
-    return (terms){saturated * (1 / (a * b)) - from_y * (1 / a) + from_mean * (1 / b), from_mean - from_y,
+    vec log_y = vlog(vmax(vsplat(SMALLEST_NORMAL), y)), size = vexp(b * log_y);
+    const vmask positive = (y > 0) & (size > SLIGHT);
+    vec log_ratio = eta - vkeep(positive, log_y);
+    vec from_y = vkeep(positive, size * vexp(a * log_ratio));
+    vec from_mean = vselect(positive, size, vsplat(1)) * vexp(b * log_ratio);
+    vec loss = size * (vexpm1(b * log_ratio) * (1 / b) - vexpm1(a * log_ratio) * (1 / a));
+    return (terms){vselect(positive, loss, from_mean * (1 / b)), from_mean - from_y,
                    expected && power > 2 ? from_mean : b * from_mean - a * from_y};
 }
 

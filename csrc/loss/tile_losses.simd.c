@@ -9,14 +9,27 @@ INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, real
     vec total = {0};
     for (ptrdiff_t i = 0; i < t.count; i += LANES) {
         vec weight = weights_at(&t, i), predictor = vload(eta + i) + vload(t.offset + i);
-        vmask counts = (vmask)(weight > 0);
         terms row = family_terms(family, &loss, predictor, vload(t.y + i));
+        vmask counts = (vmask)(weight > 0);
+        if (loss.cutoff > 0)
+            counts &= ~(vmask)(weight * vmax(vabs(row.slope), vabs(row.curvature)) < (real)loss.cutoff);
         total += vkeep(counts, weight * row.loss);
         vstore(eta + i, predictor);
         vstore(slope + i, vkeep(counts, weight * row.slope));
         vstore(curvature + i, vkeep(counts, weight * row.curvature));
     }
     return vsum(total);
+}
+
+static void rule_out_classes(const tile *t, real cutoff, table eta, table probability) {
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        const vec weight = weights_at(t, i), y = vload(t->y + i);
+        softmax(eta.data + i, probability.data + i, eta.stride, eta.n_outputs, y);
+        for (int k = 0; k < eta.n_outputs; k++) {
+            const vmask out = (y != (real)k) & (weight * vload(table_row(probability, k) + i) < cutoff);
+            vstore(table_row(eta, k) + i, vselect(out, vsplat(-INFINITY), vload(table_row(eta, k) + i)));
+        }
+    }
 }
 
 static real softmax_losses(const tile *t, table eta, table slope, table probability) {
@@ -41,6 +54,8 @@ real tile_losses(const tile *t, const fg_loss *loss, table eta, table slope, tab
     case family: return single_losses(t, family, *loss, eta.data, slope.data, curvature.data);
         FG_EACH_SINGLE_FAMILY(CASE)
 #undef CASE
-        default: return softmax_losses(t, eta, slope, curvature);
+        default:
+            if (loss->cutoff > 0) rule_out_classes(t, (real)loss->cutoff, eta, curvature);
+            return softmax_losses(t, eta, slope, curvature);
     }
 }

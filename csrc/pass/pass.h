@@ -20,6 +20,9 @@ typedef struct {
     /* If given, the Hessian is an unbiased estimate. A row enters it with probability
      * min(1, sum of importance * curvature * z^2 over outputs and coordinates), decided by its number. */
     const double *importance;
+    /* If given, the `curvature` of another pass over these rows stands in for `coef`. Only the diagonal and
+     * the Hessian are then meaningful. */
+    const double *known_curvature;
 } fg_derivatives;
 FG_KERNEL(fg_status, fg_differentiate, (fg_problem * problem, const fg_derivatives *request))
 

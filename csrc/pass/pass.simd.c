@@ -102,13 +102,23 @@ static bool add_sampled_hessian(const sweep *s, workspace *w) {
     return !w->chunk_ends || add_held_rows(s, w);
 }
 
+static void load_curvature(const sweep *s, workspace *w, const double *known) {
+    for (int k = 0; k < w->curvature.n_outputs; k++, known += s->problem->block.n_rows)
+        for (ptrdiff_t i = 0; i < w->tile.count; i++)
+            table_row(w->curvature, k)[i] = (real)known[w->positions[i]];
+}
+
 static bool differentiate_tile(const sweep *s, workspace *w) {
     const derivative_pass *pass = s->context;
     const fg_derivatives *request = pass->request;
     const fg_problem *problem = s->problem;
     const tile *t = &w->tile;
-    tile_forward(t, pass->coef, w->eta);
-    w->partial[0] += tile_losses(t, &problem->loss, w->eta, w->slope, w->curvature);
+    if (request->known_curvature) {
+        load_curvature(s, w, request->known_curvature);
+    } else {
+        tile_forward(t, pass->coef, w->eta);
+        w->partial[0] += tile_losses(t, &problem->loss, w->eta, w->slope, w->curvature);
+    }
     w->partial[1] += tile_weight(t);
     if (request->total_curvature)
         add_totals(t, diagonal_weights(t, w->curvature, w->spare), w->partial + pass->curvature_at);
@@ -189,11 +199,7 @@ static bool multiply_tile(const sweep *s, workspace *w) {
     const tile *t = &w->tile;
     const table curvature = w->curvature, change = w->eta;
     if (pass->curvature) {
-        for (int k = 0; k < curvature.n_outputs; k++) {
-            const double *known = pass->curvature + k * s->problem->block.n_rows;
-            for (ptrdiff_t i = 0; i < t->count; i++)
-                table_row(curvature, k)[i] = (real)known[w->positions[i]];
-        }
+        load_curvature(s, w, pass->curvature);
     } else {
         tile_forward(t, pass->coef, w->eta);
         tile_losses(t, &s->problem->loss, w->eta, w->slope, curvature);

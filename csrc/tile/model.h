@@ -70,6 +70,9 @@ typedef struct {
     double parameter; /* Tweedie's power, or the negative binomial's dispersion */
     int n_outputs;    /* softmax's classes; otherwise 1 */
     bool expected;    /* where the loss is not convex, give its expected curvature, which is positive */
+    /* Leaves out saturated rows: those whose weighted slope and curvature are both below this. Softmax
+     * leaves out each wrong class whose weighted probability is. */
+    double cutoff;
 } fg_loss;
 
 /* What every kernel over rows is given. Coefficients and sums are n_outputs x n_coordinates. */

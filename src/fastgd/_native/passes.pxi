@@ -34,6 +34,7 @@ cdef extern from "pass/pass.h" nogil:
         double parameter
         int n_outputs
         bint expected
+        double cutoff
     ctypedef struct fg_interrupt:
         c_bool (*poll)() noexcept nogil
         c_bool stopped
@@ -59,6 +60,7 @@ cdef extern from "pass/pass.h" nogil:
         const int32_t *pairs
         Py_ssize_t n_pairs
         const double *importance
+        const double *known_curvature
     ctypedef enum fg_row_result:
         FG_PREDICTOR
         FG_MEAN
@@ -168,12 +170,13 @@ cdef class Problem:
     cdef Py_ssize_t size, n_stored_rows
 
     def __cinit__(
-        self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads
+        self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads,
+        double cutoff=0
     ):
         shift, scale = aligned(layout.shift), aligned(layout.scale)
         coordinate_of = aligned(layout.coordinate_of)
         self.held = [shift, scale, coordinate_of]
-        self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected)
+        self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected, cutoff)
         self.c.n_threads = n_threads
         self.c.interrupt.poll = signal_raised
         self.c.layout.n_dense, self.c.layout.n_coordinates = layout.n_dense, layout.n_coordinates
@@ -250,7 +253,8 @@ cdef class Problem:
         return self.c.block.n_rows
 
     def differentiate(
-        self, coef, total_curvature, gradient, diagonal, curvature, hessian, pairs, importance, bint single
+        self, coef, total_curvature, gradient, diagonal, curvature, hessian, pairs, importance, bint single,
+        known_curvature=None
     ):
         coef, pairs, importance = aligned(coef), aligned(pairs), aligned(importance)
         cdef fg_problem problem = self.c
@@ -268,6 +272,7 @@ cdef class Problem:
             <int32_t *>address(pairs, 2 * n_pairs, sizeof(int32_t)),
             n_pairs,
             doubles(importance, self.size),
+            doubles(known_curvature, problem.loss.n_outputs * problem.block.n_rows),
         )
         with nogil:
             status = fg_differentiate(FG_FLOAT32 if single else FG_FLOAT64)(&problem, &request)

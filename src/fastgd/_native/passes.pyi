@@ -18,6 +18,7 @@ class Problem:
         n_outputs: int,
         expected: bool,
         n_threads: int,
+        cutoff: float = 0,
     ) -> None: ...
     @property
     def n_rows(self) -> int: ...
@@ -32,6 +33,7 @@ class Problem:
         pairs: NDArray[np.int32] | None,
         importance: _Doubles | None,
         single: bool,
+        known_curvature: _Doubles | None = None,
     ) -> tuple[float, float]: ...
     def multiply(
         self, coef: _Doubles, curvature: _Doubles | None, direction: _Doubles, product: _Doubles, single: bool

@@ -30,6 +30,7 @@ class Kernel(NamedTuple):
         n_threads: 0 for the default.
         class_weight: A factor of each row's weight, by its class.
         expected: Whether a loss that is not convex gives its expected curvature in place of the observed.
+        cutoff: Leaves out saturated rows. See `fg_loss` in csrc/tile/model.h.
     """
 
     family: Family
@@ -37,6 +38,7 @@ class Kernel(NamedTuple):
     n_threads: int = 0
     class_weight: Array | None = None
     expected: bool = True
+    cutoff: float = 0.0
 
     def prepare(self, block: Block) -> Block:
         """Check y, and fold the class weights into the rows' weights."""
@@ -54,9 +56,8 @@ class Kernel(NamedTuple):
         elif block.dense is not None and not layout.n_stored_dense:
             dense = np.column_stack(block.dense) if isinstance(block.dense, tuple) else block.dense
             block = replace(block, dense=None, sparse=sparse.csr_array(dense, dtype=np.float64))
-        return Problem(
-            block, layout, family.loss, family.parameter, family.n_outputs, self.expected, self.n_threads
-        )
+        loss = family.loss, family.parameter, family.n_outputs, self.expected
+        return Problem(block, layout, *loss, self.n_threads, self.cutoff)
 
     def map_rows(self, block: Block, result: _RowResult, coef: Array | None = None) -> Array:
         """A row of results for each row of the block. See `fg_row_result` in csrc/pass/pass.h."""

@@ -18,6 +18,7 @@ class Request(NamedTuple):
     pairs: Array | None = None  # of outputs, whose blocks of the Hessian are wanted
     importance: Array | None = None  # makes those blocks a sampled estimate
     single: bool = False  # compute in float32
+    known_curvature: Array | None = None  # from another pass over the same rows, in place of coefficients
 
 
 @dataclass(slots=True)
@@ -105,6 +106,7 @@ def differentiate(coef: Array, request: Request, problem: Problem) -> Sums:
         request.pairs,
         request.importance,
         request.single,
+        request.known_curvature,
     )
     return Sums(loss, weight, totals, gradient, diagonal, hessian, curvature)
 

@@ -1,4 +1,5 @@
 from .epochs import *
+from .lasso import *
 from .machine import *
 from .matrices import *
 from .passes import *

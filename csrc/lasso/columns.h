@@ -1,0 +1,41 @@
+/* A copy of a block by columns, and the subproblem whose H is Z' C Z for some of them. */
+#ifndef FG_COLUMNS_H
+#define FG_COLUMNS_H
+
+#include "lasso/subproblem.h"
+#include "tile/model.h"
+
+/* A column for each coordinate. Sparse coordinate n_dense + j has the entries starts[j] .. ends[j] - 1. */
+typedef struct {
+    ptrdiff_t n_rows, n_dense;
+    double *dense; /* n_dense x n_rows */
+    int64_t *starts, *ends;
+    int32_t *rows;
+    double *values;
+} fg_columns;
+
+/* Without `values`, adds to `ends` the most entries that each sparse column can have. With them, fills the
+ * columns, going on from `ends`. Repeated entries are summed, and rows without weight are left empty. */
+FG_FLOAT64_KERNEL(fg_status, fg_copy_columns, (fg_problem * problem, fg_columns *columns))
+
+/* Unknown k * n_chosen + j is output k's coefficient of column chosen[j].
+ *
+ * With one output, C is diag(curvature). With several, a row's C is diag(c) - c c' / sum(c), as for softmax.
+ * `image` has a line of n_rows for each output, which holds curvature * (Z step), and with several outputs one
+ * more for their sum. `inverse` has as many, of 1 / curvature and then -1 / sum(c), or 0 in place of infinity.
+ * So step' H step is the sum of inverse * image^2. */
+typedef struct {
+    const fg_columns *columns;
+    ptrdiff_t n_chosen, n_outputs;
+    const int64_t *chosen;
+    const double *curvature, *inverse;
+    double *diagonal, *image;
+} fg_column_hessian;
+
+FG_FLOAT64_KERNEL(void, fg_column_diagonal, (const fg_column_hessian *h))
+
+/* Coordinate descent, forth and back, with extrapolation. It stops at the tolerance, or after reading about
+ * `budget` entries. Returns how many it read, or -1 if memory ran out. */
+FG_FLOAT64_KERNEL(double, fg_column_descent, (fg_subproblem * s, const fg_column_hessian *h, double budget))
+
+#endif

@@ -1,0 +1,252 @@
+/* A sweep forth and back is a step of symmetric Gauss-Seidel. Each is followed by the best move in the plane
+ * of its own change and the change before. While the same unknowns stay free, that is the method of
+ * conjugate gradients with the sweeps as its preconditioner; and when they do not, nothing has to restart. */
+#include "lasso/columns.h"
+
+#include <stdlib.h>
+
+#include "lasso/vectors.h"
+#include "runtime/denormals.h"
+
+#if FG_BITS == 64
+
+enum { ROUNDS_BETWEEN_FULL_SWEEPS = 8 };
+
+/* What one unknown multiplies. `rows` is NULL for a dense column. */
+typedef struct {
+    ptrdiff_t n, line; /* its output's place in the tables by row */
+    const int32_t *rows;
+    const double *values;
+} column;
+
+static column column_of(const fg_column_hessian *h, ptrdiff_t unknown) {
+    const fg_columns *c = h->columns;
+    const ptrdiff_t output = h->n_outputs == 1 ? 0 : unknown / h->n_chosen, line = output * c->n_rows;
+    const ptrdiff_t j = h->chosen[unknown - output * h->n_chosen], at = j - c->n_dense;
+    if (at < 0) return (column){c->n_rows, line, NULL, c->dense + j * c->n_rows};
+    return (column){c->ends[at] - c->starts[at], line, c->rows + c->starts[at], c->values + c->starts[at]};
+}
+
+/* Runs `statement` for each entry z of a column, in row i. Four `lane`s keep sums from waiting on each other. */
+#define EACH_ENTRY_OF(c, row_of_e, statement)                     \
+    {                                                             \
+        ptrdiff_t e = 0;                                          \
+        while (e + 4 <= c.n) UNROLL                               \
+            for (int lane = 0; lane < 4; lane++, e++) {           \
+                const ptrdiff_t i = row_of_e;                     \
+                const double z = c.values[e];                     \
+                statement;                                        \
+            }                                                     \
+        for (const int lane = 0; e + lane < c.n; e++) {           \
+            const ptrdiff_t i = row_of_e;                         \
+            const double z = c.values[e];                         \
+            statement;                                            \
+        }                                                         \
+    }
+#define EACH_ENTRY(c, statement)                         \
+    if (c.rows) EACH_ENTRY_OF(c, c.rows[e], statement) \
+    else EACH_ENTRY_OF(c, e, statement)
+
+INLINE double total(const double *sum) { return (sum[0] + sum[1]) + (sum[2] + sum[3]); }
+
+INLINE ptrdiff_t line_of_sums(const fg_column_hessian *h) { return h->n_outputs * h->columns->n_rows; }
+
+/* The column's entry in H step. */
+INLINE double correlate(const fg_column_hessian *h, column c) {
+    const double *image = h->image + c.line, *curvature = h->curvature + c.line;
+    double sum[4] = {0};
+    if (h->n_outputs > 1) {
+        const double *sums = h->image + line_of_sums(h), *inverse = h->inverse + line_of_sums(h);
+        EACH_ENTRY(c, sum[lane] += z * (image[i] + curvature[i] * inverse[i] * sums[i]))
+    } else if (!c.rows) return dot(c.values, image, c.n);
+    else EACH_ENTRY_OF(c, c.rows[e], sum[lane] += z * image[i])
+    return total(sum);
+}
+
+INLINE void add_image(const fg_column_hessian *h, column c, double change, double *image) {
+    double *restrict own = image + c.line;
+    const double *curvature = h->curvature + c.line;
+    if (h->n_outputs > 1) {
+        double *restrict sums = image + line_of_sums(h);
+        EACH_ENTRY(c, const double added = change * z * curvature[i]; own[i] += added; sums[i] += added)
+    } else if (!c.rows)
+        for (ptrdiff_t i = 0; i < c.n; i++) own[i] += change * c.values[i] * curvature[i];
+    else EACH_ENTRY_OF(c, c.rows[e], own[i] += change * z * curvature[i])
+}
+
+void VARIANT(fg_column_diagonal)(const fg_column_hessian *h) {
+    for (ptrdiff_t j = 0; j < h->n_outputs * h->n_chosen; j++) {
+        const column c = column_of(h, j);
+        const double *curvature = h->curvature + c.line, *inverse = h->inverse + line_of_sums(h);
+        double sum[4] = {0};
+        if (h->n_outputs == 1) {
+            EACH_ENTRY(c, sum[lane] += z * z * curvature[i])
+        } else {
+            EACH_ENTRY(c, sum[lane] += z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON))
+        }
+        h->diagonal[j] = total(sum);
+    }
+}
+
+/* A change of the unknowns, and of the image. */
+typedef struct {
+    double *step, *image;
+} direction;
+
+typedef struct {
+    fg_subproblem *s;
+    const fg_column_hessian *h;
+    ptrdiff_t n_cells, n_visited; /* of an image; and in `visited` */
+    ptrdiff_t *visited;
+    direction swept, earlier, further;
+    double n_read;
+} descent;
+
+/* Says whether the unknown was within its tolerance. */
+INLINE bool update(descent *d, ptrdiff_t j) {
+    fg_subproblem *s = d->s;
+    const column c = column_of(d->h, j);
+    const double slope = s->gradient[j] + correlate(d->h, c) + s->ridge[j] * s->step[j];
+    const double steepest = fg_steepest(s, j, slope), curvature = d->h->diagonal[j] + s->ridge[j];
+    d->n_read += (double)(c.rows ? c.n : c.n / 4) + 20;
+    if (steepest == 0 || !(curvature > 0)) return true;
+    const double best = fg_best_alone(s, j, slope, curvature), change = best - s->step[j];
+    add_image(d->h, c, change, d->h->image);
+    s->step[j] = best, d->swept.step[j] += change;
+    return !(fabs(steepest) > s->tolerance[j]);
+}
+
+static void remove_from(const descent *d, direction from, ptrdiff_t j) {
+    if (from.step[j] != 0) add_image(d->h, column_of(d->h, j), -from.step[j], from.image);
+    from.step[j] = 0;
+}
+
+/* Leaves `swept` and `earlier` with the free unknowns alone, and only those to be visited. */
+static bool sweep(descent *d, bool held_too) {
+    const fg_subproblem *s = d->s;
+    const double *image = d->h->image;
+    if (held_too) {
+        d->n_visited = 0;
+        for (ptrdiff_t j = 0; j < s->n; j++)
+            if (s->lower[j] < s->upper[j]) d->visited[d->n_visited++] = j;
+    }
+    memcpy(d->swept.image, image, d->n_cells * sizeof(double));
+    bool settled = true;
+    for (ptrdiff_t i = 0; i < d->n_visited; i++) {
+        const ptrdiff_t j = d->visited[i];
+        d->swept.step[j] = 0;
+        settled &= update(d, j);
+    }
+    for (ptrdiff_t i = d->n_visited - 2; i >= 0; i--)
+        if (d->swept.step[d->visited[i]] != 0) settled &= update(d, d->visited[i]);
+    for (ptrdiff_t i = 0; i < d->n_cells; i++) d->swept.image[i] = image[i] - d->swept.image[i];
+
+    ptrdiff_t n_free = 0;
+    for (ptrdiff_t i = 0; i < d->n_visited; i++) {
+        const ptrdiff_t j = d->visited[i];
+        if (fg_is_held(s, j)) remove_from(d, d->swept, j), remove_from(d, d->earlier, j);
+        else d->visited[n_free++] = j;
+    }
+    d->n_visited = n_free;
+    return settled;
+}
+
+/* The objective near the step: its slopes along two directions, and its curvatures. */
+typedef struct {
+    double slope_a, slope_b, aa, ab, bb;
+} plane;
+
+static plane plane_of(const descent *d, direction a, direction b) {
+    const fg_subproblem *s = d->s;
+    vec sum[5] = {{0}};
+    for (ptrdiff_t i = 0; i < d->n_cells; i += LANES) {
+        const ptrdiff_t n = d->n_cells - i;
+#define AT(array) (n >= LANES ? vload(array + i) : vload_first(array + i, n))
+        const vec of_a = AT(a.image), of_b = AT(b.image), now = AT(d->h->image), inverse = AT(d->h->inverse);
+#undef AT
+        const vec moves_a = of_a * inverse, moves_b = of_b * inverse;
+        sum[0] = vfma(moves_a, now, sum[0]), sum[1] = vfma(moves_b, now, sum[1]);
+        sum[2] = vfma(moves_a, of_a, sum[2]), sum[3] = vfma(moves_a, of_b, sum[3]);
+        sum[4] = vfma(moves_b, of_b, sum[4]);
+    }
+    plane p = {vsum(sum[0]), vsum(sum[1]), vsum(sum[2]), vsum(sum[3]), vsum(sum[4])};
+    for (ptrdiff_t i = 0; i < d->n_visited; i++) {
+        const ptrdiff_t j = d->visited[i];
+        const double slope = s->gradient[j] + s->l1[j] * fg_side(s, j) + s->ridge[j] * s->step[j];
+        const double of_a = a.step[j], of_b = b.step[j], ridge = s->ridge[j];
+        p.slope_a += slope * of_a, p.slope_b += slope * of_b;
+        p.aa += ridge * of_a * of_a, p.ab += ridge * of_a * of_b, p.bb += ridge * of_b * of_b;
+    }
+    return p;
+}
+
+/* Sets `further` to a * swept + b * earlier, but with no unknown past its stop. Returns the share of that
+ * move which meets no stop. */
+static double aim(descent *d, double a, double b) {
+    const fg_subproblem *s = d->s;
+    for (ptrdiff_t i = 0; i < d->n_cells; i++) d->further.image[i] = a * d->swept.image[i] + b * d->earlier.image[i];
+    double share = 1;
+    for (ptrdiff_t i = 0; i < d->n_visited; i++) {
+        const ptrdiff_t j = d->visited[i];
+        const double move = a * d->swept.step[j] + b * d->earlier.step[j];
+        const double room = fg_stop(s, j, fg_side(s, j), move) - s->step[j];
+        d->further.step[j] = move;
+        if (!(fabs(move) > fabs(room))) continue;
+        share = fmin(share, room / move), d->further.step[j] = room;
+        add_image(d->h, column_of(d->h, j), room - move, d->further.image);
+    }
+    return share;
+}
+
+static void extrapolate(descent *d) {
+    fg_subproblem *s = d->s;
+    const plane p = plane_of(d, d->swept, d->earlier);
+    /* Along `earlier`, and then along the part of `swept` that is conjugate to it. */
+    const double overlap = p.bb > 0 ? p.ab / p.bb : 0, own = p.aa - overlap * p.ab;
+    double a = own > 1e-14 * p.aa ? (overlap * p.slope_b - p.slope_a) / own : 0;
+    double b = p.bb > 0 ? -p.slope_b / p.bb - a * overlap : 0;
+    if (!isfinite(a + b)) a = b = 0;
+    /* Stopping some unknowns can spoil the move. A shorter one stops fewer. */
+    for (double share; (share = aim(d, a, b)) < 1;) {
+        const plane cut = plane_of(d, d->further, d->further);
+        if (cut.slope_a + cut.aa / 2 < 0) break;
+        const double shorter = fmax(share, 0.25);
+        a *= shorter, b *= shorter, d->n_read += (double)d->n_cells;
+        if (shorter > share) continue;
+        aim(d, a * (1 + 4 * DBL_EPSILON), b * (1 + 4 * DBL_EPSILON));
+        break;
+    }
+    for (ptrdiff_t i = 0; i < d->n_visited; i++) {
+        const ptrdiff_t j = d->visited[i];
+        const double move = d->further.step[j], stop = fg_stop(s, j, fg_side(s, j), move);
+        s->step[j] = fabs(move) >= fabs(stop - s->step[j]) ? stop : s->step[j] + move;
+        d->earlier.step[j] = d->swept.step[j] + move;
+    }
+    for (ptrdiff_t i = 0; i < d->n_cells; i++)
+        d->h->image[i] += d->further.image[i], d->earlier.image[i] = d->swept.image[i] + d->further.image[i];
+    d->n_read += (double)d->n_cells;
+}
+
+double VARIANT(fg_column_descent)(fg_subproblem *s, const fg_column_hessian *h, double budget) {
+    const ptrdiff_t n_cells = (h->n_outputs + (h->n_outputs > 1)) * h->columns->n_rows, size = s->n + n_cells;
+    double *room = calloc(3 * size + 1, sizeof(double));
+    descent d = {s, h, n_cells, 0, malloc((s->n + 1) * sizeof(ptrdiff_t)), .n_read = -1};
+    if (room && d.visited) {
+        d.swept = (direction){room, room + s->n};
+        d.earlier = (direction){room + size, room + size + s->n};
+        d.further = (direction){room + 2 * size, room + 2 * size + s->n};
+        d.n_read = 0;
+        const fg_float_mode mode = fg_flush_denormals();
+        for (ptrdiff_t round = 0, settled = true; !fg_interrupted(&s->interrupt, 0); round++) {
+            const bool held_too = settled || round < 3 || round % ROUNDS_BETWEEN_FULL_SWEEPS == 0;
+            settled = sweep(&d, held_too);
+            if ((settled && held_too) || d.n_read >= budget) break;
+            extrapolate(&d);
+        }
+        fg_restore_float_mode(mode);
+    }
+    free(room), free(d.visited);
+    return d.n_read;
+}
+
+#endif

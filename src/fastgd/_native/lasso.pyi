@@ -1,0 +1,37 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from .passes import Problem, _Doubles
+
+def steepest_slopes(terms: _Doubles, slope: _Doubles) -> _Doubles:
+    """The subgradient nearest to zero, where `slope` is gradient + H step."""
+
+def best_alone(terms: _Doubles, slope: _Doubles, diagonal: _Doubles) -> _Doubles:
+    """Each unknown's best value while the others stand still. The diagonal includes the ridge."""
+
+def gram_descent(terms: _Doubles, hessian: _Doubles, slope: _Doubles, max_sweeps: int) -> bool: ...
+
+class ActiveSet:
+    """See csrc/lasso/gram.h. `factor` is that of the `members`, among n unknowns."""
+
+    def __init__(
+        self, n: int, members: NDArray[np.intp], factor: _Doubles, jitter: float, weakest: float
+    ) -> None: ...
+    @property
+    def weakest(self) -> float: ...
+    def pivot(self, terms: _Doubles, hessian: _Doubles, slope: _Doubles, max_pivots: int) -> bool: ...
+
+class Columns:
+    """A copy of a problem's rows by columns, with the `lengths` of these."""
+
+    lengths: NDArray[np.int64]
+    def __init__(self, problem: Problem) -> None: ...
+
+class ColumnHessian:
+    """See csrc/lasso/columns.h. It follows one step, which must start at zero."""
+
+    diagonal: _Doubles
+    def __init__(
+        self, columns: Columns, chosen: NDArray[np.intp], curvature: _Doubles, inverse: _Doubles
+    ) -> None: ...
+    def descend(self, terms: _Doubles, budget: float) -> float: ...

@@ -54,6 +54,11 @@ class Family:
         return self.link == "identity"
 
     @property
+    def is_convex(self) -> bool:
+        """Whether the loss is convex in the predictor, so that a local minimum is the global one."""
+        return not (self.loss == "gaussian_log" or (self.name == "tweedie" and self.parameter > 2))
+
+    @property
     def is_categorical(self) -> bool:
         return self.name in ("binomial", "multinomial")
 

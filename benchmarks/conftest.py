@@ -1,4 +1,7 @@
-"""How every benchmark is timed, and the table of ratios that ends a run."""
+"""How every benchmark is timed, and the table of ratios that ends a run.
+
+`pytest benchmarks -m "not runner_up"` times only fastgd and the fastest peer of each case.
+"""
 
 import time
 from collections import defaultdict

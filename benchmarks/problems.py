@@ -51,6 +51,17 @@ def classes(n, p, n_classes):
 
 
 @lru_cache(1)
+def embeddings(n, p, n_classes):
+    """Rows of length one, in float32, around a centre for each class. A few directions hold most variance."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(n) % n_classes
+    X = 0.2 * rng.standard_normal((n_classes, p), np.float32)[y] + rng.standard_normal((n, p), np.float32)
+    rotation = np.linalg.qr(rng.standard_normal((p, p)))[0]
+    X = (X + 0.5) @ (rotation / np.sqrt(np.arange(1, p + 1))[:, None]).astype(np.float32)
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
+@lru_cache(1)
 def hashed(n, p, per_row, dtype="float32", family="binomial"):
     """Indicators of hashed tokens, whose frequencies follow Zipf's law."""
     rng = np.random.default_rng(0)

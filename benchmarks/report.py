@@ -2,7 +2,9 @@
 
 pytest benchmarks --benchmark-json=results.json && python benchmarks/report.py results.json
 
-Given several files, each contender's best time counts. A later file may be of a run under FASTGD_ISA=avx2.
+The table of benchmarks/test_x.py replaces what lies between `<!-- test_x -->` and `<!-- end -->`; if the page
+has no such marks, the table is printed. Given several files, each contender's best time counts. A later file
+may be of a run under FASTGD_ISA=avx2.
 """
 
 import json
@@ -53,18 +55,21 @@ def fastest_peer(contenders):
 
 
 def ratio_cell(contenders, name):
-    if name not in contenders:
+    if name not in contenders or "fastgd" not in contenders:
         return ""
     seconds, target, _ = contenders[name]
     ratio = seconds / contenders["fastgd"][0]
     return times(ratio) + ("" if not target else f" ({target:g}x{'' if ratio >= target else ', missed'})")
 
 
+def markdown(header, rows):
+    """A table without the columns that are empty."""
+    columns = [(name, "---", *cells) for name, *cells in zip(header, *rows, strict=True) if any(cells)]
+    return "\n".join("| " + " | ".join(line) + " |" for line in zip(*columns, strict=True))
+
+
 def table(cases):
-    lines = [
-        "| case | fastgd | fastest peer | ratio (target) | with AVX2 | NumPy ratio (target) |",
-        "|---|---|---|---|---|---|",
-    ]
+    rows = []
     for case, contenders in cases.items():
         peer = fastest_peer(contenders)
         variants = [
@@ -76,12 +81,13 @@ def table(cases):
         cells = [case, "; ".join(ours + variants), f"{peer}, {duration(contenders[peer][0])}" if peer else ""]
         narrow = times(contenders[peer][0] / contenders[AVX2][0]) if peer and AVX2 in contenders else ""
         cells += [ratio_cell(contenders, peer), narrow, ratio_cell(contenders, "numpy")]
-        lines.append("| " + " | ".join(cells) + " |")
-    return "\n".join(lines)
+        rows.append(cells)
+    header = ["case", "fastgd", "fastest peer", "ratio (target)", "with AVX2", "NumPy ratio (target)"]
+    return markdown(header, rows)
 
 
 def growth_table(cases):
-    lines = ["| case | time | at ten times | growth | memory beside the data, MB |", "|---|---|---|---|---|"]
+    rows = []
     for case, sizes in cases.items():
         (small, _, small_memory), (large, _, large_memory) = sizes["fastgd"], sizes["tenfold"]
         cells = [
@@ -90,8 +96,8 @@ def growth_table(cases):
             times(large / small),
             f"{small_memory:.0f}, {large_memory:.0f}",
         ]
-        lines.append("| " + " | ".join([case, *cells]) + " |")
-    return "\n".join(lines)
+        rows.append([case, *cells])
+    return markdown(["case", "time", "at ten times", "growth", "memory beside the data, MB"], rows)
 
 
 def chart(files, path):
@@ -118,7 +124,9 @@ def main(paths):
     text = page.read_text(encoding="utf-8")
     for name, cases in files.items():
         rows = growth_table(cases) if name == "test_scaling" else table(cases)
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", rows + "\n", text, count=1)
+        text, found = re.subn(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", rows + "\n", text, count=1)
+        if not found:
+            print(f"<!-- {name} -->\n{rows}\n<!-- end -->")
     page.write_text(text, encoding="utf-8")
     if all(name in files for name in CHARTED):
         chart(files, DOCS / "speed.png")

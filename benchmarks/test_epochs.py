@@ -4,6 +4,7 @@ import numpy as np
 import problems
 import pytest
 from contenders import Model
+from interpreters import Python
 from sklearn.linear_model import SGDClassifier
 
 import fastgd
@@ -87,39 +88,46 @@ def test_sparse_sgd(race, contender):
     assert Model().objective(fit, held_out, truth) < 0.6
 
 
-@pytest.fixture(scope="module")
-def vowpal_wabbit(tmp_path_factory):
-    """Trains from VW's own cache, which is built here, untimed; and its held-out loss."""
-    vw = pytest.importorskip("vowpalwabbit")
+def vowpal_wabbit(X, y, held_out):
+    """Trains from VW's own cache, which is built untimed. The result is the held-out rows' margins."""
+    return Python(
+        version="3.12",
+        setup=r"""
+            from vowpalwabbit import Workspace
+
+            def lines(starts, indices, values):
+                for start, end in zip(starts[:-1], starts[1:]):
+                    entries = zip(indices[start:end].tolist(), values[start:end].tolist())
+                    yield "| " + " ".join(str(j) if x == 1 else f"{j}:{x}" for j, x in entries)
+
+            with open("rows", "w") as file:
+                file.writelines(f"{2 * int(label) - 1} {line}\n" for label, line in zip(y, lines(*X)))
+            Workspace(options)
+        """,
+        call="Workspace(options)",
+        result="[fit.predict(line) for line in lines(*held_out)]",
+        data={
+            "X": (X.indptr, X.indices, X.data),
+            "y": y,
+            "held_out": (held_out.indptr, held_out.indices, held_out.data),
+            "options": f"-d rows --cache_file cache --passes {EPOCHS} --holdout_off -b 20 -l 0.25 --quiet "
+            "--loss_function logistic",
+        },
+    )
+
+
+@pytest.mark.slow
+def test_sparse_adagrad_vowpal_wabbit(race):
     X, y, held_out, truth = hashed_split()
-    folder = tmp_path_factory.mktemp("vw")
-
-    def lines(X):
-        for start, end in zip(X.indptr[:-1], X.indptr[1:], strict=True):
-            entries = zip(X.indices[start:end].tolist(), X.data[start:end].tolist(), strict=True)
-            yield "| " + " ".join(str(j) if x == 1 else f"{j}:{x}" for j, x in entries)
-
-    with open(folder / "rows", "w") as file:
-        file.writelines(f"{2 * int(label) - 1} {line}\n" for label, line in zip(y, lines(X), strict=True))
-
-    def run():
-        options = (
-            f"--cache_file {folder}/cache --passes {EPOCHS} --holdout_off -b 20 --loss_function logistic"
-        )
-        return vw.Workspace(f"-d {folder}/rows {options} -l 0.25 --quiet")
-
-    model = run()
-    margins = np.array([model.predict(line) for line in lines(held_out)])
-    return run, np.mean(np.logaddexp(0, margins) - truth * margins)
-
-
-@pytest.mark.parametrize("contender", ["fastgd", "Vowpal Wabbit"])
-def test_sparse_adagrad(race, contender, vowpal_wabbit):
-    X, y, held_out, truth = hashed_split()
-    run_peer, peer_loss = vowpal_wabbit
     group = "5 epochs, CSR 1M x 2^20, adagrad"
-    if contender == "fastgd":
-        fit = race(group, contender, lambda: train(contender, X, y, "adagrad", alpha=1e-5))
-        assert Model().objective(fit, held_out, truth) <= peer_loss
-    else:
-        assert race(group, contender, run_peer, target=5).get_weighted_examples() == EPOCHS * len(y)
+    margins = np.array(race(group, "Vowpal Wabbit", vowpal_wabbit(X, y, held_out), target=5))
+    ours = Model().objective(train("fastgd", X, y, "adagrad", alpha=1e-5), held_out, truth)
+    assert ours <= np.mean(np.logaddexp(0, margins) - truth * margins) < 0.6
+
+
+def test_sparse_adagrad_fastgd(race):
+    X, y, held_out, truth = hashed_split()
+    fit = race(
+        "5 epochs, CSR 1M x 2^20, adagrad", "fastgd", lambda: train("fastgd", X, y, "adagrad", alpha=1e-5)
+    )
+    assert Model().objective(fit, held_out, truth) < 0.6

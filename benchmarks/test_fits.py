@@ -20,7 +20,10 @@ def glm(family):
 
 CASES = {
     "logistic, 1M x 100, clean": Fit(
-        partial(dense, M, 100), Model(alpha=1 / M), {"lbfgs": {"tol": 1e-5}, "glum": {}, "numpy": {}}, 8
+        partial(dense, M, 100),
+        Model(alpha=1 / M),
+        {"intelex lbfgs": {"tol": 1e-5}, "lbfgs": {"tol": 1e-5}, "glum": {}, "numpy": {}},
+        7,
     ),
     "logistic, 1M x 100, raw": Fit(
         partial(dense, M, 100, raw=True),
@@ -35,10 +38,18 @@ CASES = {
         problems.flights_one_hot, Model(alpha=1 / FLIGHTS), {"newton-cg": {"tol": 1e-7}}, 5
     ),
     "Fashion-MNIST softmax, to 0.3499": Fit(
-        problems.fashion_mnist, Model(alpha=1 / 60_000), {"newton-cg": {"tol": 1e-5}}, 6, within=1.6e-4
+        problems.fashion_mnist,
+        Model(alpha=1 / 60_000),
+        {"newton-cg": {"tol": 1e-5}},
+        6,
+        within=1.6e-4,
+        slow=("fastgd", "newton-cg"),
     ),
     "least squares, 1M x 100": Fit(
-        partial(dense, M, 100, "gaussian"), Model("gaussian"), {"Ridge": {}, "numpy": {}}, 4
+        partial(dense, M, 100, "gaussian"),
+        Model("gaussian"),
+        {"intelex LinearRegression": {}, "Ridge": {}, "numpy": {}},
+        5,
     ),
     "lasso, 1M x 100": Fit(
         partial(dense, M, 100, "gaussian"),
@@ -50,7 +61,7 @@ CASES = {
     "L1 logistic, 1M x 100": Fit(
         partial(dense, M, 100, n_active=20),
         Model(alpha=1e-3, l1_ratio=1),
-        {"liblinear": {"intercept_scaling": 1e3}, "glum": {}, "skglm": {"tol": 1e-5}},
+        {"newton-cd-gram": {}, "glum": {}, "skglm": {"tol": 1e-5}, "liblinear": {"intercept_scaling": 1e3}},
         5,
     ),
     "frame, 1M x (10 numbers, 3 categories)": Fit(

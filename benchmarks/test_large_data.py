@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from interpreters import Python
 from scipy.special import expit
 
 import fastgd
@@ -101,18 +102,34 @@ def test_dask_fastgd(race, on_workers):
 
 
 def test_dask_ml(race, on_workers):
-    linear_model = pytest.importorskip("dask_ml.linear_model")
     group, X, y, parts = on_workers
+    newton = Python(
+        setup="""
+            import dask.array as da
+            from dask_ml.linear_model import LogisticRegression
+            from distributed import Client, wait
 
-    def loss(model):
-        margins = [(X @ np.ravel(model.coef_) + model.intercept_, y) for X, y in parts]
+            client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+            workers = sorted(client.nthreads())
+            chunks = [
+                [
+                    da.from_delayed(client.scatter(a, workers=workers[index % 2]), a.shape, a.dtype)
+                    for a in (X, y.astype(float))
+                ]
+                for index, (X, y) in enumerate(parts)
+            ]
+            X, y = client.persist([da.concatenate(arrays) for arrays in zip(*chunks)])
+            wait([X, y])
+        """,
+        call="LogisticRegression(solver='newton').fit(X, y)",  # this solver applies no penalty
+        result="fit.coef_, fit.intercept_",
+        data={"parts": parts},
+    )
+
+    def loss(coef, intercept):
+        margins = [(X @ np.ravel(coef) + intercept, y) for X, y in parts]
         return np.mean([np.logaddexp(0, eta) - y * eta for eta, y in margins])
 
-    # Its Newton solver applies no penalty.
-    peer = race(
-        group,
-        "dask-ml newton",
-        lambda: linear_model.LogisticRegression(solver="newton").fit(X, y),
-        target=8 if len(X) > 1_000_000 else None,
-    )
-    assert loss(fastgd.LogisticRegression().fit(X, y)) == pytest.approx(loss(peer), rel=1e-8)
+    peer = race(group, "dask-ml newton", newton, target=8 if len(X) > 1_000_000 else None)
+    ours = fastgd.LogisticRegression().fit(X, y)
+    assert loss(ours.coef_, ours.intercept_) == pytest.approx(loss(*peer), rel=1e-8)

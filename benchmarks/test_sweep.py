@@ -69,7 +69,7 @@ CASES = {
     "logistic, 200k x 300, F order": logistic(converted(np.asfortranarray, 200_000, 300), 200_000, LBFGS),
     "logistic, 2M x 17, F order": logistic(converted(np.asfortranarray, 2 * M, 17), 2 * M, LBFGS),
     "logistic, 500k x 60, uint8": logistic(converted(as_bytes, 500_000, 60), 500_000, CHOLESKY),
-    "logistic, 100k x 1,000": logistic(partial(dense, 100_000, 1000), 100_000, LBFGS),
+    "logistic, 100k x 1,000": logistic(partial(dense, 100_000, 1000), 100_000, LBFGS, 2.5),
     "logistic, 20k x 3,000": logistic(partial(dense, 20_000, 3000), 20_000, LBFGS),
     "logistic, 20k x 3,000, unpenalised": Fit(partial(dense, 20_000, 3000), Model(), LBFGS, 2),
     "logistic, 300 x 3,000": logistic(partial(dense, 300, 3000), 300, {"lbfgs": {"tol": 1e-8}}, 1),
@@ -126,7 +126,11 @@ CASES = {
     "L1 logistic, CSR 200k x 2^18": Fit(
         partial(hashed, 200_000, 2**18, 30, "float64"),
         Model(alpha=2e-5, l1_ratio=1),
-        {"liblinear": {"intercept_scaling": 1e2, "tol": 1e-5}, "skglm": {"tol": 1e-8}},
+        {
+            "liblinear": {"intercept_scaling": 1e2, "tol": 1e-5},
+            "newton-cd": {"tol": 1e-7},
+            "skglm": {"tol": 1e-8},
+        },
         2,
         1e-7,
     ),

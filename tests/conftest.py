@@ -25,7 +25,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def reference_data():
     if "FASTGD_REFERENCE_DATA" not in os.environ:
-        pytest.skip("FASTGD_REFERENCE_DATA does not name the folder of certified answers")
+        pytest.skip(
+            "needs published answers, which are not distributed with fastgd: put NIST's StRD files "
+            "(www.itl.nist.gov/div898/strd) in nist/linear and nist/nonlinear of a folder, and set "
+            "FASTGD_REFERENCE_DATA to it; see 'Published answers' in docs/installing.md"
+        )
     return Path(os.environ["FASTGD_REFERENCE_DATA"])
 
 

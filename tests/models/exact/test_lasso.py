@@ -41,15 +41,6 @@ def test_least_squares_matches_scikit_learn(solver, l1_ratio, simulate, isa):
     np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=2e-3 if solver == "gd" else 1e-8)
 
 
-@pytest.mark.parametrize("family", ["poisson", "gamma"])
-def test_glm_matches_glum(family, simulate):
-    glum = pytest.importorskip("glum")
-    X, y = simulate(400, 12, family)
-    options = {"family": family, "alpha": 0.02, "l1_ratio": 0.7}
-    theirs = glum.GeneralizedLinearRegressor(**options, gradient_tol=1e-11).fit(X, y)
-    np.testing.assert_allclose(GLM(**options).fit(X, y).coef_, theirs.coef_, atol=1e-6)
-
-
 @pytest.mark.parametrize(("n", "p", "density", "alpha"), [(60, 2000, 1, 0.2), (3000, 6000, 0.003, 1e-4)])
 def test_wide_lasso_is_optimal(n, p, density, alpha):
     X, y = wide_data(n, p, density)

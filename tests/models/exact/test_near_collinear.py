@@ -65,7 +65,7 @@ def test_wide_logistic_with_weights(container):
 def test_lasso(kind, n_classes):
     X, plain, signal = trips(3000, 12, kind)
     y = labels(signal, n_classes)
-    expected = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10).fit(plain, y)
+    expected = linear_model.LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10).fit(plain, y)
     found = LogisticRegression(alpha=1e-7, l1_ratio=1).fit(X, y)
     np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(plain), atol=1e-4)
 

@@ -121,8 +121,8 @@ def test_classifier_matches_scikit_learn(n_classes, alpha, simulate, isa):
     total = len(y) + np.sum(y == "g")
 
     ours = fastgd.LogisticRegression(alpha=alpha, **options).fit(X, y)
-    C = 1 / (alpha * total) if alpha else np.inf
-    theirs = linear_model.LogisticRegression(C=C, solver="newton-cholesky", tol=1e-13, **options).fit(X, y)
+    options |= {"alpha": alpha * total, "solver": "newton-cholesky", "tol": 1e-13}
+    theirs = linear_model.LogisticRegression(**options).fit(X, y)
 
     np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-6)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, rtol=1e-6)

@@ -1,0 +1,15 @@
+"""Pictures of runs and of fitted models. Needs the `plot` extra.
+
+Each function draws on `ax`, or on a new figure without one, and returns the axes.
+"""
+
+from fastgd.plot.contours import paths
+from fastgd.plot.intervals import coefficients
+from fastgd.plot.losses import learning_rates, loss_curves
+
+__all__ = [
+    "coefficients",
+    "learning_rates",
+    "loss_curves",
+    "paths",
+]

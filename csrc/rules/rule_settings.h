@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "simd/formats.h"
+
 /* Each kind gets a loop of its own, so that none pays for another's options. */
 #define FG_EACH_RULE(apply)                                                                          \
     apply(sgd) apply(momentum) apply(nesterov) apply(adagrad) apply(rmsprop) apply(rmsprop_momentum) \
@@ -62,8 +64,10 @@ typedef struct {
     double grad_scale; /* 1 or -1; a caller may multiply it, to clip or to average over a batch */
     double grad_decay, param_keep;
     double velocity_keep, velocity_gain, squares_keep, squares_gain;
-    double rate, eps;   /* with Adam's bias corrections and Adagrad's decay folded in */
-    double steady_rate; /* `rate` times what momentum makes of a gradient that stays the same */
+    double rate, eps;      /* with Adam's bias corrections and Adagrad's decay folded in */
+    double steady_rate;    /* `rate` times what momentum makes of a gradient that stays the same */
+    bool narrow_state;     /* it is stored with float32's range, whatever the arithmetic's precision */
+    double least_variance; /* a centred variance's, as a share of the mean square */
 } fg_rule_step;
 
 /* 1 - beta^count. As beta^count <= exp(-count (1 - beta)), past the cutoff it rounds to exactly 1. */
@@ -100,6 +104,15 @@ static inline fg_rule_step fg_prepare_step(const fg_rule *rule, double lr, int64
         step.steady_rate = lr * (1 - rule->dampening) / (1 - rule->momentum);
     }
     return step;
+}
+
+/* Suits a step to state that is stored in this format. */
+static inline void fg_allow_for_storage(fg_rule_step *step, fg_format state_format) {
+    step->narrow_state = state_format != FG_AS_FLOAT64;
+    /* A variance below the rounding errors that the two means have gathered is noise, and may well be zero,
+     * which would make the step g / eps. */
+    if (state_format == FG_AS_BFLOAT16)
+        step->least_variance = fmin(1, 0x1p-7 / sqrt(1 - step->squares_keep * step->squares_keep));
 }
 
 #endif

@@ -25,19 +25,22 @@ typedef struct {
 /* An fg_rule_step in registers. */
 typedef struct {
     vec grad_scale, grad_decay, grad_limit, param_keep;
-    vec velocity_keep, velocity_gain, squares_keep, squares_gain, minus_rate, eps, steady_rate;
+    vec velocity_keep, velocity_gain, squares_keep, squares_gain, minus_rate, eps, steady_rate,
+        least_variance;
     bool decays_grad;
 } fg_rule_vectors;
 
 INLINE fg_rule_vectors fg_splat_step(fg_rule_kind kind, const fg_rule_step *step) {
     /* Below the first a square is flushed to zero, and eps is all that bounds the step; above the
      * second it overflows, which would freeze the parameter for good. */
-    const real least_root = BY_PRECISION(0x1p-63f, 0x1p-511), greatest_root = BY_PRECISION(0x1p63f, 0x1p511);
+    const bool is_narrow = FG_BITS == 32 || step->narrow_state;
+    const double least_root = is_narrow ? 0x1p-63 : 0x1p-511, greatest_root = is_narrow ? 0x1p63 : 0x1p511;
     return (fg_rule_vectors){
         .grad_scale = vsplat(step->grad_scale),
         .grad_decay = vsplat(step->grad_decay),
-        .grad_limit =
-            vsplat(fg_rule_keeps(kind, FG_SQUARES) ? greatest_root : BY_PRECISION(FLT_MAX, DBL_MAX)),
+        .grad_limit = vsplat(fg_rule_keeps(kind, FG_SQUARES) ? greatest_root
+                             : is_narrow                     ? FLT_MAX
+                                                             : DBL_MAX),
         .param_keep = vsplat(step->param_keep),
         .velocity_keep = vsplat(step->velocity_keep),
         .velocity_gain = vsplat(step->velocity_gain),
@@ -46,6 +49,7 @@ INLINE fg_rule_vectors fg_splat_step(fg_rule_kind kind, const fg_rule_step *step
         .minus_rate = vsplat(-step->rate),
         .eps = vsplat(step->eps > least_root ? step->eps : least_root),
         .steady_rate = vsplat(step->steady_rate),
+        .least_variance = vsplat(step->least_variance),
         .decays_grad = step->grad_decay != 0,
     };
 }
@@ -54,7 +58,7 @@ INLINE fg_rule_vectors fg_splat_step(fg_rule_kind kind, const fg_rule_step *step
 INLINE vec fg_rule_denominator(fg_rule_kind kind, const fg_rule_vectors *k, const fg_rule_lanes *x) {
     vec squares = x->state[kind == FG_RULE_amsgrad ? FG_EXTRA : FG_SQUARES];
     if (fg_rule_is_centered(kind)) /* rounding can make this variance negative */
-        squares = vmax(vsplat(0), vfma(-x->state[FG_EXTRA], x->state[FG_EXTRA], squares));
+        squares = vmax(k->least_variance * squares, vfma(-x->state[FG_EXTRA], x->state[FG_EXTRA], squares));
     return vsqrt(squares) + k->eps;
 }
 
@@ -96,31 +100,38 @@ INLINE void fg_rule_store(real *to, vec v, ptrdiff_t n) {
 
 INLINE fg_rule_lanes fg_load_state(fg_rule_kind kind, fg_rule_state state, ptrdiff_t at, ptrdiff_t n) {
     fg_rule_lanes x = {0};
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++)
-        if (fg_rule_keeps(kind, role)) x.state[role] = fg_rule_load(state.array[role] + at, n);
+    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role)) x.state[role] =
+        fg_rule_load(state.array[role] + at, n);
     return x;
+}
+
+/* The step of the first n lanes. Those that it refuses stay as they were, and are added to `n_refused`. */
+INLINE fg_rule_lanes fg_guarded_update(fg_rule_kind kind, const fg_rule_vectors *k, fg_rule_lanes before,
+                                       vec grad, ptrdiff_t n, ptrdiff_t *n_refused) {
+    vec g = k->grad_scale * grad;
+    if (k->decays_grad) g = vfma(k->grad_decay, before.param, g); /* skipped, as 0 * infinity is NaN */
+    fg_rule_lanes after = fg_rule_update(kind, k, before, g);
+
+    const vmask refused = (vmask)(vmax(k->grad_limit, vabs(g)) != k->grad_limit); /* true for NaN too */
+    if (__builtin_expect(vany(refused), 0)) {
+        *n_refused += (ptrdiff_t)vsum(vkeep(refused & vfirst(n), vsplat(1)));
+        after.param = vselect(refused, before.param, after.param);
+        UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) after.state[role] =
+            vselect(refused, before.state[role], after.state[role]);
+    }
+    return after;
 }
 
 /* Updates the n <= LANES elements from `at`, and returns how many it refused. */
 INLINE ptrdiff_t fg_apply_to_lanes(fg_rule_kind kind, const fg_rule_vectors *k, real *param, const real *grad,
                                    fg_rule_state state, ptrdiff_t at, ptrdiff_t n) {
-    fg_rule_lanes before = fg_load_state(kind, state, at, n);
-    before.param = fg_rule_load(param + at, n);
-    vec g = k->grad_scale * fg_rule_load(grad + at, n);
-    if (k->decays_grad) g = vfma(k->grad_decay, before.param, g); /* skipped, as 0 * infinity is NaN */
-    fg_rule_lanes after = fg_rule_update(kind, k, before, g);
-
     ptrdiff_t n_refused = 0;
-    const vmask refused = (vmask)(vmax(k->grad_limit, vabs(g)) != k->grad_limit); /* true for NaN too */
-    if (__builtin_expect(vany(refused), 0)) {
-        n_refused = (ptrdiff_t)vsum(vkeep(refused & vfirst(n), vsplat(1)));
-        after.param = vselect(refused, before.param, after.param);
-        UNROLL for (int role = 0; role < FG_STATE_COUNT; role++)
-            after.state[role] = vselect(refused, before.state[role], after.state[role]);
-    }
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++)
-        if (fg_rule_keeps(kind, role)) fg_rule_store(state.array[role] + at, after.state[role], n);
-    fg_rule_store(param + at, after.param, n);
+    fg_rule_lanes x = fg_load_state(kind, state, at, n);
+    x.param = fg_rule_load(param + at, n);
+    x = fg_guarded_update(kind, k, x, fg_rule_load(grad + at, n), n, &n_refused);
+    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role))
+        fg_rule_store(state.array[role] + at, x.state[role], n);
+    fg_rule_store(param + at, x.param, n);
     return n_refused;
 }
 

@@ -3,6 +3,8 @@
  * number of threads, and a thread finds its part still in its cache at the next step. */
 #include "rules/step.h"
 
+#include <stdlib.h>
+
 #include "runtime/denormals.h"
 #include "runtime/pool.h"
 
@@ -59,7 +61,8 @@ static void add_squares(void *context, int task, int thread) {
     const fg_float_mode mode = fg_flush_denormals();
     double total = 0;
     for (piece p = {0}; next_piece(job, task, &p);) {
-        const double squares = fg_grad_squares(p.array->precision)(p.array, p.first, p.n, job->grad_scale);
+        const double squares =
+            fg_grad_squares(fg_arithmetic(p.array))(p.array, p.first, p.n, job->grad_scale);
         note_refused(p.array, !isfinite(squares));
         total += squares;
     }
@@ -76,12 +79,13 @@ static void update(void *context, int task, int thread) {
     for (piece p = {0}; next_piece(job, task, &p);) {
         const fg_step_array *array = p.array;
         if (!prepared || array->count != prepared->count || array->rule != prepared->rule ||
-            array->lr != prepared->lr) {
+            array->lr != prepared->lr || array->state_format != prepared->state_format) {
             step = fg_prepare_step(array->rule, array->lr, array->count + 1);
             step.grad_scale *= job->grad_scale;
+            fg_allow_for_storage(&step, array->state_format);
             prepared = array;
         }
-        note_refused(p.array, fg_update_range(array->precision)(array, p.first, p.n, &step));
+        note_refused(p.array, fg_update_range(fg_arithmetic(array))(array, p.first, p.n, &step));
     }
     fg_restore_float_mode(mode);
 }
@@ -114,7 +118,7 @@ static step_job plan(fg_step_array *arrays, ptrdiff_t n_arrays, int n_threads) {
     for (ptrdiff_t i = 0; i < n_arrays; i++) arrays[i].end = total += active_size(&arrays[i]);
     step_job job = {arrays, n_arrays, .task_size = total, .n_tasks = 1, .n_threads = 1, .grad_scale = 1};
     if (total == 0) return job;
-    const bool has_16_lanes = fg_active_isa == FG_AVX512 && arrays->precision == FG_FLOAT32;
+    const bool has_16_lanes = fg_active_isa == FG_AVX512 && fg_arithmetic(arrays) == FG_FLOAT32;
     const bool is_adaptive = fg_rule_keeps(arrays->rule->kind, FG_SQUARES);
     if (total < (is_adaptive ? THREADS_PAY_ADAPTIVE << has_16_lanes : THREADS_PAY_PLAIN)) return job;
 
@@ -126,7 +130,8 @@ static step_job plan(fg_step_array *arrays, ptrdiff_t n_arrays, int n_threads) {
     return job;
 }
 
-fg_step_outcome fg_step(fg_step_array *arrays, ptrdiff_t n_arrays, double clip_norm, int n_threads) {
+static fg_step_outcome step_grouped(fg_step_array *arrays, ptrdiff_t n_arrays, double clip_norm,
+                                    int n_threads) {
     step_job job = plan(arrays, n_arrays, n_threads);
     if (clip_norm > 0 && isnan(job.grad_scale = clipping_factor(job, clip_norm))) return FG_STEP_NOT_APPLIED;
     run(update, &job);
@@ -138,4 +143,20 @@ fg_step_outcome fg_step(fg_step_array *arrays, ptrdiff_t n_arrays, double clip_n
     }
     if (n_refused == 0) return FG_STEP_APPLIED;
     return n_refused < arrays[n_arrays - 1].end ? FG_STEP_PARTLY_APPLIED : FG_STEP_NOT_APPLIED;
+}
+
+static bool has_rows(const fg_step_array *array) { return array->grad && array->rows.starts; }
+
+fg_step_outcome fg_step(fg_step_array *arrays, ptrdiff_t n_arrays, double clip_norm, int n_threads) {
+    fg_step_array *end = arrays; /* of those that are ready */
+    for (; end < arrays + n_arrays; end++) {
+        if (!has_rows(end)) continue;
+        if (!fg_group_rows(&end->rows)) break;
+        end->size = end->rows.n_distinct * end->rows.width;
+    }
+    const fg_step_outcome outcome =
+        end == arrays + n_arrays ? step_grouped(arrays, n_arrays, clip_norm, n_threads) : FG_STEP_NO_MEMORY;
+    for (fg_step_array *array = arrays; array < end; array++)
+        if (has_rows(array)) free(array->rows.first);
+    return outcome;
 }

@@ -72,8 +72,10 @@ static void advance(void *context, int task, int thread) {
     pipeline *p = context;
     const fg_float_mode mode = fg_flush_denormals();
     if (task > 0) gather(p, task - 1, thread);
-    else
+    else {
+        p->trainer.callers_mode = mode;
         for (int i = 0; i < p->n_tiles; i++) train(&p->trainer, &p->windows[!p->filling][i]);
+    }
     fg_restore_float_mode(mode);
 }
 
@@ -149,8 +151,9 @@ fg_status VARIANT(fg_epoch)(fg_problem *problem, fg_epoch_plan *plan) {
         p.position += p.n_tiles * p.tile_rows;
         p.filling = !p.filling;
     }
-    if (ready) active_finish(&p.trainer.active, p.trainer.step);
-    if (ready && p.trainer.direct) direct_finish(&p.direct, p.trainer.step);
+    const bool has_result = ready && !problem->interrupt.stopped;
+    if (has_result) active_finish(&p.trainer.active, p.trainer.step);
+    if (has_result && p.trainer.direct) direct_finish(&p.direct, p.trainer.step);
     plan->loss = p.trainer.loss;
     plan->refused = p.trainer.stopped;
 

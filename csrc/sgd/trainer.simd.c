@@ -4,6 +4,8 @@
 #include "tile/entries.h"
 #include "tile/products.h"
 
+enum { WORK_BETWEEN_POLLS = 1 << 20 };
+
 static void lay_out(trainer *t, arena *a, ptrdiff_t n_rows) {
     const int n_outputs = t->problem->loss.n_outputs;
     const ptrdiff_t n_dense = t->problem->layout.n_dense, width = padded(n_dense);
@@ -92,6 +94,16 @@ static void fetch_next_rows(const tile *t) {
         __builtin_prefetch(t->dense + at);
 }
 
+/* A tile may take seconds or nanoseconds, so the work done decides when to read the clock. */
+static void look_for_interrupt(trainer *t, ptrdiff_t n_rows) {
+    t->work += (n_rows * (t->active.n_dense + 1) + t->active.count) * t->problem->loss.n_outputs;
+    if (t->work < WORK_BETWEEN_POLLS) return;
+    t->work = 0;
+    fg_restore_float_mode(t->callers_mode); /* for the signal's handler */
+    t->stopped |= fg_interrupted(&t->problem->interrupt, 0);
+    fg_flush_denormals();
+}
+
 void train(trainer *t, const gathered_rows *gathered) {
     const ptrdiff_t n_rows = gathered->tile.count;
     tile rows = gathered->tile;
@@ -116,5 +128,6 @@ void train(trainer *t, const gathered_rows *gathered) {
         t->rows_in_batch += count;
         t->rows_left -= count;
         if (t->rows_in_batch == t->plan->batch_size || t->rows_left == 0) take_step(t);
+        look_for_interrupt(t, count);
     }
 }

@@ -11,7 +11,7 @@ from .errors import CollinearityWarning, DivergenceError, SeparationWarning
 lazy from .data import scan_parquet
 lazy from .functions import check_gradient, minimize, mle, scipy_method
 lazy from .models import GLM, LinearRegression, LogisticRegression
-lazy from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+lazy from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop, Rows
 
 __all__ = [
     "GLM",
@@ -24,6 +24,7 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "RMSprop",
+    "Rows",
     "SeparationWarning",
     "build_info",
     "check_gradient",

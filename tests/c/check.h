@@ -39,6 +39,7 @@ static inline double rounding(fg_precision p) { return p == FG_FLOAT64 ? 1e-12 :
 
 void test_pool(void);
 void test_step(fg_precision), test_refused_step(fg_precision);
+void test_row_step(fg_precision), test_bfloat16_step(fg_precision);
 void test_pass(fg_precision), test_epoch(fg_precision), test_lbfgs(fg_precision);
 FG_KERNEL(void, elementary_checks, (void))
 

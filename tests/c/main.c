@@ -41,6 +41,7 @@ static const struct {
     const char *name;
     void (*run)(fg_precision);
 } tests[] = {{"elementary", test_elementary}, {"step", test_step},   {"refused step", test_refused_step},
+             {"row step", test_row_step},     {"bfloat16 step", test_bfloat16_step},
              {"pass", test_pass},             {"epoch", test_epoch}, {"lbfgs", test_lbfgs}};
 
 int main(int argc, char **argv) {

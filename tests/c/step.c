@@ -1,6 +1,8 @@
 /* Every update rule against its equations, one element at a time. */
 #include "rules/step.h"
 
+#include <string.h>
+
 #include "check.h"
 
 enum { STEPS = 3 };
@@ -35,7 +37,8 @@ static double descent(const fg_rule *rule, element *e, double g, int count) {
 }
 
 static fg_step_array new_array(fg_precision p, const fg_rule *rule, ptrdiff_t n, const void *grad) {
-    fg_step_array array = {new_reals(p, n), grad, .size = n, .precision = p, .rule = rule, .lr = LR};
+    fg_step_array array = {new_reals(p, n), grad, .size = n, .rule = rule, .lr = LR};
+    array.param_format = array.grad_format = array.state_format = p == FG_FLOAT64 ? FG_AS_FLOAT64 : FG_AS_FLOAT32;
     for (fg_state_role role = 0; role < FG_STATE_COUNT; role++)
         if (fg_rule_keeps(rule->kind, role)) array.state[role] = new_reals(p, n);
     return array;
@@ -78,4 +81,63 @@ void test_refused_step(fg_precision p) {
         CHECK(fg_step(&array, 1, 0, 1) == FG_STEP_PARTLY_APPLIED && array.n_refused == 1);
         for (int i = 0; i < N; i++) CHECK(i == bad ? get(p, array.param, i) == 0 : get(p, array.param, i) < 0);
     }
+}
+
+/* Rows that repeat take the step of their sum, and the others stay at zero. */
+static void check_rows(fg_precision p, fg_rule_kind kind, ptrdiff_t n_entries, ptrdiff_t width, double clip_norm) {
+    const fg_rule rule = make_rule(kind);
+    const ptrdiff_t size = (n_entries + 1) * width;
+    void *values = new_reals(p, n_entries * width + 1), *sums = new_reals(p, size);
+    int64_t *starts = ARRAY(int64_t, n_entries + 1);
+    for (ptrdiff_t entry = 0; entry < n_entries; entry++) {
+        starts[entry] = (int64_t)(fabs(random_number()) * n_entries) * width;
+        for (ptrdiff_t j = 0; j < width; j++) {
+            set(p, values, entry * width + j, random_number());
+            set(p, sums, starts[entry] + j, get(p, sums, starts[entry] + j) + get(p, values, entry * width + j));
+        }
+    }
+    fg_step_array sparse = new_array(p, &rule, size, values), dense = new_array(p, &rule, size, sums);
+    sparse.rows = (fg_rows){starts, n_entries, width};
+    for (int count = 1; count <= STEPS; count++) {
+        CHECK(fg_step(&sparse, 1, clip_norm, TEST_THREADS) == FG_STEP_APPLIED && sparse.count == count);
+        fg_step(&dense, 1, clip_norm, 1);
+    }
+    for (ptrdiff_t i = 0; i < size; i++) CHECK_NEAR(get(p, sparse.param, i), get(p, dense.param, i), rounding(p));
+}
+
+void test_row_step(fg_precision p) {
+    static const ptrdiff_t widths[] = {1, 7, 16, 37};
+    for (fg_rule_kind kind = 0; kind < FG_RULE_COUNT; kind++)
+        for (size_t i = 0; i < sizeof widths / sizeof *widths; i++) check_rows(p, kind, 20, widths[i], i % 2);
+    check_rows(p, FG_RULE_adam, 0, 5, 1);
+    check_rows(p, FG_RULE_adam, 900, 37, 50); /* enough for threads */
+}
+
+static double mean_of_bfloat16(const uint16_t *halves, ptrdiff_t n) {
+    double sum = 0;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        float value;
+        memcpy(&value, &(uint32_t){(uint32_t)halves[i] << 16}, sizeof value);
+        sum += value;
+    }
+    return sum / n;
+}
+
+/* Each step changes the state, and a float32 build's parameter, by far less than bfloat16 can hold. */
+void test_bfloat16_step(fg_precision p) {
+    enum { N = 1003, N_STEPS = 200, ONE = 0x3f80 };
+    const fg_rule rule = {FG_RULE_momentum, .momentum = 0.9995};
+    fg_step_array array = {ARRAY(uint16_t, N), ARRAY(uint16_t, N), {ARRAY(uint16_t, N)}, .size = N, .rule = &rule};
+    array.param_format = array.grad_format = array.state_format = FG_AS_BFLOAT16, array.lr = 5e-4;
+    for (int i = 0; i < N; i++) ((uint16_t *)array.param)[i] = ((uint16_t *)array.state[FG_VELOCITY])[i] = ONE;
+    if (p == FG_FLOAT64) array.param = new_reals(p, N), array.param_format = FG_AS_FLOAT64;
+
+    double velocity = 1, travelled = 0;
+    for (int count = 1; count <= N_STEPS; count++) {
+        CHECK(fg_step(&array, 1, 0, 1) == FG_STEP_APPLIED);
+        travelled += array.lr * (velocity *= rule.momentum);
+    }
+    CHECK_NEAR(mean_of_bfloat16(array.state[FG_VELOCITY], N), velocity, 3e-3);
+    if (p == FG_FLOAT64) CHECK_NEAR(get(p, array.param, N - 1), -travelled, 5e-3);
+    else CHECK_NEAR(mean_of_bfloat16(array.param, N), 1 - travelled, 3e-3);
 }

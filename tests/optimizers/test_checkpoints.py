@@ -4,6 +4,7 @@ import copy
 import pickle
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -105,7 +106,7 @@ def entry(**changes):
     ("damage", "message"),
     [
         (lambda stored: stored.clear(), "lacks 'format_version'"),
-        (lambda stored: stored.update(format_version=2), "format version 2"),
+        (lambda stored: stored.update(format_version=99), "format version 99"),
         (lambda stored: stored.update(optimizer="AdamW"), "saved by AdamW, not Adam"),
         (lambda stored: stored.update(lr=-1), "lr must be"),
         (lambda stored: stored.update(lr=None), "its lr was a function"),
@@ -152,6 +153,21 @@ def test_checkpoints_of_format_1_still_resume():
     for optimizer in (unpickled, loaded):
         for key, param in run(optimizer, range(5, 10)).params.items():
             np.testing.assert_allclose(param, expected[key], atol=1e-6)
+
+
+def stored_bfloat16_run(library):
+    params = {"w": start(np.float32)["w"].copy(), "b": np.ones(2, ml_dtypes.bfloat16)}
+    return library.Adam(params, 0.1, betas=(0.8, 0.9), state_dtype="bfloat16")
+
+
+def test_checkpoints_of_format_2_still_resume():
+    expected = run(stored_bfloat16_run(reference), range(10)).params
+    unpickled = pickle.loads((STORED / "adam_bfloat16_2.pickle").read_bytes())
+    loaded = fastgd.Adam(copy.deepcopy(unpickled.params), state_dtype="bfloat16")
+    loaded.load_state_dict(pickle.loads((STORED / "adam_bfloat16_state_dict_2.pickle").read_bytes()))
+    for optimizer in (unpickled, loaded):
+        for key, param in run(optimizer, range(5, 10)).params.items():
+            np.testing.assert_allclose(param.astype(float), expected[key].astype(float), atol=1e-4)
 
 
 def test_checkpoints_name_nothing_internal():

@@ -104,9 +104,9 @@ SHARED = np.zeros(4)
     ("bad", "error", "message"),
     [
         (np.frombuffer(bytes(8)), ValueError, "is read-only"),
-        (np.zeros(2, int), TypeError, "must be float32 or float64; got int64"),
-        (np.zeros(2, np.float16), TypeError, "must be float32 or float64; got float16"),
-        (np.zeros(2, np.dtype(float).newbyteorder()), TypeError, "must be float32 or float64"),
+        (np.zeros(2, int), TypeError, "must be float32, float64 or bfloat16; got int64"),
+        (np.zeros(2, np.float16), TypeError, "must be float32, float64 or bfloat16; got float16"),
+        (np.zeros(2, np.dtype(float).newbyteorder()), TypeError, "must be float32, float64 or"),
         ([1.0], TypeError, "must be a NumPy array"),
         (np.float64(1), TypeError, "must be a NumPy array"),
         (SHARED, ValueError, "share memory"),
@@ -209,6 +209,32 @@ def test_an_infinite_parameter_stays_infinite():
     p = np.array([-np.inf, 0])
     fastgd.Adam(p, lr=1).step(np.array([0.0, 1]))
     assert p.tolist() == pytest.approx([-np.inf, -1])
+
+
+@pytest.mark.parametrize("part", [..., np.s_[10:], np.s_[::2]])
+def test_memory_that_an_optimizer_steps_cannot_be_resized(part):
+    whole = np.zeros(100_000)
+    optimizer = fastgd.SGD(whole if part is ... else whole[part], lr=1)
+    with pytest.raises(ValueError, match="cannot resize"):
+        whole.resize(10, refcheck=False)
+    optimizer.step(np.ones_like(whole[part]))
+    assert (whole[part] == -1).all()
+    del optimizer
+    whole.resize(10, refcheck=False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda p: p.resize(50, 2000, refcheck=False), lambda p: p.__setstate__(np.zeros(3).__reduce__()[2])],
+)
+@pytest.mark.parametrize("grad", [np.ones(100_000), fastgd.Rows([99_999], [1.0])])
+def test_a_parameter_that_was_rebuilt_in_place_is_named(change, grad):
+    params = {"a": np.zeros(2), "b": np.zeros(100_000)}
+    optimizer = fastgd.Adam(params)
+    change(params["b"])
+    with pytest.raises(ValueError, match=r"params\['b'\] was changed in place"):
+        optimizer.step({"a": np.ones(2), "b": grad})
+    assert not params["a"].any()
 
 
 def test_misuse_raises_instead_of_crashing():

@@ -246,7 +246,6 @@ def test_a_damaged_state_dict_changes_nothing(damage):
     ("options", "message"),
     [
         ({"dtype": torch.float16}, "float16"),
-        ({"dtype": torch.bfloat16}, "bfloat16"),
         ({"dtype": torch.complex64}, "complex64"),
         ({"device": "meta"}, "on meta"),
     ],
@@ -259,9 +258,12 @@ def test_other_tensors_are_refused(options, message):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda p: setattr(p, "grad", torch.ones(3).to_sparse()), "gradient of bias is a torch.sparse_coo"),
+        (lambda p: p.untyped_storage().resize_(0), "storage of the data of bias was resized to 0 bytes"),
+        (lambda p: p.untyped_storage().resize_(4), "storage of the data of bias was resized to 4 bytes"),
+        (lambda p: p.grad.untyped_storage().resize_(8), "storage of the gradient of bias was resized"),
+        (lambda p: p.grad.resize_(2), r"gradient of bias has shape \(2,\)"),
         (lambda p: setattr(p, "data", p.data.half()), "bias is a dense torch.float16"),
-        (lambda p: setattr(p, "data", torch.ones(300)), r"gradient of bias has shape \(3,\)"),
+        (lambda p: setattr(p, "data", torch.ones(300)), r"of bias has shape \(3,\)"),
         (lambda p: setattr(p.grad, "data", torch.ones(1)), r"gradient of bias has shape \(1,\)"),
     ],
 )
@@ -276,12 +278,46 @@ def test_a_tensor_that_turns_unfit_stops_the_whole_step(spoil, message):
     assert torch.equal(weight, before) and optimizer.state[weight]["step"] == 1
 
 
+@pytest.mark.parametrize("n_bytes", [0, 64])
+def test_state_whose_storage_shrank_is_named_and_a_view_is_followed_when_its_storage_grows(n_bytes):
+    base = torch.zeros(100_000)
+    optimizer = fastgd.torch.SGD([param := with_grad(base[10:])], lr=1, momentum=0.5)
+    optimizer.step()
+    base.resize_(1_000_000)
+    optimizer.step()
+    assert (base[10:100_000] == -2.5).all()
+    optimizer.state[param]["momentum_buffer"].untyped_storage().resize_(n_bytes)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="storage of the momentum_buffer of parameter 0"):
+            optimizer.step()
+
+
 def test_shared_memory_and_differentiable_steps_are_refused():
     base = torch.ones(4)
     with pytest.raises(ValueError, match="share memory"):
         fastgd.torch.SGD([with_grad(base[:3]), with_grad(base[2:])]).step()
     with pytest.raises(ValueError, match="differentiable"):
         fastgd.torch.SGD([with_grad(base)], differentiable=True)
+
+
+def test_parameters_may_share_memory_while_only_one_has_a_gradient():
+    base = torch.ones(4)
+    trained, frozen = with_grad(base[:3]), torch.nn.Parameter(base[2:])
+    optimizer = fastgd.torch.SGD([trained, frozen, torch.nn.Parameter(torch.ones(1).expand(3))], lr=1)
+    optimizer.step()
+    frozen.grad = torch.ones(2)
+    with pytest.raises(ValueError, match="share memory"):
+        optimizer.step()
+    assert base.tolist() == [0, 0, 0, 1]
+
+
+def test_a_gradient_of_zeros_without_memory_counts_as_zeros():
+    weight = torch.nn.Parameter(torch.ones(3))
+    optimizer = fastgd.torch.SGD([weight], lr=1, weight_decay=0.5)
+    torch.sgn(weight).sum().backward()
+    optimizer.step()
+    optimizer.step()
+    assert weight.tolist() == [0.25] * 3
 
 
 def test_a_non_finite_gradient_is_named_and_kept_out():

@@ -23,8 +23,14 @@ class Stepper:
     def step(self, grads: Any) -> None: ...
 
 class TensorStep:
-    def __init__(self, tensor_type: type, capacity: int) -> None: ...
+    def __init__(self, tensor_type: type, capacity: int, earlier: TensorStep | None) -> None: ...
     def add(
-        self, rule: Any, lr: float, params: list[Any], grads: list[Any], states: dict[Any, Any]
+        self,
+        rule: Any,
+        lr: float,
+        state_bytes: int,
+        params: list[Any],
+        grads: list[Any],
+        states: dict[Any, Any],
     ) -> list[int]: ...
     def run(self, clip_norm: float, n_threads: int) -> tuple[dict[int, int], bool]: ...

@@ -3,6 +3,7 @@
 from .base import Optimizer
 from .classes import SGD, Adagrad, Adam, AdamW, RMSprop
 from .methods import METHODS, Method, resolve_method
+from .rows import Rows
 from .rules import Rule
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Method",
     "Optimizer",
     "RMSprop",
+    "Rows",
     "Rule",
     "resolve_method",
 ]

@@ -12,7 +12,9 @@ from .._native.runtime import native_threads
 from .._settings import checked_number
 from ..schedules import LearningRate
 from . import checkpoints
+from .formats import arithmetic_type, checked_state_dtype, numpy_type
 from .parameters import Array, Parameters, Params
+from .rows import Entries
 from .rules import Rule
 
 
@@ -20,7 +22,7 @@ class Optimizer(Stepper):
     """An update rule bound to the user's arrays, which `step` changes in place."""
 
     # With slots, setting something that a step would not read, like `opt.betas`, is an error.
-    __slots__ = ("__weakref__", "_parameters", "_rule", "_settings", "_state")
+    __slots__ = ("__weakref__", "_parameters", "_rule", "_settings", "_state", "_state_dtype")
 
     _name: ClassVar[str]
     _make_rule: ClassVar[Callable[..., Rule]]
@@ -31,21 +33,25 @@ class Optimizer(Stepper):
         lr: LearningRate,
         clip_norm: float | None,
         n_threads: int | None,
+        state_dtype: Any = None,
         **settings: Any,
     ):
         rule = type(self)._make_rule(**settings)
-        parameters = Parameters(params)
+        parameters, state_dtype = Parameters(params), checked_state_dtype(state_dtype)
         self.lr, self.clip_norm, self._n_threads = lr, clip_norm, native_threads(n_threads)
+        dtypes = [
+            numpy_type(state_dtype) if state_dtype else arithmetic_type(a.dtype) for a in parameters.arrays
+        ]
         by_role = [
             [
-                parameters.new_state(index, role, rule.initial_state[name]) if name else None
+                parameters.new_state(index, role, rule.initial_state[name], dtype) if name else None
                 for role, name in enumerate(rule.state_names)
             ]
-            for index in range(len(parameters.arrays))
+            for index, dtype in enumerate(dtypes)
         ]
         with self._lock:
             self._bind(parameters.container, parameters.dense, by_role, parameters.staged())
-            self._parameters = parameters
+            self._parameters, self._state_dtype = parameters, state_dtype
             self._state = [
                 {name: a for name, a in zip(rule.state_names, arrays, strict=True) if name and a is not None}
                 for arrays in by_role
@@ -88,7 +94,7 @@ class Optimizer(Stepper):
             return {
                 "format_version": checkpoints.FORMAT_VERSION,
                 "optimizer": self._name,
-                "settings": dict(self._settings),
+                "settings": {**self._settings, "state_dtype": self._state_dtype},
                 "lr": schedules.to_plain(self.lr),
                 "clip_norm": self.clip_norm,
                 "step_count": self._step_count,
@@ -106,14 +112,17 @@ class Optimizer(Stepper):
         """
         with self._lock:
             with checkpoints.refusing_damage():
-                checkpoints.check_header(state_dict, self._name)
+                state_dict = checkpoints.in_current_format(state_dict, self._name)
                 settings = dict(state_dict["settings"])
+                state_dtype = checked_state_dtype(settings.pop("state_dtype"))
                 rule = type(self)._make_rule(**settings)
                 checkpoints.check_same_state(rule, self._rule)
                 lr = checkpoints.checked_lr(state_dict["lr"], self.lr)
                 clip_norm = native_clip_norm(state_dict["clip_norm"])
                 step_count = checkpoints.checked_count("step_count", state_dict["step_count"])
-                counts, states = checkpoints.checked_entries(state_dict, self._parameters, rule)
+                counts, states = checkpoints.checked_entries(
+                    state_dict, self._parameters, rule, self._state, state_dtype
+                )
             for own, stored in zip(self._state, states, strict=True):
                 for name, array in own.items():
                     array[...] = stored[name]
@@ -130,8 +139,8 @@ class Optimizer(Stepper):
         }
         return copyreg.__newobj__, (type(self),), stored | extras  # type: ignore[attr-defined]
 
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        checkpoints.check_header(stored, self._name)
+    def __setstate__(self, stored: Mapping[str, Any]) -> None:
+        stored = checkpoints.in_current_format(stored, self._name)
         lr = 0.0 if stored["own_schedule"] is None else stored["own_schedule"]
         Optimizer.__init__(self, stored["params"], lr, None, stored["n_threads"], **stored["settings"])
         Optimizer.load_state_dict(self, stored)
@@ -140,6 +149,8 @@ class Optimizer(Stepper):
 
     def __repr__(self) -> str:
         shown = {"lr": self.lr, **self._settings, "clip_norm": self.clip_norm}
+        if self._state_dtype:
+            shown["state_dtype"] = self._state_dtype
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def _adopt(self, rule: Rule, settings: dict[str, Any]) -> None:
@@ -151,8 +162,14 @@ class Optimizer(Stepper):
     def _flatten(self, grads: Any) -> list[Any]:
         return self._parameters.flatten(grads)
 
-    def _convert(self, index: int, grad: Any) -> Array:
+    def _convert(self, index: int, grad: Any) -> Array | Entries:
         return self._parameters.convert(index, grad)
+
+    def _changed_error(self, index: int) -> ValueError:
+        return ValueError(
+            f"the size, shape or type of {self._parameters.name(index)} was changed in place; "
+            "make a new optimizer for it"
+        )
 
     def _non_finite_error(self, refused: dict[int, int], partly_applied: bool) -> FloatingPointError:
         return non_finite_error({self._parameters.name(i): n for i, n in refused.items()}, partly_applied)

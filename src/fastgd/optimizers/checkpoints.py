@@ -11,7 +11,7 @@ from .. import schedules
 from .parameters import Array, Parameters
 from .rules import Rule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @contextlib.contextmanager
@@ -24,13 +24,16 @@ def refusing_damage() -> Iterator[None]:
         raise ValueError(f"cannot load this state_dict: {cause}. The optimizer is unchanged.") from error
 
 
-def check_header(stored: Mapping[str, Any], optimizer: str) -> None:
+def in_current_format(stored: Mapping[str, Any], optimizer: str) -> Mapping[str, Any]:
     if not isinstance(stored, Mapping):
         raise TypeError(f"it is a {type(stored).__name__}, not a dict")
-    if (version := stored["format_version"]) != FORMAT_VERSION:
-        raise ValueError(f"it has format version {version!r}, and this fastgd reads version {FORMAT_VERSION}")
+    if (version := stored["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"it has format version {version!r}, and this fastgd reads up to {FORMAT_VERSION}")
     if stored["optimizer"] != optimizer:
         raise ValueError(f"it was saved by {stored['optimizer']}, not {optimizer}")
+    if version == 1:  # whose state always had its parameter's type
+        return {**stored, "format_version": 2, "settings": {**stored["settings"], "state_dtype": None}}
+    return stored
 
 
 def check_same_state(stored: Rule, own: Rule) -> None:
@@ -56,9 +59,13 @@ def checked_count(name: str, value: Any) -> int:
 
 
 def checked_entries(
-    stored: Mapping[str, Any], parameters: Parameters, rule: Rule
+    stored: Mapping[str, Any],
+    parameters: Parameters,
+    rule: Rule,
+    own: list[dict[str, Array]],
+    state_dtype: str | None,
 ) -> tuple[list[int], list[dict[str, Array]]]:
-    """The step count and the state arrays for each parameter, matched by key."""
+    """The step count and the state arrays for each parameter, matched by key. They must be like its `own`."""
     if not len(stored["keys"]) == len(stored["state"]) == len(parameters.keys):
         raise ValueError(f"it holds {len(stored['state'])} arrays, but params has {len(parameters.keys)}")
     entries = dict(zip(stored["keys"], stored["state"], strict=True))
@@ -70,8 +77,11 @@ def checked_entries(
         counts.append(checked_count(f"the step of {owner}", entry["step"]))
         states.append({name: np.asarray(entry[name]) for name in rule.initial_state})
         for name, array in states[-1].items():
-            if array.dtype.newbyteorder("=") != param.dtype:
-                raise ValueError(f"{name} is {array.dtype}, but {owner} is {param.dtype}")
+            if array.dtype.name != (dtype := own[index][name].dtype).name:
+                raise ValueError(
+                    f"{name} is {array.dtype}, but this optimizer keeps {dtype} for {owner}; make it with "
+                    f"state_dtype={state_dtype!r}, and parameters of the type that was saved"
+                )
             check_state_array(rule, name, array, owner, param.shape)
     return counts, states
 
@@ -80,7 +90,8 @@ def check_state_array(rule: Rule, name: str, array: Array, owner: str, shape: tu
     """Refuses what no run could have left, and would put NaN into the parameters."""
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but {owner} has shape {shape}")
-    lowest, highest = array.min(initial=0), array.max(initial=0)
+    with np.errstate(invalid="ignore"):  # bfloat16 warns of a NaN
+        lowest, highest = array.min(initial=0), array.max(initial=0)
     holds_squares = name in (rule.state_names[1], "max_exp_avg_sq")
     may_overflow = rule.kind == "adagrad"  # a sum that only grows, and harmlessly stops its element
     if not np.isfinite(lowest) or not (np.isfinite(highest) or may_overflow):

@@ -2,6 +2,9 @@
 
 In the equations p is a parameter, t counts that array's steps from 1, and g is its gradient: clipped if
 ``clip_norm`` is set, negated if ``maximize`` is, and with ``weight_decay * p`` added.
+
+``state_dtype="bfloat16"`` halves the size of float32 state. It is rounded stochastically, as bfloat16
+parameters are, so that small updates survive.
 """
 
 from functools import partial
@@ -43,12 +46,14 @@ class SGD(Optimizer):
         maximize: bool = False,
         clip_norm: float | None = None,
         n_threads: int | None = None,
+        state_dtype: str | None = None,
     ):
         super().__init__(
             params,
             lr,
             clip_norm,
             n_threads,
+            state_dtype,
             momentum=momentum,
             dampening=dampening,
             weight_decay=weight_decay,
@@ -85,12 +90,14 @@ class Adagrad(Optimizer):
         maximize: bool = False,
         clip_norm: float | None = None,
         n_threads: int | None = None,
+        state_dtype: str | None = None,
     ):
         super().__init__(
             params,
             lr,
             clip_norm,
             n_threads,
+            state_dtype,
             lr_decay=lr_decay,
             weight_decay=weight_decay,
             initial_accumulator_value=initial_accumulator_value,
@@ -130,12 +137,14 @@ class RMSprop(Optimizer):
         maximize: bool = False,
         clip_norm: float | None = None,
         n_threads: int | None = None,
+        state_dtype: str | None = None,
     ):
         super().__init__(
             params,
             lr,
             clip_norm,
             n_threads,
+            state_dtype,
             alpha=alpha,
             eps=eps,
             weight_decay=weight_decay,
@@ -174,12 +183,14 @@ class Adam(Optimizer):
         maximize: bool = False,
         clip_norm: float | None = None,
         n_threads: int | None = None,
+        state_dtype: str | None = None,
     ):
         super().__init__(
             params,
             lr,
             clip_norm,
             n_threads,
+            state_dtype,
             betas=betas,
             eps=eps,
             weight_decay=weight_decay,
@@ -213,6 +224,7 @@ class AdamW(Adam):
         maximize: bool = False,
         clip_norm: float | None = None,
         n_threads: int | None = None,
+        state_dtype: str | None = None,
     ):
         super().__init__(
             params,
@@ -224,6 +236,7 @@ class AdamW(Adam):
             maximize=maximize,
             clip_norm=clip_norm,
             n_threads=n_threads,
+            state_dtype=state_dtype,
         )
 
 

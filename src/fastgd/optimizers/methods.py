@@ -50,7 +50,9 @@ def resolve_method(name: str, options: Mapping[str, Any] | None = None, *, clipp
     if name not in METHODS:
         raise ValueError(f"unknown update rule {name!r}; choose from {', '.join(METHODS)}")
     optimizer, presets = METHODS[name]
-    withheld = {"params", "lr", "n_threads", "maximize"} | (set() if clipping else {"clip_norm"})
+    withheld = {"params", "lr", "n_threads", "maximize", "state_dtype"} | (
+        set() if clipping else {"clip_norm"}
+    )
     arguments = inspect.signature(optimizer).parameters
     known = [argument for argument in arguments if argument not in withheld]
     if unknown := [option for option in options or {} if option not in known]:

@@ -1,11 +1,15 @@
 """The user's arrays: their structure, their names in messages, and their layout in memory."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
+
+from .formats import PARAMETER_TYPES, arithmetic_type
+from .rows import Entries, Rows, located
 
 Array = NDArray[Any]
 Params = Array | Iterable[Array] | Mapping[Any, Array]
@@ -34,13 +38,15 @@ class Parameters:
             raise ValueError("params holds no arrays")
         for index, array in enumerate(self.arrays):
             _check_parameter(self.name(index), array)
-        if pair := overlapping_pair(self.arrays):
+        if pair := next(overlapping_pairs(self.arrays), None):
             first, second = map(self.name, pair)
             raise ValueError(f"{first} and {second} share memory, so a step would update it twice")
         # The kernels need elements side by side. Other arrays are stepped through a stand-in.
         self.dense = [
             array if _is_dense(array) else np.empty_like(array, subok=False) for array in self.arrays
         ]
+        # NumPy refuses to resize an array that has a weak reference, even with refcheck=False.
+        self._pins = [weakref.ref(_owner(array)) for array in self.arrays]
 
     def name(self, index: int, of: str = "params") -> str:
         return of if self.container is np.ndarray else f"{of}[{self.keys[index]!r}]"
@@ -73,52 +79,63 @@ class Parameters:
             raise ValueError(f"grads has keys that params lacks: {[k for k in grads if k not in self.keys]}")
         return ordered
 
-    def convert(self, index: int, grad: Any) -> Array:
-        """A copy of a gradient in its parameter's precision and order."""
+    def convert(self, index: int, grad: Any) -> Array | Entries:
+        """A gradient as the C core takes it: `Rows` located, and any other copied in its parameter's order."""
+        if isinstance(grad, Rows):
+            return self._entries(index, grad)
         name, dense = self.name(index, "grads"), self.dense[index]
-        try:
-            values = np.asarray(grad)
-        except ValueError as error:
-            raise ValueError(f"{name} is not an array: {error}") from error
-        if values.dtype.kind not in "fiub":
-            raise TypeError(f"{name} must hold real numbers; got {_type_name(grad)} of dtype {values.dtype}")
+        values = _real_numbers(name, grad)
         if values.shape != dense.shape:
             raise ValueError(
                 f"{name} has shape {values.shape}, but {self.name(index)} has shape {dense.shape}"
             )
-        converted = np.empty_like(dense, subok=False)
-        with np.errstate(all="ignore"):  # what overflows is refused by the step, as any infinity is
-            converted[...] = values
-        return converted
+        return _filled(np.empty_like(dense, arithmetic_type(dense.dtype), subok=False), values)
 
-    def new_state(self, index: int, role: int, value: float) -> Array:
+    def _entries(self, index: int, grad: Rows) -> Entries:
+        name, dense = self.name(index, "grads"), self.dense[index]
+        rows, values = _as_array(f"the index of {name}", grad.index), _real_numbers(name, grad.values)
+        if dense.ndim == 0:
+            raise ValueError(f"{name} is Rows, but {self.name(index)} is a single number, and has no rows")
+        if rows.size and rows.dtype.kind not in "iu":
+            raise TypeError(f"the index of {name} must hold integers; got {rows.dtype}")
+        if values.shape != (expected := rows.shape + dense.shape[1:]) and (rows.size or values.size):
+            raise ValueError(
+                f"the values of {name} have shape {values.shape}, but those rows of {self.name(index)} "
+                f"have shape {expected}"
+            )
+        arithmetic = arithmetic_type(dense.dtype)
+        is_usable = _is_float_type(values.dtype) and values.itemsize <= arithmetic.itemsize
+        if not (is_usable and values.flags.c_contiguous):
+            values = _filled(np.empty(values.shape, arithmetic), values)
+        return located(name, [rows.ravel()], values, dense.shape, _element_strides(dense))
+
+    def new_state(self, index: int, role: int, value: float, dtype: np.dtype[Any]) -> Array:
         """A state array in its parameter's order, placed to suit the cache.
 
         It meets cache lines where the parameter does, so one alignment serves both. A large one starts a
         quarter page further on for each role: loads wait for earlier stores at the same offset in a page.
         """
         dense = self.dense[index]
-        period = PAGE if dense.nbytes >= 4 * PAGE else CACHE_LINE
-        memory = np.zeros(dense.nbytes + period, np.uint8)
-        offset = (dense.ctypes.data + (role + 1) * PAGE // 4 - memory.ctypes.data) % period
-        state: Array = np.ndarray(
-            dense.shape, dense.dtype, memory, offset, dense.strides if dense.size else None
-        )
+        period = PAGE if dense.size * dtype.itemsize >= 4 * PAGE else CACHE_LINE
+        memory = np.zeros(dense.size * dtype.itemsize + period, np.uint8)
+        like_parameter = dense.ctypes.data // dense.itemsize * dtype.itemsize
+        offset = (like_parameter + (role + 1) * PAGE // 4 - memory.ctypes.data) % period
+        strides = [stride * dtype.itemsize for stride in _element_strides(dense)] if dense.size else None
+        state: Array = np.ndarray(dense.shape, dtype, memory, offset, strides)
         if value:
             state[...] = value
         return state
 
 
-def overlapping_pair(arrays: Sequence[Array]) -> tuple[int, int] | None:
-    """The indices of two arrays that share an element, if any do."""
+def overlapping_pairs(arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The indices of each two arrays that share an element."""
     reaching: list[tuple[int, int]] = []
     for (start, end), index in sorted((byte_bounds(a), i) for i, a in enumerate(arrays) if a.size):
         reaching = [(other_end, other) for other_end, other in reaching if other_end > start]
         for _, other in reaching:
             if np.shares_memory(arrays[index], arrays[other]):
-                return min(index, other), max(index, other)
+                yield min(index, other), max(index, other)
         reaching.append((end, index))
-    return None
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -133,12 +150,46 @@ def overlaps_itself(array: Array) -> bool:
 def _check_parameter(name: str, array: Any) -> None:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"{name} must be a NumPy array, to be updated in place; got {_type_name(array)}")
-    if array.dtype not in (np.float32, np.float64):
-        raise TypeError(f"{name} must be float32 or float64; got {array.dtype}")
+    if not _is_float_type(array.dtype):
+        raise TypeError(f"{name} must be float32, float64 or bfloat16; got {array.dtype}")
     if not array.flags.writeable:
         raise ValueError(f"{name} is read-only, so it cannot be updated in place")
     if overlaps_itself(array):
         raise ValueError(f"{name} has elements that share memory, so a step would update them twice")
+
+
+def _is_float_type(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative and dtype.type.__name__ in PARAMETER_TYPES
+
+
+def _as_array(name: str, given: Any) -> Array:
+    try:
+        return np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from error
+
+
+def _real_numbers(name: str, given: Any) -> Array:
+    values = _as_array(name, given)
+    if values.dtype.kind not in "fiub" and not _is_float_type(values.dtype):
+        raise TypeError(f"{name} must hold real numbers; got {_type_name(given)} of dtype {values.dtype}")
+    return values
+
+
+def _filled(array: Array, values: Array) -> Array:
+    with np.errstate(all="ignore"):  # what overflows is refused by the step, as any infinity is
+        array[...] = values
+    return array
+
+
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _element_strides(dense: Array) -> list[int]:
+    return [stride // dense.itemsize for stride in dense.strides]
 
 
 def _is_dense(array: Array) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
 from fastgd.models.exact.fit import fit_exact
+from fastgd.models.exact.l1.fit import fit_l1
 from fastgd.models.first_order.gradient_descent import fit_gradient_descent
 from fastgd.models.first_order.mini_batch import fit_mini_batch
 from fastgd.models.problem.design import Design
@@ -19,10 +20,16 @@ LEAST_NARROWED = 4096  # columns
 
 def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
     in_epochs = settings.solver in MINI_BATCH_SOLVERS
-    fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
+    exact = fit_exact if settings.is_smooth else fit_l1
+    fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else exact
     progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
     with progress, serial_blas(design.n_rows, design.size):
-        if warm is not None or not settings.alpha or not _is_mostly_empty(design):
+        if (
+            warm is not None
+            or not settings.alpha
+            or settings.varies_by_column
+            or not _is_mostly_empty(design)
+        ):
             return fit(design, settings, warm, progress)
         # A penalty holds the coefficient of an empty column at zero.
         part, columns = narrowed(design)

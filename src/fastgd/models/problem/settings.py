@@ -17,7 +17,12 @@ MINI_BATCH_SOLVERS = ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam
 
 @dataclass(frozen=True)
 class Settings:
-    """An estimator's parameters, checked. None stands for "auto"."""
+    """An estimator's parameters, checked. None stands for "auto".
+
+    Attributes:
+        selection: "cv" or "cv1se" while alpha is yet to be chosen. `alpha` is then 1.
+        penalty_factor, bounds: As given, since only the columns can say whether they fit. See `Penalty.of`.
+    """
 
     alpha: float
     l1_ratio: float
@@ -32,6 +37,10 @@ class Settings:
     options: Mapping[str, Any]
     seed: int
     n_threads: int
+    selection: str | None = None
+    standardize: bool = False
+    penalty_factor: Any = None
+    bounds: Any = None
 
     @classmethod
     def of(cls, model: Any) -> Settings:
@@ -39,13 +48,16 @@ class Settings:
         if solver not in EXACT_SOLVERS + MINI_BATCH_SOLVERS:
             names = ", ".join(EXACT_SOLVERS + MINI_BATCH_SOLVERS)
             raise ValueError(f"solver must be one of {names}; got {solver!r}.")
-        for name in ("fit_intercept", "precondition", "shuffle", "warm_start"):
+        for name in ("fit_intercept", "precondition", "shuffle", "warm_start", "standardize"):
             if not isinstance(getattr(model, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False; got {getattr(model, name)!r}.")
         if not isinstance(model.solver_options, Mapping | None):
             raise ValueError(f"solver_options must be a dict; got {model.solver_options!r}.")
+        selection = model.alpha if isinstance(model.alpha, str) else None
+        if selection not in (None, "cv", "cv1se"):
+            raise ValueError(f"alpha must be a number, 'cv' or 'cv1se'; got {selection!r}.")
         settings = cls(
-            _number("alpha", model.alpha),
+            1.0 if selection else _number("alpha", model.alpha),
             _number("l1_ratio", model.l1_ratio, most=1),
             bool(model.fit_intercept),
             solver,
@@ -58,11 +70,19 @@ class Settings:
             frozendict(model.solver_options or {}),
             _seed(model.random_state),
             native_threads(model.n_threads),
+            selection,
+            bool(model.standardize),
+            model.penalty_factor,
+            model.bounds,
         )
         if settings.lr == 0:
             raise ValueError("lr must be positive; got 0.")
-        if solver == "lbfgs" and settings.has_l1:
-            raise ValueError("solver='lbfgs' needs a smooth objective; for an L1 penalty use solver='auto'.")
+        if solver == "lbfgs" and not settings.is_smooth:
+            raise ValueError(
+                "solver='lbfgs' needs a smooth objective; for an L1 penalty or bounds use solver='auto'."
+            )
+        if solver in ("gd", *MINI_BATCH_SOLVERS):
+            settings.require_one_penalty(f"solver={solver!r}", "solver='auto'")
         return settings
 
     @property
@@ -76,6 +96,28 @@ class Settings:
     @property
     def has_l1(self) -> bool:
         return self.l1 > 0
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.has_l1 and self.bounds is None
+
+    @property
+    def varies_by_column(self) -> bool:
+        """Whether the penalty may differ between columns, so that `alpha > 0` need not hold every one."""
+        has_factors = self.standardize or self.penalty_factor is not None
+        return (has_factors and self.alpha > 0) or self.bounds is not None
+
+    def require_one_penalty(self, method: str, remedy: str) -> None:
+        """For a method that knows only a given alpha on every raw coefficient."""
+        asked = {
+            f"alpha={self.selection!r}": self.selection is not None,
+            "standardize": self.standardize and self.alpha > 0,
+            "penalty_factor": self.penalty_factor is not None and self.alpha > 0,
+            "bounds": self.bounds is not None,
+        }
+        for name, is_asked in asked.items():
+            if is_asked:
+                raise ValueError(f"{method} does not support {name}; use {remedy}.")
 
     def refuse_options_except(self, *known: str) -> None:
         for option in self.options:

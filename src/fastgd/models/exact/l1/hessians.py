@@ -1,0 +1,191 @@
+"""Three forms of the working set's Hessian, each with its way to solve the subproblem."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastgd._native._fastgd import ActiveSet, ColumnHessian, Columns, best_alone, gram_descent
+from fastgd.data.block import Array
+from fastgd.models.exact.l1.loss import Iterate
+from fastgd.models.exact.l1.subproblem import Subproblem, descend_by_products
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.passes import Request
+from fastgd.models.problem.unknowns import Unknowns
+
+JITTER = 1e-12  # of a Gram matrix's diagonal: more than its rounding error, so that it can be factored
+WEAK = 1e-9  # a column that adds less than this share to the others has lost most digits in a Gram matrix
+MOST_REFINEMENTS = 50
+
+
+@dataclass
+class Anchor:
+    """Where a Hessian was measured: on which rows, and at what coefficients.
+
+    Attributes:
+        rows: The whole design, or some of its rows, with every coordinate.
+        weight: The total of those rows' weights.
+        curvature: Each row's, if these are kept.
+    """
+
+    rows: Design
+    coef: Array
+    weight: float
+    curvature: Array | None
+
+    def multiply(
+        self, direction: Array, coordinates: Array | None = None, part: Design | None = None
+    ) -> Array:
+        """By the Hessian of these rows' mean loss; or by that of `coordinates`, whose design is `part`."""
+        coef = self.coef if coordinates is None else self.coef.take(coordinates, axis=1)
+        product = (part or self.rows).multiply(coef, direction.reshape(1, -1), self.curvature)
+        if len(coef) > 1:  # softmax's classes sum to zero, but for rounding error
+            product = product.reshape(coef.shape) - product.reshape(coef.shape).mean(axis=0)
+        return product.reshape(direction.shape) / self.weight
+
+
+class Hessian(ABC):
+    """The Hessian of the mean loss over some `coordinates`, which include all that are not zero."""
+
+    method: str
+    diagonal: Array
+
+    def __init__(self, anchor: Anchor, coordinates: Array) -> None:
+        self.anchor = anchor
+        self.coordinates = coordinates
+
+    @abstractmethod
+    def solve(self, sub: Subproblem, max_sweeps: float) -> float:
+        """Improve `sub.step`. An iterative method returns its work, as sweeps over the working set's data."""
+
+    def multiply(self, direction: Array) -> Array:
+        """By the rows themselves, which keeps digits that a Gram matrix loses."""
+        if self._part is not None:
+            return self.anchor.multiply(direction, self.coordinates, self._part)
+        whole = np.zeros(self.anchor.coef.shape)
+        whole[:, self.coordinates] = direction.reshape(len(whole), -1)
+        return self.anchor.multiply(whole).take(self.coordinates, axis=1).ravel()
+
+    @cached_property
+    def _part(self) -> Design | None:
+        rows = self.anchor.rows
+        # Picking out a dense column costs about as much as reading three.
+        return None if 3 * len(self.coordinates) > rows.shape[1] else restricted(rows, self.coordinates)
+
+
+class GramHessian(Hessian):
+    """A matrix. Coordinate descent finds most signs, and an active-set method finishes where that crawls.
+
+    The factor is kept for the next subproblem. If it shows columns that nearly cancel, it serves only to
+    precondition products with the rows.
+    """
+
+    method = "proximal Newton on a Gram matrix"
+
+    def __init__(self, anchor: Anchor, coordinates: Array, matrix: Array) -> None:
+        super().__init__(anchor, coordinates)
+        self.matrix, self.diagonal = matrix, matrix.diagonal().copy()
+        self._active: ActiveSet | None = None
+        self._factored_ridge = np.empty(0)
+
+    @classmethod
+    def measure(cls, rows: Design, coef: Array, coordinates: Array) -> GramHessian:
+        unknowns = Unknowns((len(coef), len(coordinates)))
+        request = Request(
+            pairs=unknowns.pairs, curvature=rows.can_keep_curvature and not rows.family.is_quadratic
+        )
+        sums = restricted(rows, coordinates).differentiate(coef.take(coordinates, axis=1), request)
+        assert sums.hessian is not None
+        matrix = unknowns.assemble(sums.hessian, sums.weight or 1.0, np.zeros(len(coordinates)))
+        return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix)
+
+    def solve(self, sub: Subproblem, max_sweeps: float) -> float:
+        slope = sub.gradient + self.matrix.dot(sub.step) if sub.step.any() else sub.gradient.copy()
+        start = sub.step.copy()
+        self._descend(sub, slope)
+        if self._active is not None and self._active.weakest < WEAK:
+            sub.step[:] = start
+
+            def propose(slope: Array, _: float) -> Array:
+                now = sub.step.copy()
+                self._descend(sub, slope.copy())
+                end, sub.step[:] = sub.step.copy(), now
+                return end
+
+            slope = sub.gradient + self.multiply(start) if start.any() else sub.gradient.copy()
+            descend_by_products(sub, slope, self.multiply, propose, MOST_REFINEMENTS)
+        return 0.0
+
+    def _descend(self, sub: Subproblem, slope: Array) -> None:
+        n = len(slope)
+        if self._active is None or not np.array_equal(sub.ridge, self._factored_ridge):
+            # About as much work as the factorisation that it may save.
+            if gram_descent(sub.terms, self.matrix, slope, 30 + n // 16):
+                return
+            self._active, self._factored_ridge = self._factor(sub), sub.ridge.copy()
+        self._active.pivot(sub.terms, self.matrix, slope, 4 * n + 100)
+
+    def _factor(self, sub: Subproblem) -> ActiveSet:
+        curvature = self.diagonal + sub.ridge
+        members = np.flatnonzero(sub.is_free(sub.step) & (curvature > 0))
+        part, curvature = self.matrix.take(members, axis=0).take(members, axis=1), curvature[members]
+        part.flat[:: len(part) + 1] = curvature * (1 + JITTER)
+        factor, failed = lapack.dpotrf(part.T, lower=True, overwrite_a=True, clean=False)
+        if failed:  # they are then admitted one by one
+            return ActiveSet(len(self.matrix), members[:0], factor[:0, :0], JITTER, 0.0)
+        weakest = float((factor.diagonal() ** 2 / curvature).min(initial=1))
+        return ActiveSet(len(self.matrix), members, factor.T, JITTER, weakest)
+
+
+class SparseHessian(Hessian):
+    """The rows' curvatures and a copy of the data by columns, for coordinate descent with extrapolation."""
+
+    method = "proximal Newton by coordinate descent"
+
+    def __init__(self, design: Design, at: Iterate, coordinates: Array, columns: Columns) -> None:
+        super().__init__(Anchor(design, at.coef, at.weight, at.curvature), coordinates)
+        assert at.curvature is not None
+        curvature = lines = at.curvature / at.weight
+        if len(curvature) > 1:  # probabilities, which may be anything in a row without weight
+            if (weight := design.block.weight) is not None:
+                weight = design.block.counted(weight)
+                curvature = np.where(weight > 0, curvature * weight, 0.0)
+            lines = np.vstack([curvature, -curvature.sum(axis=0)])
+        inverse = np.divide(1, lines, out=np.zeros(lines.shape), where=np.abs(lines) > 1e-300)
+        self._native = ColumnHessian(columns, coordinates, curvature, inverse)
+        self.diagonal = self._native.diagonal
+        self._one_sweep = len(curvature) * float(columns.lengths[coordinates].sum() + 20 * len(coordinates))
+
+    def solve(self, sub: Subproblem, max_sweeps: float) -> float:
+        return self._native.descend(sub.terms, max_sweeps * self._one_sweep) / self._one_sweep
+
+
+class ImplicitHessian(Hessian):
+    """Products by passes over the rows, wherever they are. Nothing is copied."""
+
+    method = "proximal Newton by conjugate gradients"
+
+    def __init__(self, design: Design, at: Iterate, coordinates: Array) -> None:
+        super().__init__(Anchor(design, at.coef, at.weight, at.curvature), coordinates)
+        diagonal = design.differentiate(at.coef, Request(brief=True, diagonal=True)).diagonal
+        assert diagonal is not None
+        self.diagonal = diagonal.take(coordinates, axis=1).ravel() / at.weight
+        self._followed: tuple[Subproblem, Array] | None = None
+
+    def solve(self, sub: Subproblem, max_sweeps: float) -> float:
+        if self._followed is None or self._followed[0] is not sub:
+            self._followed = sub, sub.gradient.copy()
+        curvature = self.diagonal + sub.ridge
+
+        def propose(slope: Array, length: float) -> Array:
+            return best_alone(sub.terms, slope, curvature / length)
+
+        return descend_by_products(sub, self._followed[1], self.multiply, propose, int(max_sweeps))
+
+
+def restricted(design: Design, coordinates: Array) -> Design:
+    if len(coordinates) == design.shape[1]:
+        return design
+    return design.with_layout(design.layout.restricted(coordinates))

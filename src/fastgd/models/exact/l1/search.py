@@ -1,0 +1,94 @@
+"""The line search along a subproblem's step."""
+
+import math
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.exact.l1.loss import Iterate, MeanLoss
+from fastgd.models.exact.l1.subproblem import Subproblem
+from fastgd.solvers.objective import Point
+from fastgd.solvers.search import DECREASE, NEAR_MINIMUM, wolfe
+
+
+class _Trial(Point):
+    """The objective as a function of the step's length."""
+
+    def __init__(self, length: float, value: float, slope: float, found: Iterate, noise: float) -> None:
+        super().__init__(np.array([length]), value, np.array([slope]))
+        self.found, self._noise = found, noise
+
+    @property
+    def noise(self) -> float:
+        return self._noise
+
+
+class LineSearch:
+    """Takes the unit step if that lowers the objective, and a longer one while the slope stays steep."""
+
+    def __init__(self, loss: MeanLoss, start: Iterate, sub: Subproblem, coordinates: Array) -> None:
+        self._loss, self._start, self._sub = loss, start, sub
+        self._coordinates, self._decrement = coordinates, sub.decrement
+        self._unit: _Trial | None = None
+        self._first_penalty = sub.penalty(sub.coef)
+        value = start.loss + self._first_penalty
+        # Rounding in the predictor reaches the loss through residuals of about this size.
+        residual = math.sqrt(abs(value)) if loss.design.family.is_quadratic else min(1.0, 1e3 * value) + value
+        self._noise = 1e-10 * abs(value) + 1e-15 * residual * float(np.abs(sub.coef).max(initial=0))
+        self._origin = _Trial(0.0, value, -self._decrement, start, self._noise)
+
+    def run(self) -> tuple[Iterate, float] | None:
+        """The next point and the length of the step to it, or None if there is no better one."""
+        origin, decrement = self._origin, self._decrement
+        if not decrement > 0:
+            return None
+        unit = self._unit = self.evaluate(np.ones(1))
+        change, slope = unit.value - origin.value, unit.gradient[0]
+        is_blurred = max(change, decrement) <= self._noise
+        if change <= -DECREASE * decrement or (is_blurred and slope < 0.9 * decrement):
+            if slope < -decrement / 3 and not self._loss.design.family.is_quadratic:
+                return self._lengthened(unit.found)
+            return unit.found, 1.0
+        # Only a step near the line's minimum lands on a wall, such as a far-out row makes.
+        found = wolfe(self, origin, np.ones(1), curvature=NEAR_MINIMUM)
+        return (found.found, float(found.x[0])) if isinstance(found, _Trial) else None
+
+    def evaluate(self, x: Array, /) -> _Trial:
+        """With the L1 term's chord from 0 to 1 in its place, which is above it and has no kink."""
+        sub, length = self._sub, float(x[0])
+        if length == 1 and self._unit is not None:
+            return self._unit
+        if length > 1:
+            return _Trial(length, math.inf, math.nan, self._start, self._noise)
+        found = self._after(length * sub.step)
+        step = sub.step.reshape(sub.coef.shape)
+        before, after = (p.gradient.take(self._coordinates, axis=1) for p in (self._start, found))
+        bend = float(np.vdot(step * sub.penalty.l2, step))
+        chord = -self._decrement - float(np.vdot(before, step))
+        value = found.loss + self._first_penalty + length * (chord + length * bend / 2)
+        with np.errstate(all="ignore"):
+            slope = float(np.vdot(after - before, step)) + length * bend - self._decrement
+        return _Trial(length, value if math.isfinite(slope) else math.inf, slope, found, self._noise)
+
+    def _lengthened(self, best: Iterate) -> tuple[Iterate, float]:
+        """A far-out row's loss falls like an exponential, down which Newton's steps are all of one size."""
+        sub, length = self._sub, 1.0
+        stops, step = sub.stops(sub.step, sub.step), sub.step
+        while True:
+            gradient = best.gradient.take(self._coordinates, axis=1) + sub.penalty.l2 * sub.destination(step)
+            slopes = (gradient.ravel() + sub.l1 * np.sign(step - sub.kink)) * sub.step
+            if not slopes[step != stops].sum() < -self._decrement / 3:
+                return best, length
+            step = np.where(np.abs(4 * length * sub.step) < np.abs(stops), 4 * length * sub.step, stops)
+            found = self._after(step)
+            if not (found.is_finite and self._value(found) < self._value(best)):
+                return best, length
+            best, length = found, 4 * length
+
+    def _value(self, point: Iterate) -> float:
+        return point.loss + self._sub.penalty(point.coef.take(self._coordinates, axis=1))
+
+    def _after(self, step: Array) -> Iterate:
+        coef, part = np.zeros(self._start.coef.shape), self._sub.destination(step)
+        coef[:, self._coordinates] = part if len(coef) == 1 else self._sub.penalty.least_shifted(part)
+        return self._loss.at(coef)

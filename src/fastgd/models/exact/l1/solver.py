@@ -1,0 +1,241 @@
+"""Proximal Newton on working sets, ended by the duality gap."""
+
+import math
+from collections.abc import Callable
+from copy import replace
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE
+from fastgd.models.exact.l1.gap import curvature_ratio, duality_gap
+from fastgd.models.exact.l1.hessians import GramHessian, Hessian
+from fastgd.models.exact.l1.loss import GRAM, MOST_CANCELLATION, Iterate, MeanLoss
+from fastgd.models.exact.l1.search import LineSearch
+from fastgd.models.exact.l1.subproblem import Subproblem
+from fastgd.models.exact.l1.working_sets import WorkingSets
+from fastgd.models.problem.column_stats import ColumnStats
+from fastgd.models.problem.passes import Request
+from fastgd.models.problem.penalty import Penalty
+
+EPSILON = 2.0**-52
+ROUNDING = 64 * EPSILON  # of a gradient, as a share of the sum of its terms' sizes
+LONGEST_STEP = 30  # in a predictor, unless the coefficient is larger still
+ROUGH = 0.1  # the share of the steepest slope that an iterative solve may leave, far from the optimum
+PATIENCE = 20  # steps near the optimum that gain nothing visible
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When a solve ends. The first three are shares of the objective.
+
+    Attributes:
+        gap: The duality gap that it must reach.
+        decrement: The Newton decrement that it goes on to, while that keeps falling.
+        cheap_decrement: The same, where a step costs less than `cheap`.
+    """
+
+    gap: float = 1e-6
+    decrement: float = 1e-10
+    cheap_decrement: float = 1e-19
+    cheap: float = 2 * NEGLIGIBLE
+    max_iter: int = 300
+
+
+@dataclass
+class Result:
+    """The last point of a solve.
+
+    Attributes:
+        value: The objective there.
+        gap: A bound on `value` less the optimum. For a loss that is not convex it is only a local test.
+        curve: The objective after each step.
+        hessian: The last one used.
+    """
+
+    coef: Array
+    value: float
+    gap: float
+    curve: list[float]
+    hessian: Hessian
+
+
+class Solver:
+    """Minimises one design's mean loss plus any penalty. Each solve starts where the last one ended, and
+    reuses its gradient, Gram matrix, factor and copy of the columns.
+    """
+
+    def __init__(self, stats: ColumnStats, n_solves: int = 1) -> None:
+        """`n_solves` is how many to expect, which decides what is worth preparing."""
+        self.stats, self.design = stats, stats.design
+        self.loss = MeanLoss(stats.design)
+        self.sets = WorkingSets(self.loss, stats, n_solves)
+        self.at: Iterate | None = None
+
+    def start(self, penalty: Penalty, given: Array | None = None) -> Iterate:
+        """Go to the coefficients `given`, or else to the best that are cheap."""
+        design, null = self.design, penalty.clip(self.stats.null)
+        if given is None and (sampled := self._from_sample(penalty)) is not None:
+            self.at = sampled
+            return sampled
+        for coef in [null] if given is None else [penalty.clip(given), null]:
+            if design.family.is_quadratic and self.sets.takes_all and self.loss.gram is None:
+                at = self.loss.adopt(coef, design.differentiate(coef, GRAM))
+            else:
+                at = self.loss.at(coef)
+            if at.is_finite:
+                if self.loss.gram is not None:
+                    design.raise_if_too_large(self.loss.gram.diagonal())
+                self.at = at
+                return at
+            design.raise_if_not_finite()
+            self.loss.gram = None
+        raise ValueError(
+            f"The {design.family.name} loss is not finite at the start of the fit. "
+            "Rescale y and the offset, or, if the link restricts the predictor, fit an intercept."
+        )
+
+    def _from_sample(self, penalty: Penalty) -> Iterate | None:
+        rows = self.sets.rows_for(self.design.size)
+        if rows is self.design:
+            return None
+        # A fit to some rows gets most of the way. A prior worth about one row keeps it finite.
+        stats = self.stats
+        prior = stats.max_abs**2 / (16 * rows.n_rows)
+        prior[rows.layout.intercept] = 0
+        pilot = Solver(replace(stats, design=rows))
+        pilot.sets.use_all_rows()
+        null = penalty.clip(stats.null)
+        sums = rows.differentiate(null, Request())
+        if not (sums.weight > 0 and (at := Iterate.of(null, sums)).is_finite):
+            return None
+        pilot.at, rough = at, Goal(math.inf, 1 / rows.n_rows, cheap=0, max_iter=15)
+        coef = pilot.solve(Penalty(penalty.l2 + prior * at.loss, penalty.l1, penalty.bounds), rough).coef
+        # An outlier that the sample missed can make its fit far worse than none.
+        found = self.loss.at(coef)
+        return found if found.is_finite and found.loss < 2 * at.loss else None
+
+    def solve(self, penalty: Penalty, goal: Goal, on_step: Callable[[float], None] | None = None) -> Result:
+        at, sets = self.at or self.start(penalty), self.sets
+        value, curve = at.loss + penalty(at.coef), list[float]()
+        before, n_idle, was_fresh = math.inf, 0, False
+        while True:
+            hessian = sets.hessian(at, penalty)
+            is_cheap = sets.price + sets.one_pass < goal.cheap or self.loss.gram is not None
+            aim = goal.cheap_decrement if is_cheap else goal.decrement
+            precision = min(goal.gap / 2, 1e-2 * aim**0.5 if is_cheap else 1e-2)
+            sub, noise = self._step(at, value, penalty, hessian, precision, aim)
+            decrement = sub.decrement
+            contraction = max(decrement, 0.0) / before
+            # Once rounding stops the decrement from falling, the gap alone decides.
+            is_near = decrement <= aim * value or (contraction > 0.25 and decrement <= 1e-12 * value)
+            is_last = len(curve) == goal.max_iter or n_idle == PATIENCE
+            gap = None
+            if is_near or is_last:
+                gap = self._gap(at, value, penalty, hessian, sub, noise, goal.gap)
+                if gap <= goal.gap * value or is_last or (not goal.gap and contraction > 0.25):
+                    break
+            found = LineSearch(self.loss, at, sub, hessian.coordinates).run()
+            if found is None:
+                if sets.improve(at):
+                    continue
+                break
+            if gap is not None or found[1] != 1 or contraction > 0.1:
+                sets.distrust(was_fresh or (hessian.anchor.coef is at.coef and found[1] != 1))
+            else:
+                sets.charge(contraction)
+            was_fresh = hessian.anchor.coef is at.coef
+            at, last_value, before = found[0], value, decrement
+            value = at.loss + penalty(at.coef)
+            n_idle = 0 if value < last_value * (1 - 1e-14) else n_idle + 1
+            curve.append(value)
+            if on_step is not None:
+                on_step(value)
+        self.at = at
+        if gap is None:
+            gap = self._gap(at, value, penalty, hessian, sub, noise, goal.gap)
+        return Result(at.coef, value, gap, curve, hessian)
+
+    def _step(
+        self,
+        at: Iterate,
+        value: float,
+        penalty: Penalty,
+        hessian: Hessian,
+        precision: float,
+        aim: float,
+    ) -> tuple[Subproblem, Array]:
+        """The subproblem, solved as far as is useful; and the rounding error of its gradient."""
+        coordinates, diagonal = hessian.coordinates, hessian.diagonal
+        if len(coordinates) == self.design.shape[1]:
+            sub = Subproblem(at.coef, at.gradient, penalty)
+        else:
+            coef, gradient = at.coef.take(coordinates, axis=1), at.gradient.take(coordinates, axis=1)
+            sub = Subproblem(coef, gradient, penalty.restricted(coordinates))
+        size = np.sqrt(diagonal + sub.ridge)
+        noise = ROUNDING * math.sqrt(2 * abs(value)) * size
+        tight = noise / 4 + precision * sub.l1
+        if len(at.coef) > 1:
+            sub.hold_reference_class(diagonal, noise)
+        if penalty.has_l2:
+            tight += np.sqrt(aim * abs(value) / len(size) * sub.ridge) * (sub.l1 == 0)
+        if not self.design.family.is_quadratic:
+            # Where its rows are saturated a coefficient has no curvature, and would stand still or leap.
+            longest = np.maximum(np.abs(sub.coef) / 2, LONGEST_STEP / self.stats.max_abs[coordinates]).ravel()
+            excess = np.maximum(np.abs(sub.steepest(sub.gradient)) - tight, 0)
+            sub.ridge += np.maximum(excess / longest - diagonal - sub.ridge, 0)
+            size = np.sqrt(diagonal + sub.ridge)
+        if isinstance(hessian, GramHessian):
+            sub.tolerance[:] = tight
+            hessian.solve(sub, 0)
+            return sub, noise
+
+        # The gap needs the unpenalised slopes to vanish. They are settled last, while the others stand still.
+        is_bare, size = np.tile(sub.penalty.unpenalised, len(at.coef)), size + 1e-300
+        level = float((tight / size).min(where=~is_bare, initial=np.inf))
+        usual = np.where(is_bare, np.maximum(tight, level * size), tight) if level < np.inf else tight
+        steepest = float((np.abs(sub.steepest(sub.gradient)) / size).max())
+        sub.tolerance[:] = np.maximum(usual, ROUGH * steepest * size)
+        sweeps = hessian.solve(sub, self.sets.max_sweeps)
+        if sub.decrement <= 1e4 * aim * value:  # this step or the next is the last
+            sub.tolerance[:] = usual
+            sweeps += hessian.solve(sub, self.sets.max_sweeps)
+        if sub.decrement <= aim * value and level < np.inf and is_bare.any():
+            bounds, sub.tolerance[:] = sub.terms[4:6].copy(), tight
+            sub.lower[~is_bare] = sub.upper[~is_bare] = sub.step[~is_bare]
+            hessian.solve(sub, self.sets.max_sweeps)
+            sub.terms[4:6] = bounds
+        self.sets.record(sweeps)
+        return sub, noise
+
+    def _gap(
+        self,
+        at: Iterate,
+        value: float,
+        penalty: Penalty,
+        hessian: Hessian,
+        sub: Subproblem,
+        noise: Array,
+        enough: float,
+    ) -> float:
+        coordinates, anchor, gram = hessian.coordinates, hessian.anchor, self.loss.gram
+        if enough == math.inf:
+            return value
+        if not sub.step.any():
+            return duality_gap(at, penalty, at.gradient, 0.0, coordinates, noise)
+        step = np.zeros(self.design.shape)
+        step[:, coordinates] = sub.step.reshape(len(step), -1)
+        if gram is not None and self.loss.terms_of(step[0]) <= MOST_CANCELLATION * value:
+            image = step.dot(gram)
+        else:
+            image = anchor.multiply(step)
+        # Some rows' share of the whole Hessian is that much smaller than their own, and its step longer.
+        share = anchor.weight / at.weight
+        if rho := curvature_ratio(anchor, at, step / share):
+            cost = abs(float(np.vdot(step, image))) / (2 * rho * share)
+            gap = duality_gap(at, penalty, at.gradient + image, cost, coordinates, noise)
+            if gap <= enough * value:
+                return gap
+            value = min(value, gap)
+        return min(value, duality_gap(at, penalty, at.gradient, 0.0, coordinates, noise))

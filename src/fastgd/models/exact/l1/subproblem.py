@@ -1,0 +1,131 @@
+"""The subproblem of proximal Newton: a quadratic model of the loss, plus the penalty, on a working set."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgd._native._fastgd import steepest_slopes
+from fastgd.data.block import Array
+from fastgd.models.problem.penalty import Penalty
+
+
+class Subproblem:
+    """The arrays of `fg_subproblem` in csrc/lasso/subproblem.h, as the lines of `terms`.
+
+    The unknowns are the working set's coordinates for the first output, then for the second, and so on.
+    """
+
+    def __init__(self, coef: Array, gradient: Array, penalty: Penalty) -> None:
+        """All three are of the working set alone."""
+        self.coef, self.penalty = coef, penalty
+        table = np.zeros((8, *coef.shape))
+        table[0], table[2], table[3] = gradient, penalty.l1_weights, -coef
+        if penalty.has_l2:
+            table[0] += penalty.l2 * coef
+            table[1] = penalty.l2
+        if penalty.bounds is None:
+            table[4], table[5] = -np.inf, np.inf
+        else:
+            table[4:6] = penalty.bounds[:, None] - coef
+        self.terms = table.reshape(8, -1)
+        self.gradient, self.ridge, self.l1, self.kink, self.lower, self.upper, self.tolerance, self.step = (
+            self.terms
+        )
+
+    def hold_reference_class(self, diagonal: Array, noise: Array) -> None:
+        """Softmax ignores a shift of all classes alike, so rounding error would drive one without limit.
+
+        Where no bound prevents that, and no penalty that stands out from the `noise`, one class is held still.
+        Its slope is minus the sum of the others', so it gets the sum of their noise.
+        """
+        shape, penalty = self.coef.shape, self.penalty
+        total = noise.reshape(shape).sum(axis=0)
+        is_loose = penalty.l1_weights + penalty.l2 * np.abs(self.coef).max(axis=0) <= total
+        is_loose &= penalty.l2 <= total
+        if penalty.bounds is not None:
+            is_loose &= np.isinf(penalty.bounds).all(axis=0)
+        loose = np.flatnonzero(is_loose)
+        held = diagonal.reshape(shape)[:, loose].argmax(axis=0) * shape[1] + loose
+        self.lower[held] = self.upper[held] = 0
+        noise[held] = shape[0] * total[loose]
+
+    def steepest(self, slope: Array) -> Array:
+        """The subgradient nearest to zero, where `slope` is gradient + H step."""
+        return steepest_slopes(self.terms, slope)
+
+    def is_free(self, step: Array) -> Array:
+        return ((step != self.kink) | (self.l1 == 0)) & (self.lower < step) & (step < self.upper)
+
+    def gain(self, slope: Array, start: Array | float, end: Array) -> float:
+        """What a move gains if the smooth terms keep their `slope`."""
+        # Away from the kink the L1 term's change is the move's, whose digits a difference would lose.
+        side, change = np.sign(end - self.kink), end - start
+        crossed = np.abs(start - self.kink) - side * (start - self.kink)
+        return float(self.l1.dot(crossed) - change.dot(slope + self.l1 * side))
+
+    @property
+    def decrement(self) -> float:
+        """At least the step's gain on the model, and for a Newton step twice that."""
+        return self.gain(self.gradient, 0.0, self.step)
+
+    def stops(self, start: Array, direction: Array) -> Array:
+        """Where each unknown would come to rest, going on from `start`: at its kink, or else at a bound."""
+        bound = np.where(direction > 0, self.upper, self.lower)
+        meets_kink = (self.l1 > 0) & ((start - self.kink) * direction <= 0)
+        return np.where(meets_kink, np.clip(self.kink, self.lower, self.upper), bound)
+
+    def destination(self, step: Array) -> Array:
+        """The coefficients after a step. One that stops at a bound lies exactly on it."""
+        step, penalty = step.reshape(self.coef.shape), self.penalty
+        if penalty.bounds is None:
+            return self.coef + step
+        at_bound = [step <= penalty.bounds[0] - self.coef, step >= penalty.bounds[1] - self.coef]
+        return np.select(at_bound, list(penalty.bounds), penalty.clip(self.coef + step))
+
+
+def descend_by_products(
+    sub: Subproblem,
+    slope: Array,
+    multiply: Callable[[Array], Array],
+    propose: Callable[[Array, float], Array],
+    max_products: int,
+) -> int:
+    """Conjugate gradients with kinks and bounds. Updates the step and its `slope`; returns the products used.
+
+    `propose(slope, length)` is the preconditioner: a better step by a cheap model of H, whose moves have so
+    far proved best at that `length`. Each move costs one product, whether or not it frees or stops unknowns.
+    """
+    step, length = sub.step, 1.0
+    earlier = earlier_image = None
+    for n_products in range(max_products):
+        if (np.abs(sub.steepest(slope)) <= sub.tolerance).all():
+            return n_products
+        smooth, end = slope + sub.ridge * step, propose(slope, length)
+        if earlier is not None and earlier_image is not None:
+            conjugate = earlier * (-(end - step).dot(earlier_image) / earlier.dot(earlier_image))
+            conjugate *= sub.is_free(end)
+            stops = sub.stops(end, conjugate)
+            further = np.where(np.abs(conjugate) < np.abs(stops - end), end + conjugate, stops)
+            if sub.gain(smooth, step, further) > 0.1 * sub.gain(smooth, step, end):
+                end = further
+        if not (gain := sub.gain(smooth, step, end)) > 0:
+            return n_products
+        move = end - step
+        image = multiply(move)
+        whole_image = image + sub.ridge * move
+        curvature = float(move.dot(whole_image))
+        best = gain / curvature if curvature > 0 else np.inf
+        # The move can be lengthened until the first unknown stops, which may be at its very end.
+        moving = np.flatnonzero(move)
+        stops = sub.stops(end, move)[moving]
+        room = (stops - step[moving]) / move[moving]
+        longest = float(room.min())
+        share = longest if 0.6 * longest < best < longest <= 1 else min(best, longest)
+        if share == np.inf:
+            return n_products + 1
+        step += share * move
+        step[moving[room == share]] = stops[room == share]
+        slope += share * image
+        length *= min(max(best, 0.1), 2.0)
+        earlier, earlier_image = (move, whole_image) if curvature > 0 else (None, None)
+    return max_products

@@ -1,0 +1,206 @@
+"""Which coordinates a step may move, and which form of their Hessian costs least."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastgd._native._fastgd import Columns
+from fastgd.data.block import Array
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
+from fastgd.models.exact.l1.hessians import Anchor, GramHessian, Hessian, ImplicitHessian, SparseHessian
+from fastgd.models.exact.l1.loss import Iterate, MeanLoss
+from fastgd.models.problem.column_stats import ColumnStats
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.penalty import Penalty
+
+FIRST_WORKING_SET = 64
+NEARLY_ENTERING = 0.8  # of a coordinate's L1 weight
+USUAL_SWEEPS, MOST_SWEEPS = 10, 3000  # in an iterative solve
+SAMPLE_SHARE, ROWS_PER_UNKNOWN = 1 / 16, 300  # the least for a Hessian from some of the rows
+
+
+class WorkingSets:
+    """Supplies the Hessian for each step. A Gram matrix is kept for as long as it pays.
+
+    Attributes:
+        one_pass: The price of a pass; see costs.py.
+        price: That of the last Hessian if it is a matrix, and otherwise infinity.
+        max_sweeps: What an iterative solve may spend before a matrix would have been cheaper.
+    """
+
+    def __init__(self, loss: MeanLoss, stats: ColumnStats, n_solves: int) -> None:
+        self._loss, self._stats, self._n_solves = loss, stats, n_solves
+        design = self._design = loss.design
+        self.one_pass = Costs(design, stats.entries_per_row).one_pass
+        self.price, self.max_sweeps = np.inf, float(MOST_SWEEPS)
+        self._everything = np.arange(design.shape[1])
+        self._kept: GramHessian | None = None
+        self._may_sample = not design.family.is_quadratic
+        self._wasted = 0.0  # on steps that a new matrix would have saved
+        self._sweeps, self._last_size = 0.0, 0
+        self._whole_price = self._gram_price(self._everything, self.rows_for(design.size))
+        n_passes = 3 + n_solves / 2 if design.family.is_quadratic else 0.5
+        self.takes_all = self._whole_price < max(n_passes * self.one_pass, NEGLIGIBLE / 10)
+
+    def hessian(self, at: Iterate, penalty: Penalty) -> Hessian:
+        """At a point whose curvatures it may fill in."""
+        design, kept = self._design, self._kept
+        if kept is not None and len(kept.coordinates) == design.shape[1]:
+            return kept
+        if self._loss.gram is not None:
+            self._kept = GramHessian(
+                Anchor(design, at.coef, at.weight, None), self._everything, self._loss.gram
+            )
+            self.price = self._whole_price
+            return self._kept
+        coordinates = self._everything
+        if not self.takes_all:
+            pull, active = penalty.pull(at.gradient), at.coef.any(axis=0) | (penalty.l1_weights == 0)
+            if kept is not None:
+                needed = active | (pull > penalty.l1_weights)
+                needed[kept.coordinates] = False
+                if not needed.any():
+                    return kept
+            coordinates = self._choose(pull, active, penalty.l1_weights, NEARLY_ENTERING)
+            rows = self.rows_for(design.shape[0] * len(coordinates))
+            price, sweep = self._gram_price(coordinates, rows), self._sweep_price(coordinates)
+            if price > max(sweep * max(USUAL_SWEEPS, self._sweeps), NEGLIGIBLE / 10):
+                self.max_sweeps = min(max(price / sweep, 3 * USUAL_SWEEPS), MOST_SWEEPS)
+                self._kept, self.price = None, np.inf
+                return self._iterative(at, coordinates)
+            if self._n_solves > 1 and design.family.is_quadratic:  # room for the alphas to come
+                roomy = self._choose(pull, active, penalty.l1_weights, 0.0)
+                coordinates = roomy if self._gram_price(roomy, rows) < np.inf else coordinates
+            if self._whole_price < 2 * self._gram_price(coordinates, rows):
+                coordinates = self._everything
+        rows = self.rows_for(design.shape[0] * len(coordinates))
+        self._kept = None  # so that two matrices are never held
+        kept = GramHessian.measure(rows, at.coef, coordinates)
+        if rows is not design and not (kept.anchor.weight > 0 and np.isfinite(kept.diagonal).all()):
+            self._may_sample = False
+            return self.hessian(at, penalty)
+        design.raise_if_too_large(self._spread(kept))
+        self._kept, self.price, self._wasted = kept, self._gram_price(coordinates, rows), 0.0
+        if design.family.is_quadratic and len(coordinates) == design.shape[1]:
+            self._loss.know(at, kept.matrix)
+        return kept
+
+    def record(self, sweeps: float) -> None:
+        """Take note of an iterative solve. A matrix that never changes would have saved all of them."""
+        if sweeps:
+            lasts = self._design.family.is_quadratic or self._design.layout.is_all_dense
+            self._sweeps = sweeps + (self._sweeps if lasts else 0)
+
+    def charge(self, contraction: float) -> None:
+        """Drop a matrix once the passes that a new one would have saved cost as much as it.
+
+        `contraction` is the share of the decrement that a step with it left.
+        """
+        self._wasted += self.one_pass * min(1.0, 10 * contraction**0.5) + NEGLIGIBLE / 200
+        if self._wasted > self.price:
+            self.distrust(False)
+
+    def distrust(self, was_fresh: bool) -> None:
+        """Drop a matrix whose step was poor. If it was new, sampling is to blame."""
+        if not self._design.family.is_quadratic:
+            self._kept = None
+            self._may_sample &= not was_fresh
+
+    def improve(self, at: Iterate) -> bool:
+        """Make the next Hessian exact, and say whether the last one was not."""
+        kept = self._kept
+        if kept is None or self._design.family.is_quadratic:
+            return False
+        self.distrust(True)
+        return kept.anchor.coef is not at.coef or kept.anchor.rows is not self._design
+
+    def use_all_rows(self) -> None:
+        self._may_sample = False
+
+    def rows_for(self, n_unknowns: int) -> Design:
+        """Rows enough for a Hessian of so many unknowns."""
+        design = self._design
+        n_rows = max(int(SAMPLE_SHARE * design.n_rows), ROWS_PER_UNKNOWN * n_unknowns)
+        if not self._may_sample or 3 * n_rows > design.n_rows or self.one_pass < NEGLIGIBLE:
+            return design
+        rows = design.sample(n_rows, 1)
+        return rows if rows.n_rows > ROWS_PER_UNKNOWN / 10 * n_unknowns else design
+
+    def _choose(self, pull: Array, active: Array, l1: Array, threshold: float) -> Array:
+        """The active coordinates, and those whose pull is most above the share `threshold` of their weight."""
+        entering, n_active = np.flatnonzero((pull > threshold * l1) & ~active), int(np.count_nonzero(active))
+        # If most of the last set proved useful, many more will.
+        is_growing = 0.7 * self._last_size < n_active < self._design.n_rows / 4 and self._n_solves == 1
+        room = max(FIRST_WORKING_SET, n_active * (3 if is_growing else 1))
+        if len(entering) > room:
+            score = (pull[entering] - l1[entering]) * self._inverse_size[entering]
+            entering = entering[np.argpartition(-score, room)[:room]]
+        chosen = active.copy()
+        chosen[entering] = True
+        chosen[0] |= not n_active + len(entering)  # never no coordinate
+        self._last_size = n_active + len(entering)
+        return np.flatnonzero(chosen)
+
+    def _iterative(self, at: Iterate, coordinates: Array) -> Hessian:
+        design = self._design
+        self._loss.keeps_curvature = design.can_keep_curvature
+        if at.curvature is None and design.can_keep_curvature:
+            at.curvature = self._loss.at(at.coef).curvature
+        hessian: Hessian
+        if self._has_columns:
+            hessian = SparseHessian(design, at, coordinates, self._columns)
+        else:
+            hessian = ImplicitHessian(design, at, coordinates)
+        design.raise_if_too_large(self._spread(hessian))
+        return hessian
+
+    def _spread(self, hessian: Hessian) -> Array:
+        """The diagonal over all coordinates, if it has overflowed somewhere."""
+        if np.isfinite(hessian.diagonal.sum()):
+            return np.zeros(1)
+        diagonal = np.zeros(self._design.shape)
+        diagonal[:, hessian.coordinates] = hessian.diagonal.reshape(len(diagonal), -1)
+        return diagonal
+
+    def _gram_price(self, coordinates: Array, rows: Design) -> float:
+        n_outputs, part = self._design.shape[0], self._design.layout.n_dense
+        size = n_outputs * len(coordinates)
+        if not Costs(self._design, 0).can_hold(size):
+            return np.inf
+        n_dense, entries = self._widths(coordinates)
+        block = n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 10 * entries) + 35
+        read = self.one_pass * rows.n_rows / self._design.n_rows * min(1, (3 * n_dense + 1) / (part + 1))
+        return read + rows.n_rows * block * n_outputs * (n_outputs + 1) / 2 + size**2 * (size / 6 + 100)
+
+    def _sweep_price(self, coordinates: Array) -> float:
+        design, (n_dense, entries) = self._design, self._widths(coordinates)
+        if self._has_columns:
+            return design.shape[0] * (design.n_rows * (10 * n_dense + 30 * entries) + 400 * len(coordinates))
+        share = (
+            min(1, 3 * n_dense / design.shape[1]) if design.in_memory and design.layout.is_all_dense else 1
+        )
+        return self.one_pass * share + NEGLIGIBLE / 10
+
+    def _widths(self, coordinates: Array) -> tuple[int, float]:
+        """How many of the coordinates are dense, and how many entries the others have in a row."""
+        n_dense = int(coordinates.searchsorted(self._design.layout.n_dense))
+        if n_dense == len(coordinates):
+            return n_dense, 0.0
+        if "_columns" in vars(self):
+            return n_dense, float(self._columns.lengths[coordinates[n_dense:]].sum()) / self._design.n_rows
+        stats = self._stats
+        return n_dense, min(2 * float(stats.frequency[coordinates[n_dense:]].sum()), stats.entries_per_row)
+
+    @property
+    def _has_columns(self) -> bool:
+        design = self._design
+        return design.can_keep_curvature and not design.layout.is_all_dense and design.n_rows < 2**31
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self._design.problem)
+
+    @cached_property
+    def _inverse_size(self) -> Array:
+        stats = self._stats
+        return 1 / np.sqrt(np.maximum(stats.mean_square, stats.max_abs**2 / stats.sample.n_rows) + 1e-300)

@@ -15,16 +15,6 @@
 #include "runtime/dispatch.h"
 #include "runtime/pool.h"
 
-/* FG_KERNEL for one that exists in float64 alone. Callers write `fg_thing()(x)`. */
-#define FG_LIST_FLOAT64_BUILD(name, isa, index) [index] = name##_##isa##_f64,
-#define FG_FLOAT64_KERNEL(result, name, parameters)                                                      \
-    typedef result name##_kernel parameters;                                                             \
-    FG_EACH_BUILD(FG_DECLARE_BUILD, name)                                                                \
-    static inline name##_kernel *name(void) {                                                            \
-        static name##_kernel *const builds[FG_ISA_COUNT] = {FG_EACH_BUILD(FG_LIST_FLOAT64_BUILD, name)}; \
-        return builds[fg_active_isa];                                                                    \
-    }
-
 /* It counts as solved when no unknown's steepest slope is above its `tolerance`. */
 typedef struct {
     ptrdiff_t n;

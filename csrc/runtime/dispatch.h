@@ -46,4 +46,14 @@ bool fg_isa_available(fg_isa isa);
         return builds[fg_active_isa][precision];                                                    \
     }
 
+/* FG_KERNEL for one that exists in float64 alone. Callers write `fg_thing()(x)`. */
+#define FG_LIST_FLOAT64_BUILD(name, isa, index) [index] = name##_##isa##_f64,
+#define FG_FLOAT64_KERNEL(result, name, parameters)                                                      \
+    typedef result name##_kernel parameters;                                                             \
+    FG_EACH_BUILD(FG_DECLARE_BUILD, name)                                                                \
+    static inline name##_kernel *name(void) {                                                            \
+        static name##_kernel *const builds[FG_ISA_COUNT] = {FG_EACH_BUILD(FG_LIST_FLOAT64_BUILD, name)}; \
+        return builds[fg_active_isa];                                                                    \
+    }
+
 #endif

@@ -36,7 +36,8 @@ def test_a_stored_model_predicts_and_goes_on_as_it_did(path, isa):
     model, (X, y) = stored["model"], (tokens if "sparse" in path.stem else table)((200, 260))
     predict = getattr(model, "predict_proba", model.predict)
 
-    assert model.get_params() == type(model)().get_params() | stored["parameters"]
+    ignored = {"dispersion": None} if stored["parameters"].get("family") == "tweedie" else {}
+    assert model.get_params() == type(model)().get_params() | stored["parameters"] | ignored
     assert set(model.get_params()) <= set(vars(model))
     assert model.coef_names_ == stored["names"]
     np.testing.assert_allclose(predict(X), stored["predictions"], rtol=1e-12)

@@ -242,11 +242,11 @@ def test_weight_in_only_a_few_of_many_rows(solver, simulate):
     np.testing.assert_allclose(model.coef_, np.polyfit(X[weight, 0], y[weight], 1)[:1], rtol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
-def test_counts_in_the_billions(family):
+@pytest.mark.parametrize(("family", "dispersion"), [("poisson", None), ("negative_binomial", 1e-12)])
+def test_counts_in_the_billions(family, dispersion):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((300, 1))
-    model = GLM(family, dispersion=1e-12).fit(x, rng.poisson(1e10 * np.exp(x[:, 0])))
+    model = GLM(family, dispersion=dispersion).fit(x, rng.poisson(1e10 * np.exp(x[:, 0])))
     assert model.coef_[0] == pytest.approx(1, abs=1e-5)
     assert model.loss_curve_[-1] == pytest.approx(0.5, abs=0.15)
 

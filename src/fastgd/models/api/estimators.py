@@ -1,6 +1,7 @@
 """The estimators."""
 
 from collections.abc import Mapping
+from copy import replace
 from dataclasses import field
 from functools import partial
 from typing import Any, Self
@@ -11,10 +12,15 @@ from sklearn.metrics import accuracy_score
 
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
+from fastgd.models.api.base import Fit
+from fastgd.models.api.fitting import fit_design
 from fastgd.models.api.parameters import with_parameters
 from fastgd.models.api.selection import SelectionMixin
 from fastgd.models.api.statistics import StatisticsMixin
+from fastgd.models.exact.dispersion import fit_dispersion, with_pilot_dispersion
+from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN, Family, class_family, named_family
+from fastgd.models.problem.settings import Settings
 
 MOST_CLASSES = 10_000
 
@@ -88,10 +94,12 @@ class GLM(_Regressor):
             "tweedie" or "negative_binomial".
         link: None for the family's usual one: identity, logit, and log for the rest. Gaussian also has "log";
             binomial "probit", "cloglog" and "log"; gamma "inverse".
-        power: Tweedie's, whose variance is proportional to mean ** power.
-        dispersion: The negative binomial's, whose variance is mean + dispersion * mean².
+        power: Tweedie's, whose variance is proportional to mean ** power. None for 1.5.
+        dispersion: The negative binomial's, whose variance is mean + dispersion * mean². None estimates it by
+            maximum likelihood.
 
-    The other parameters and the attributes are `LinearRegression`'s.
+    The other parameters and the attributes are `LinearRegression`'s, with the negative binomial's
+    `dispersion_` as well.
 
     Example:
         >>> model = GLM(family="poisson").fit([[0], [0], [1], [1]], [1, 3, 5, 7])
@@ -103,11 +111,42 @@ class GLM(_Regressor):
 
     family: str = field(default="gaussian", kw_only=False)
     link: str | None = field(default=None, kw_only=False)
-    power: float = 1.5
-    dispersion: float = 1.0
+    power: float | None = None
+    dispersion: float | None = None
 
     def _family_for(self, schema: Schema) -> Family:
         return named_family(self.family, self.link, self.power, self.dispersion)
+
+    @property
+    def _estimates_parameter(self) -> bool:
+        return self.family == "negative_binomial" and self.dispersion is None
+
+    def _solve(self, design: Design, settings: Settings) -> Fit:
+        solve = super()._solve
+        if not self._estimates_parameter:
+            return solve(design, settings)
+        refit = partial(fit_design, verbose=False)
+        fit = solve(with_pilot_dispersion(design, settings, refit), settings)
+        # A penalty that was chosen from the data stays as it is while the dispersion settles.
+        settings = replace(settings, alpha=fit.attributes.get("alpha_", settings.alpha))
+        fit.design, fit.solution = fit_dispersion(fit.design, settings, fit.solution, refit)
+        return fit
+
+    def _partial_fit(self, *arguments: Any, **options: Any) -> Self:
+        if self._estimates_parameter:
+            raise ValueError(
+                "Estimating the negative binomial's dispersion needs all the rows at once. Give partial_fit "
+                "one as dispersion=, such as the dispersion_ of a fit to some of the rows."
+            )
+        return super()._partial_fit(*arguments, **options)
+
+    @property
+    def dispersion_(self) -> float:
+        """The negative binomial's, as given or estimated. It is 1 / theta in R."""
+        self._require_fit()
+        if self._family.name != "negative_binomial":
+            raise AttributeError("Only the negative binomial has dispersion_; see summary().dispersion.")
+        return self._family.parameter
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -64,6 +64,9 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
     """Format 2 kept no certificate, and called a sparse column's largest size its reach."""
     state = {**_PARAMETERS_NEW_IN_FORMAT_3, **state}
+    for setting, family in (("power", "tweedie"), ("dispersion", "negative_binomial")):
+        if setting in state and state["family"] != family:  # which ignored it
+            state[setting] = None
     if "_schema" not in state:
         return state
     stream = state["_stream"]

@@ -60,12 +60,12 @@ class Predictor:
         return weighted_totals(self.class_indices(block) == block.y, block.weight)
 
     def _loss_and_totals(self, block: Block) -> Array:
+        block = self.family.checked(block)
         assert block.y is not None
-        self.family.check_response(block)
         return np.array([self._loss(block, self(block)), *weighted_totals(block.y, block.weight)])
 
     def _null_loss(self, block: Block) -> float:
-        return self._loss(block, np.broadcast_to(self.intercepts, block.n_rows))
+        return self._loss(self.family.checked(block), np.broadcast_to(self.intercepts, block.n_rows))
 
     def _loss(self, block: Block, predictor: Array) -> float:
         bare = Block(block.n_rows, y=block.y, weight=block.weight, offset=predictor)

@@ -1,5 +1,6 @@
 """What a fitted model can say about its own uncertainty."""
 
+from copy import replace
 from typing import Any
 
 from fastgd.models.api.base import LinearModel
@@ -33,4 +34,12 @@ class StatisticsMixin(LinearModel):
         """
         self._require_fit()
         source, settings = self._open(X, y, sample_weight, offset, clusters), Settings.of(self)
-        return summarise(self, self._design(source, settings), settings, cov, level)
+        design = self._design(source, settings)
+        if self._estimates_parameter:
+            design = design.with_family(replace(design.family, parameter=self._family.parameter))
+        return summarise(self, design, settings, cov, level)
+
+    @property
+    def _estimates_parameter(self) -> bool:
+        """Whether `fit` takes the family's parameter from the data."""
+        return False

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.models.problem.column_stats import with_weight
 from fastgd.models.problem.densities import saturated_counts, tabulated, weighted_response
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.layout import Layout
@@ -24,8 +25,19 @@ LARGEST = 1e12  # where every count is zero, the likelihood rises with the dispe
 SPACING = 3e-4  # of the central differences, in the log of the dispersion; their error is about its square
 LONGEST_STEP = 2.0
 NO_COLUMNS = Layout(0, 0, False, np.empty(0), np.empty(0))
+PILOT_ROWS = 20_000
 
-type Refit = Callable[[Design, Settings, Array], Solution]
+type Refit = Callable[[Design, Settings, Array | None], Solution]
+
+
+def with_pilot_dispersion(design: Design, settings: Settings, refit: Refit) -> Design:
+    """The design with a dispersion estimated from a sample, if that costs far less than a fit."""
+    n_rows = max(PILOT_ROWS, 100 * design.size)
+    if design.n_rows < 8 * n_rows:
+        return design
+    sample = with_weight(design, design.sample(n_rows, 0))
+    rough = replace(settings, solver="auto", max_iter=None, tol=1e-4, options=frozendict())
+    return design.with_family(fit_dispersion(sample, rough, refit(sample, rough, None), refit)[0].family)
 
 
 def fit_dispersion(

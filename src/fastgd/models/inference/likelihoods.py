@@ -87,7 +87,7 @@ def _constant(family: Family, y: Array, weight: Array) -> float:
         weight = np.bincount(counts, weight)  # the special functions cost more than a pass over X
         y = np.arange(len(weight), dtype=np.float64)
     terms = xlogy(y, y) - gammaln(y + 1)
-    if family.name == "poisson":
+    if family.loss == "poisson":
         return float(weight @ (terms - y))
     size = 1 / family.parameter
     terms += gammaln(y + size) - gammaln(size) - y * math.log(size) - (y + size) * np.log1p(y / size)

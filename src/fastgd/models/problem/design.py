@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
 
     def prepare(self, block: Block) -> Block:
         """Check y, and fold the class weights into the rows' weights."""
-        self.family.check_response(block)
+        block = self.family.checked(block)
         if self.class_weight is None or block.y is None:
             return block
         weight = self.class_weight[block.y.astype(np.intp)]

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from copy import replace
 from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
 
-from fastgd.data.block import Block
+import numpy as np
+
+from fastgd.data.block import Array, Block
 
 # For each family, its links (the default first) and the native loss that each pair is.
 _LOSSES = {
@@ -19,6 +22,8 @@ _LOSSES = {
     "multinomial": {"softmax": "softmax"},
 }
 _TWEEDIE_SPECIAL_CASES = {0.0: "gaussian", 1.0: "poisson", 2.0: "gamma"}
+_DEFAULT_POWER = 1.5
+_FIRST_DISPERSION = 1.0  # where the search for the negative binomial's starts
 
 _LINKS: dict[str, Callable[[float], float]] = {
     "identity": lambda mean: mean,
@@ -47,6 +52,8 @@ class Family:
 
     @property
     def loss(self) -> str:
+        if self.name == "negative_binomial" and not self.parameter:
+            return "poisson"
         return _LOSSES[self.name][self.link]
 
     @property
@@ -98,30 +105,46 @@ class Family:
             mean = 0.5 / n_rows
         return _LINKS[self.link](mean)
 
-    def check_response(self, block: Block) -> None:
-        """Raise a ValueError if the distribution cannot produce some y."""
-        y = block.y
-        if y is None or self.name in ("gaussian", "multinomial"):
-            return
+    def checked(self, block: Block) -> Block:
+        """The block as the loss can take it. Raises a ValueError if the model cannot produce some y."""
+        if block.y is None or self.name == "multinomial":
+            return block
+        y, weight, offset = block.y, block.weight, block.offset
+        if offset is not None and offset.min() == -math.inf:
+            unexposed = offset == -math.inf
+            _refuse(
+                block,
+                unexposed & (y != 0) if self.can_separate else unexposed,
+                "whose offset is -inf, which stands for no exposure and needs a y of 0 and a link like log",
+            )
+            weight = ~unexposed if weight is None else weight * ~unexposed
+            block = replace(block, weight=weight, offset=np.where(unexposed, 0, offset))
+        if self.name not in ("binomial", "poisson", "gamma", "tweedie", "negative_binomial"):
+            return block
         too_low = y.min() <= 0 if self.needs_positive_y else y.min() < 0
         if not too_low and (self.name != "binomial" or y.max() <= 1):
-            return
+            return block
+        wrong, rule = self._out_of_range(y)
+        _refuse(block, wrong, f"but the {self.name} family needs y {rule}")
+        return replace(block, y=np.where(wrong, 1, y))  # only rows without weight are left to replace
+
+    def _out_of_range(self, y: Array) -> tuple[Array, str]:
         if self.name == "binomial":
-            wrong, rule = (
-                (y < 0) | (y > 1),
-                "from 0 to 1 (give counts as proportions, with the trials as sample_weight)",
-            )
-        elif self.needs_positive_y:
-            wrong, rule = (
-                y <= 0,
-                "that is positive (for zeros, use family='tweedie' with a power between 1 and 2)",
-            )
-        else:
-            wrong, rule = y < 0, "that is not negative"
+            advice = "give counts as proportions, with the trials as sample_weight"
+            return (y < 0) | (y > 1), f"from 0 to 1 ({advice})"
+        if self.needs_positive_y:
+            return y <= 0, "that is positive (for zeros, use family='tweedie' with a power between 1 and 2)"
+        return y < 0, "that is not negative"
+
+
+def _refuse(block: Block, wrong: Array, reason: str) -> None:
+    """Name the first of the `wrong` rows that has weight, if any has."""
+    assert block.y is not None
+    if block.weight is not None:
+        wrong = wrong & (block.weight > 0)
+    if wrong.any():
         row = wrong.argmax()
-        raise ValueError(
-            f"y is {y[row]} in {block.place.row(row)}, but the {self.name} family needs y {rule}."
-        )
+        raise ValueError(f"y is {block.y[row]} in {block.place.row(row)}, {reason}.")
 
 
 GAUSSIAN = Family("gaussian", "identity")
@@ -131,18 +154,27 @@ def class_family(n_classes: int) -> Family:
     return Family("binomial", "logit") if n_classes == 2 else Family("multinomial", "softmax", 0.0, n_classes)
 
 
-def named_family(name: str, link: str | None, power: float, dispersion: float) -> Family:
+def named_family(name: str, link: str | None, power: float | None, dispersion: float | None) -> Family:
     """The family that GLM's parameters describe."""
     offered = [family for family in _LOSSES if family != "multinomial"]
     if name not in offered:
         raise ValueError(f"family must be one of {', '.join(offered)}; got {name!r}.")
+    if power is not None and name != "tweedie":
+        raise ValueError(f"The {name} family has no power; leave it out, or use family='tweedie'.")
+    if dispersion is not None and name != "negative_binomial":
+        raise ValueError(
+            f"The {name} family takes no dispersion; leave it out, or use family='negative_binomial'. "
+            "For errors scaled by an estimated dispersion, use summary(cov='quasi')."
+        )
     parameter = 0.0
     if name == "tweedie":
+        power = _DEFAULT_POWER if power is None else power
         if not (isinstance(power, Real) and (power == 0 or 1 <= power < math.inf)):
             raise ValueError(f"power must be 0, or at least 1; got {power!r}.")
         name = _TWEEDIE_SPECIAL_CASES.get(float(power), name)
         parameter = float(power)
     elif name == "negative_binomial":
+        dispersion = _FIRST_DISPERSION if dispersion is None else dispersion
         if not (isinstance(dispersion, Real) and 0 < dispersion < math.inf):
             raise ValueError(
                 f"dispersion must be positive (for 0, use family='poisson'); got {dispersion!r}."

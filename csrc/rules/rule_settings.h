@@ -66,6 +66,7 @@ typedef struct {
     double velocity_keep, velocity_gain, squares_keep, squares_gain;
     double rate, eps;      /* with Adam's bias corrections and Adagrad's decay folded in */
     double steady_rate;    /* `rate` times what momentum makes of a gradient that stays the same */
+    bool decays_grad;      /* as a flag, since comparing a double in a kernel's loop is slow */
     bool narrow_state;     /* it is stored with float32's range, whatever the arithmetic's precision */
     double least_variance; /* a centred variance's, as a share of the mean square */
 } fg_rule_step;
@@ -103,6 +104,7 @@ static inline fg_rule_step fg_prepare_step(const fg_rule *rule, double lr, int64
     } else if (rule->momentum > 0 && rule->momentum < 1) {
         step.steady_rate = lr * (1 - rule->dampening) / (1 - rule->momentum);
     }
+    step.decays_grad = step.grad_decay != 0;
     return step;
 }
 

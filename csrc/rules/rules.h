@@ -22,6 +22,10 @@ typedef struct {
     vec param, state[FG_STATE_COUNT];
 } fg_rule_lanes;
 
+/* Loops over the roles of the state arrays that a rule keeps. */
+#define EACH_KEPT(role, kind) \
+    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role))
+
 /* An fg_rule_step in registers. */
 typedef struct {
     vec grad_scale, grad_decay, grad_limit, param_keep;
@@ -50,7 +54,7 @@ INLINE fg_rule_vectors fg_splat_step(fg_rule_kind kind, const fg_rule_step *step
         .eps = vsplat(step->eps > least_root ? step->eps : least_root),
         .steady_rate = vsplat(step->steady_rate),
         .least_variance = vsplat(step->least_variance),
-        .decays_grad = step->grad_decay != 0,
+        .decays_grad = step->decays_grad,
     };
 }
 
@@ -100,8 +104,7 @@ INLINE void fg_rule_store(real *to, vec v, ptrdiff_t n) {
 
 INLINE fg_rule_lanes fg_load_state(fg_rule_kind kind, fg_rule_state state, ptrdiff_t at, ptrdiff_t n) {
     fg_rule_lanes x = {0};
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role)) x.state[role] =
-        fg_rule_load(state.array[role] + at, n);
+    EACH_KEPT(role, kind) x.state[role] = fg_rule_load(state.array[role] + at, n);
     return x;
 }
 
@@ -116,8 +119,8 @@ INLINE fg_rule_lanes fg_guarded_update(fg_rule_kind kind, const fg_rule_vectors 
     if (__builtin_expect(vany(refused), 0)) {
         *n_refused += (ptrdiff_t)vsum(vkeep(refused & vfirst(n), vsplat(1)));
         after.param = vselect(refused, before.param, after.param);
-        UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) after.state[role] =
-            vselect(refused, before.state[role], after.state[role]);
+        EACH_KEPT(role, kind)
+            after.state[role] = vselect(refused, before.state[role], after.state[role]);
     }
     return after;
 }
@@ -129,8 +132,7 @@ INLINE ptrdiff_t fg_apply_to_lanes(fg_rule_kind kind, const fg_rule_vectors *k, 
     fg_rule_lanes x = fg_load_state(kind, state, at, n);
     x.param = fg_rule_load(param + at, n);
     x = fg_guarded_update(kind, k, x, fg_rule_load(grad + at, n), n, &n_refused);
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role))
-        fg_rule_store(state.array[role] + at, x.state[role], n);
+    EACH_KEPT(role, kind) fg_rule_store(state.array[role] + at, x.state[role], n);
     fg_rule_store(param + at, x.param, n);
     return n_refused;
 }

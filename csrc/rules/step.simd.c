@@ -72,8 +72,7 @@ INLINE void fetch_elements(fg_rule_kind kind, const fg_step_array *a, ptrdiff_t 
                            ptrdiff_t width) {
     fetch(a->param, a->param_format, start, width);
     fetch(a->grad, a->grad_format, in_grad, width);
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role))
-        fetch(a->state[role], a->state_format, start, width);
+    EACH_KEPT(role, kind) fetch(a->state[role], a->state_format, start, width);
 }
 
 /* Rows lie anywhere in a large table, so each would otherwise wait for memory in turn. */
@@ -83,33 +82,44 @@ INLINE void fetch_row(fg_rule_kind kind, const fg_step_array *a, ptrdiff_t row) 
     fetch_elements(kind, a, a->rows.starts[entry], entry * a->rows.width, a->rows.width);
 }
 
-INLINE void update_lanes(fg_rule_kind kind, const fg_rule_vectors *k, const fg_step_array *a, uint32_t key,
-                         const stretch *s, ptrdiff_t n, ptrdiff_t *n_refused) {
+/* The state arrays share their dither, which keeps AMSGrad's maximum at or above the mean square. */
+INLINE dither_key state_key(const fg_step_array *a) { return dither_key_of(2 * (uint64_t)a->count + 2); }
+INLINE dither_key param_key(const fg_step_array *a) { return dither_key_of(2 * (uint64_t)a->count + 3); }
+
+INLINE void update_lanes(fg_rule_kind kind, const fg_rule_vectors *k, const fg_step_array *a,
+                         const stretch *s, ptrdiff_t n, vwords state_hash, vwords param_hash,
+                         ptrdiff_t *n_refused) {
     const ptrdiff_t at = s->start + s->column;
     fg_rule_lanes x = {vload_as(a->param_format, a->param, at, n)};
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role)) x.state[role] =
-        vload_as(a->state_format, a->state[role], at, n);
+    EACH_KEPT(role, kind) x.state[role] = vload_as(a->state_format, a->state[role], at, n);
     x = fg_guarded_update(kind, k, x, load_gradient(a, s, n), n, n_refused);
+    EACH_KEPT(role, kind) vstore_as(a->state_format, a->state[role], at, n, x.state[role], state_hash);
+    vstore_as(a->param_format, a->param, at, n, x.param, param_hash);
+}
 
-    /* The state arrays share their dither, which keeps AMSGrad's maximum at or above the mean square. */
-    const vwords random = vrandom(key, at);
-    UNROLL for (int role = 0; role < FG_STATE_COUNT; role++) if (fg_rule_keeps(kind, role))
-        vstore_as(a->state_format, a->state[role], at, n, x.state[role], random & 0xffff);
-    vstore_as(a->param_format, a->param, at, n, x.param, random >> 16);
+/* Steps the whole vectors of a stretch, and with `has_tail` the rest of it. */
+INLINE void update_stretch(fg_rule_kind kind, const fg_rule_vectors *k, const fg_step_array *a, stretch s,
+                           bool has_tail, ptrdiff_t *n_refused) {
+    const dither_key of_state = state_key(a), of_param = param_key(a);
+    vwords state_hash = vhashes(of_state, s.start + s.column);
+    vwords param_hash = vhashes(of_param, s.start + s.column);
+    for (; s.column + LANES <= s.end; s.column += LANES) {
+        if (!has_tail) fetch_elements(kind, a, s.column + ELEMENTS_AHEAD, s.column + ELEMENTS_AHEAD, 0);
+        update_lanes(kind, k, a, &s, LANES, state_hash, param_hash, n_refused);
+        state_hash += LANES * of_state.slope, param_hash += LANES * of_param.slope;
+    }
+    if (has_tail && s.column < s.end)
+        update_lanes(kind, k, a, &s, (s.end - s.column) & (LANES - 1), state_hash, param_hash, n_refused);
 }
 
 /* In these, `a` is a copy, which the stores cannot change. */
 INLINE ptrdiff_t update_stretches(fg_rule_kind kind, const fg_step_array a, ptrdiff_t first, ptrdiff_t n,
                                   const fg_rule_step *step) {
     const fg_rule_vectors k = fg_splat_step(kind, step);
-    const uint32_t key = random_key(a.count + 1);
     ptrdiff_t n_refused = 0;
     EACH_STRETCH(s, a.rows, first, n) {
         fetch_row(kind, &a, s.row + ROWS_AHEAD);
-        for (; s.column + LANES <= s.end; s.column += LANES)
-            update_lanes(kind, &k, &a, key, &s, LANES, &n_refused);
-        if (s.column < s.end)
-            update_lanes(kind, &k, &a, key, &s, (s.end - s.column) & (LANES - 1), &n_refused);
+        update_stretch(kind, &k, &a, s, true, &n_refused);
     }
     return n_refused;
 }
@@ -118,13 +128,9 @@ INLINE ptrdiff_t update_stretches(fg_rule_kind kind, const fg_step_array a, ptrd
 INLINE ptrdiff_t update_vectors(fg_rule_kind kind, fg_step_array a, ptrdiff_t first, ptrdiff_t n,
                                 const fg_rule_step *step) {
     const fg_rule_vectors k = fg_splat_step(kind, step);
-    const uint32_t key = random_key(a.count + 1);
     ptrdiff_t n_refused = 0;
     a.rows.starts = NULL;
-    for (stretch s = {.column = first}; s.column < first + n; s.column += LANES) {
-        fetch_elements(kind, &a, s.column + ELEMENTS_AHEAD, s.column + ELEMENTS_AHEAD, 0);
-        update_lanes(kind, &k, &a, key, &s, LANES, &n_refused);
-    }
+    update_stretch(kind, &k, &a, (stretch){.column = first, .end = first + n}, false, &n_refused);
     return n_refused;
 }
 

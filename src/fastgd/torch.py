@@ -1,4 +1,4 @@
-"""Drop-in replacements for ``torch.optim``'s optimizers, for float32, float64 and bfloat16 tensors on the CPU.
+"""Drop-in replacements for ``torch.optim``'s classes, for float32, float64 and bfloat16 tensors on the CPU.
 
 Each is a subclass of its namesake with the same arguments, state and ``state_dict``, and three more
 arguments: ``clip_norm``, which clips over all groups without changing ``.grad``; ``state_dtype``, which a

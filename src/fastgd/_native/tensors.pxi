@@ -138,7 +138,8 @@ cdef class TensorStep:
         step = dict_entry(state, "step")
         if not (self.describe(param, &view) and self.describe(step, &count)):
             return False
-        array.param, array.size, array.param_format = view.data, dense_size(&view), <fg_format>(view.bits // 8)
+        array.param, array.param_format = view.data, <fg_format>(view.bits // 8)
+        array.size = dense_size(&view)
         if array.size < 0 or count.bits != 64 or dense_size(&count) != 1:
             return False
         self.counts[self.n_arrays] = <double *>count.data
@@ -180,7 +181,8 @@ cdef class TensorStep:
         elif grad.is_sparse or not self.matches(grad, param, array.size, &view):
             return False
         # An empty tensor may have no address, but its step counts.
-        array.grad, array.grad_format = view.data if array.size else <char *>array, <fg_format>(view.bits // 8)
+        array.grad = view.data if array.size else <char *>array
+        array.grad_format = <fg_format>(view.bits // 8)
         if not (before and before.grad == array.grad or has_storage_for(grad, array.size)):
             return False
         # The imaginary part of a conjugate is negated lazily, and looks dense if it is one element.

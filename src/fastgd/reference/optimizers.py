@@ -55,8 +55,8 @@ class Optimizer:
         self.update(p, g, state, lr)
         del state["t"]
 
-        rounds = param.itemsize == 2 or self.state_dtype == "bfloat16"
-        of_param, of_state = dither(t, param.shape, rows) if rounds else (None, None)
+        of_state = dither(2 * t, param.shape, rows) if self.state_dtype == "bfloat16" else None
+        of_param = dither(2 * t + 1, param.shape, rows) if param.itemsize == 2 else None
         param[rows] = stored_as(param.dtype, p, of_param)  # free where p is a view
         for name, values in state.items():
             if name not in stored:

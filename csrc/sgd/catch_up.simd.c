@@ -10,12 +10,9 @@
 void tabulate_steps(lazy_params *a, ptrdiff_t n_steps) {
     const fg_epoch_plan *plan = a->plan;
     const fg_rule *rule = &plan->rule;
-    const double l2 = fg_rule_keeps(rule->kind, FG_SQUARES)
-                          ? 0
-                          : rule->weight_decay + (plan->l2 ? plan->l2[a->n_dense] : 0);
-    a->drift_ratio = rule->momentum;
-    if (rule->kind == FG_RULE_adam)
-        a->drift_ratio = fmin(rule->momentum / sqrt(rule->smoothing), (1 + rule->momentum) / 2);
+    const double shared_l2 = plan->l2 && !plan->varies_by_column ? plan->l2[a->n_dense] : 0;
+    const double l2 = fg_rule_keeps(rule->kind, FG_SQUARES) ? 0 : rule->weight_decay + shared_l2;
+    a->drift_ratio = drift_ratio(rule);
     for (ptrdiff_t t = 0; t < n_steps; t++) {
         const fg_rule_step step = fg_prepare_step(rule, plan->rates[t], plan->steps_before + t + 1);
         const double shrinks = l2 * step.steady_rate;
@@ -72,9 +69,9 @@ INLINE vec average_of_decay(vec x) {
 static void shrink(const lazy_params *a, real *denominator, real *restrict param) {
     const fg_rule rule = a->plan->rule;
     const bool has_l1 = a->plan->l1;
-    const real *scale = a->scale, *time = a->decay, l2 = a->l2[a->n_dense], l1 = a->l1[a->n_dense];
+    const real *scale = a->scale, *time = a->decay, *l2 = a->l2, *l1 = a->l1;
     const real coupled_decay = rule.decoupled ? 0 : (real)rule.weight_decay;
-#define STRENGTH(j) vfma(l2 *vload(scale + j), vload(scale + j), vsplat(coupled_decay))
+#define STRENGTH(j) vfma(vload(l2 + j) * vload(scale + j), vload(scale + j), vsplat(coupled_decay))
     if (rule.decoupled && rule.weight_decay > 0) EACH_SPARSE_VECTOR(j, a)
     vstore(param + j, vload(param + j) * vexp(vload(time + j) * (real)-rule.weight_decay));
     if (denominator) {
@@ -86,8 +83,8 @@ static void shrink(const lazy_params *a, real *denominator, real *restrict param
     EACH_SPARSE_VECTOR(j, a) {
         const vec exponent = STRENGTH(j) * vload(time + j), share = average_of_decay(exponent);
         const vec decayed = vfma(-exponent * share, vload(param + j), vload(param + j));
-        vstore(param + j,
-               has_l1 ? vshrink(decayed, l1 * vload(scale + j) * vload(time + j) * share) : decayed);
+        const vec pull = vload(l1 + j) * vload(scale + j) * vload(time + j) * share;
+        vstore(param + j, has_l1 ? vshrink(decayed, pull) : decayed);
     }
 #undef STRENGTH
 }

@@ -19,7 +19,8 @@ static void lay_out(direct_steps *d, arena *memory, ptrdiff_t n_sparse) {
 
 bool direct_init(direct_steps *d, const lazy_params *a, ptrdiff_t n_steps) {
     const fg_epoch_plan *plan = a->plan;
-    if (!a->is_lazy || plan->rule.kind != FG_RULE_sgd || plan->l1 || a->param.n_outputs > 1) return true;
+    const bool decays_alike = !plan->l1 && !plan->varies_by_column;
+    if (!a->is_lazy || plan->rule.kind != FG_RULE_sgd || !decays_alike || a->param.n_outputs > 1) return true;
     const ptrdiff_t n_sparse = a->n_coordinates - a->n_dense;
     const double *scale = plan->scale + a->n_dense, *param = plan->param + a->n_dense;
     int64_t lowest = INT64_MAX, highest = 0;

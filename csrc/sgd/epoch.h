@@ -13,7 +13,8 @@ typedef struct {
     double *param, *state[FG_STATE_COUNT]; /* n_outputs x n_coordinates; NULL for state that the rule lacks */
     const double *mixing;                  /* n_dense x n_dense, or NULL */
     const double *scale;   /* 1 for dense coordinates; for sparse ones, of two significant bits */
-    const double *l2, *l1; /* for each coordinate's coefficient, the same for all sparse ones; or NULL */
+    const double *l2, *l1; /* for each coordinate's coefficient; or NULL */
+    bool varies_by_column; /* otherwise those are the same for all sparse coordinates */
 
     ptrdiff_t batch_size;
     const double *rates; /* one for each batch */
@@ -28,18 +29,5 @@ typedef struct {
 } fg_epoch_plan;
 
 FG_KERNEL(fg_status, fg_epoch, (fg_problem * problem, fg_epoch_plan *plan))
-
-/* Gives sparse columns the plan's n_steps steps as if they were in no batch. Here the plan's arrays are over
- * those columns, but `l2` and `l1` hold one number, and `param` holds coefficients and is only read: the new
- * ones go to `coef`, whose rows are `stride` apart. */
-typedef struct {
-    const fg_epoch_plan *plan;
-    ptrdiff_t n_steps, n_columns;
-    int n_outputs, n_threads;
-    double *coef;
-    ptrdiff_t stride;
-    double penalty; /* out: on the new coefficients */
-} fg_idle_columns;
-FG_KERNEL(fg_status, fg_idle_steps, (fg_idle_columns * columns))
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "rules/rules.h"
 #include "sgd/epoch.h"
+#include "simd/elementary.h"
 #include "tile/tile.h"
 
 typedef struct {
@@ -30,6 +31,14 @@ typedef struct {
     double drift_ratio;
     real *missed, *decay, *drift;
 } lazy_params;
+
+/* A stamp is a scale of two significant bits, with a count in the bits that it leaves zero. */
+typedef real_bits __attribute__((may_alias)) stamp;
+typedef union {
+    real value;
+    real_bits bits;
+} scale_bits;
+#define STEP_BITS (((real_bits)1 << (MANTISSA_BITS - 1)) - 1)
 
 #define active_allocate VARIANT(fg_active_allocate)
 #define active_init VARIANT(fg_active_init)
@@ -56,6 +65,12 @@ void active_finish(lazy_params *a, ptrdiff_t step);
 void tabulate_steps(lazy_params *a, ptrdiff_t n_steps);
 /* Gives the active sparse coordinates the steps that they missed before `step`. */
 void catch_up(const lazy_params *a, ptrdiff_t step);
+
+/* What each step of zero gradient leaves of the distance that velocity carries a parameter. */
+INLINE double drift_ratio(const fg_rule *rule) {
+    if (rule->kind != FG_RULE_adam) return rule->momentum;
+    return fmin(rule->momentum / sqrt(rule->smoothing), (1 + rule->momentum) / 2);
+}
 
 INLINE bool idle_steps_shrink(const fg_epoch_plan *plan) {
     return plan->l2 || plan->l1 || plan->rule.weight_decay > 0;

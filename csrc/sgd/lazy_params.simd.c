@@ -14,13 +14,7 @@ enum {
 /* A record is a stamp, and for each output the parameter and its state. Records are visited at random, so
  * their size sets the pace: the stamp is the coordinate's scale, with the number of steps that the coordinate
  * has had in the bits that the scale leaves zero. */
-typedef real_bits __attribute__((may_alias)) stamp;
-typedef union {
-    real value;
-    real_bits bits;
-} scale_bits;
 enum { VALUES_AT = 1 };
-#define STEP_BITS (((real_bits)1 << (MANTISSA_BITS - 1)) - 1)
 
 static void lay_out(lazy_params *a, arena *memory, int n_outputs, ptrdiff_t n_steps) {
     const ptrdiff_t stride = padded(a->capacity) + LANES, n_sparse = a->n_coordinates - a->n_dense;
@@ -148,6 +142,12 @@ void active_wake(lazy_params *a, const int32_t *coordinates, ptrdiff_t count, pt
     a->coordinate = coordinates;
     a->count = a->n_dense + count;
     exchange_all(true, a, step);
+    const fg_epoch_plan *plan = a->plan;
+    for (ptrdiff_t place = 0; plan->varies_by_column && place < count; place++) {
+        const ptrdiff_t j = a->n_dense + coordinates[place];
+        if (plan->l2) a->l2[a->n_dense + place] = (real)plan->l2[j];
+        if (plan->l1) a->l1[a->n_dense + place] = (real)plan->l1[j];
+    }
     /* The rules run over whole vectors, so leave no leftovers in the last. */
     const fields f = fields_of(a);
     for (int k = 0; k < a->param.n_outputs; k++)

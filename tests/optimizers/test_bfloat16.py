@@ -78,7 +78,7 @@ def test_rounding_errors_are_unrelated_between_neighbours_and_between_steps(isa)
     assert np.abs(errors.mean(axis=0)).max() < 0.06
     for lag in (1, 2, 3, 8, 16, 64, 89):
         assert abs(np.mean(errors[lag:] * errors[:-lag])) < 0.005
-        assert abs(np.mean(errors[:, lag:] * errors[:, :-lag])) < 0.005
+        assert abs(np.mean(errors[:, lag:] * errors[:, :-lag])) < 0.012  # 3.7 standard errors
 
 
 def test_rounding_does_not_empty_a_centred_variance(rng):

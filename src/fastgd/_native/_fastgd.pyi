@@ -1,4 +1,5 @@
 from .epochs import *
+from .history import *
 from .lasso import *
 from .machine import *
 from .matrices import *

@@ -16,22 +16,12 @@ cdef extern from "sgd/epoch.h" nogil:
         const double *rates
         int64_t steps_before
         double mean_weight
-        bint even_steps, shuffle
+        bint varies_by_column, even_steps, shuffle
         uint64_t seed
         double loss
         bint refused
     ctypedef fg_status fg_epoch_kernel(fg_problem *, fg_epoch_plan *) noexcept
     fg_epoch_kernel *fg_epoch(fg_precision)
-
-    ctypedef struct fg_idle_columns:
-        const fg_epoch_plan *plan
-        Py_ssize_t n_steps, n_columns
-        int n_outputs, n_threads
-        double *coef
-        Py_ssize_t stride
-        double penalty
-    ctypedef fg_status fg_idle_steps_kernel(fg_idle_columns *) noexcept
-    fg_idle_steps_kernel *fg_idle_steps(fg_precision)
 
 
 cdef extern from "sgd/renumber.h" nogil:
@@ -57,6 +47,7 @@ def run_epoch(Problem bound, trainer, rates, seed):
     plan.scale = doubles(trainer.conditioner.scale, n_coordinates)
     plan.l2 = doubles(trainer.penalty.l2 if trainer.penalty.has_l2 else None, n_coordinates)
     plan.l1 = doubles(trainer.penalty.l1, n_coordinates)
+    plan.varies_by_column = trainer.varies_by_column
     plan.batch_size = trainer.batch_size
     plan.rates = doubles(rates, (problem.block.n_rows - 1) // plan.batch_size + 1)
     plan.steps_before = trainer.n_steps
@@ -68,32 +59,6 @@ def run_epoch(Problem bound, trainer, rates, seed):
         status = fg_epoch(FG_FLOAT32 if single else FG_FLOAT64)(&problem, &plan)
     raise_for_status(status)
     return float("nan") if plan.refused else plan.loss
-
-
-def take_idle_steps(
-    rule, rates, int64_t steps_before, double l2, double l1, scale, state, coef, raw, int n_threads
-):
-    """Steps `state` in place, and `coef` into all but the last column of `raw`. Returns its penalty."""
-    coef = aligned(coef)
-    cdef fg_epoch_plan plan
-    memset(&plan, 0, sizeof(plan))
-    cdef fg_idle_columns idle = fg_idle_columns(
-        &plan, len(rates), len(scale), len(coef), n_threads, NULL, len(scale) + 1, 0
-    )
-    idle.coef = doubles(raw, idle.n_outputs * idle.stride)
-    plan.rule = as_fg_rule(rule)
-    plan.param = doubles(coef, idle.n_outputs * idle.n_columns)
-    for role in range(3):
-        plan.state[role] = doubles(state[role], idle.n_outputs * idle.n_columns)
-    plan.scale = doubles(scale, idle.n_columns)
-    plan.l2 = &l2 if l2 else NULL
-    plan.l1 = &l1 if l1 else NULL
-    plan.rates = doubles(rates, idle.n_steps)
-    plan.steps_before = steps_before
-    with nogil:
-        status = fg_idle_steps(FG_FLOAT64)(&idle)
-    raise_for_status(status)
-    return idle.penalty
 
 
 def rank_columns(columns, kept, Py_ssize_t n_columns, places, distinct):

@@ -10,7 +10,7 @@ STATE_TYPES = ("float32", "bfloat16")
 
 
 def checked_state_dtype(state_dtype: Any) -> str | None:
-    """The name of a user's ``state_dtype``, which may be a name or a type of NumPy's, ml_dtypes' or torch's."""
+    """The name of a user's ``state_dtype``, given as a name or as a type of NumPy's or torch's."""
     if state_dtype is None:
         return None
     name = getattr(state_dtype, "__name__", str(state_dtype)).removeprefix("torch.")

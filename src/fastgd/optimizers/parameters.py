@@ -80,7 +80,7 @@ class Parameters:
         return ordered
 
     def convert(self, index: int, grad: Any) -> Array | Entries:
-        """A gradient as the C core takes it: `Rows` located, and any other copied in its parameter's order."""
+        """A gradient as the C core takes it: `Rows` located, any other copied in its parameter's order."""
         if isinstance(grad, Rows):
             return self._entries(index, grad)
         name, dense = self.name(index, "grads"), self.dense[index]

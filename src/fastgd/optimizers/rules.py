@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .._settings import checked_flag, checked_number
 
 
@@ -31,6 +34,10 @@ class Rule:
         """The name and first value of each state array that the rule keeps."""
         values = (0.0, self.initial_accumulator, 0.0)
         return {name: value for name, value in zip(self.state_names, values, strict=True) if name}
+
+    def new_state(self, shape: tuple[int, ...]) -> list[NDArray[np.float64] | None]:
+        initial = self.initial_state
+        return [np.full(shape, initial[name]) if name else None for name in self.state_names]
 
 
 def sgd_rule(momentum: float, dampening: float, weight_decay: float, nesterov: bool, maximize: bool) -> Rule:

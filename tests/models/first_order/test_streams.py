@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.base import clone
 
 import fastgd
 from fastgd import GLM, LinearRegression, LogisticRegression, reference
+from fastgd.models.first_order import sparse_history, streaming
 
 
 def feed(model, X, y, size, **options):
@@ -88,14 +90,16 @@ def test_columns_outside_a_batch_take_its_steps(solver, optimizer, alpha, size, 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_a_sparse_stream_reports_the_losses_of_a_dense_one(l1_ratio, fit_intercept):
+def test_a_sparse_stream_learns_as_a_dense_one(l1_ratio, fit_intercept):
     X, y = tokens(p=70_000 if l1_ratio else 900)
     model = LogisticRegression(
         solver="sgd", lr=0.5, alpha=0.002, l1_ratio=l1_ratio, fit_intercept=fit_intercept, precondition=False
     )
     narrowed, whole = (feed(clone(model), data, y, 48) for data in (X, X.toarray()))
     np.testing.assert_allclose(narrowed.coef_, whole.coef_, atol=1e-12)
-    np.testing.assert_allclose(narrowed.loss_curve_, whole.loss_curve_, rtol=1e-10)
+    unused = np.delete(whole.coef_, [0, *X[-48:].indices], axis=1)  # a narrowed batch keeps column 0
+    penalty = 0.002 * (l1_ratio * np.abs(unused) + (1 - l1_ratio) / 2 * unused**2).sum()
+    assert narrowed.loss_curve_[-1] == pytest.approx(whole.loss_curve_[-1] - penalty, rel=1e-10)
 
 
 @pytest.mark.parametrize("size", [1, 2000])
@@ -127,6 +131,54 @@ def test_a_wide_stream_survives_copies_refusals_and_empty_batches(rule):
     model.partial_fit(sparse.csr_array((5, 900)), y[:5]).partial_fit(X.toarray(), y)
     np.testing.assert_array_equal(coef, pickle.loads(stored).coef_)
     assert model.score(X, y) > 0.4
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_training_and_predicting_touch_only_the_batchs_columns(rule, alpha):
+    X, y = tokens(p=2**20)
+    model = feed(LinearRegression(solver=rule, alpha=alpha), X[:120], y[:120], 60)
+    tracemalloc.start()
+    feed(model, X[120:], y[120:], 60)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.shape[1] / 4
+    predicted = model.predict(X)
+    assert "coef_" not in vars(model)
+    np.testing.assert_allclose(predicted, X @ model.coef_ + model.intercept_, atol=1e-12)
+
+
+def test_reading_coef_changes_nothing(rule):
+    X, y = tokens()
+    unread = feed(LogisticRegression(solver=rule, alpha=1e-2, l1_ratio=0.1), X, y, 40)
+    model = clone(unread)
+    for start in range(0, 240, 40):
+        assert model.partial_fit(X[start : start + 40], y[start : start + 40]).coef_.shape == (3, 900)
+    np.testing.assert_array_equal(model.coef_, unread.coef_)
+
+
+def test_edited_coefficients_a_new_penalty_and_a_long_stream_act_as_on_dense_rows(monkeypatch):
+    monkeypatch.setattr(sparse_history, "MOST_TICKS", 4)
+    (X, y), results = tokens(), []
+    for data in (X, X.toarray()):
+        model = feed(LinearRegression(solver="sgd", lr=0.1, alpha=0.1, precondition=False), data, y, 24)
+        model.coef_[::2] = 1
+        feed(model, data, y, 120).set_params(alpha=0.01, l1_ratio=0.5)
+        results.append(feed(model, data, y, 120).coef_)
+    np.testing.assert_allclose(*results, atol=1e-12)
+
+
+def test_an_interrupt_after_the_steps_leaves_a_wide_model_as_it_was(monkeypatch):
+    X, y = tokens()
+    model = feed(LogisticRegression(alpha=1e-3), X, y, 120)
+    twin = copy.copy(model)
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(streaming, "Solution", interrupt)
+        model.partial_fit(X, y)
+    np.testing.assert_array_equal(model.partial_fit(X, y).coef_, twin.partial_fit(X, y).coef_)
 
 
 def test_the_textbook_stream_is_the_references_epoch(simulate):

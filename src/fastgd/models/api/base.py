@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastgd._native.blas import serial_blas
@@ -45,7 +47,6 @@ class LinearModel(Parameters):
 
     _has_labels: ClassVar[bool] = False
 
-    coef_: Array
     intercept_: Any
     n_iter_: int
     converged_: bool
@@ -91,7 +92,7 @@ class LinearModel(Parameters):
         design = self._design(source, settings)
         if not is_first and design.family != self._family:
             raise ValueError("The family has changed since the last call; use a new model, or call fit.")
-        earlier = None if is_first else Earlier(*self._coefficients(), self._stream, self._n_rows)
+        earlier = None if is_first else self._earlier()
         with serial_blas(design.n_rows, design.size):
             result = fit_batch(design, settings, earlier)
         if result is not None:
@@ -101,6 +102,25 @@ class LinearModel(Parameters):
                 solution.loss_curve = self.loss_curve_
             self._keep(Fit(design, solution), stream)
         return self
+
+    def _earlier(self) -> Earlier:
+        coef = self._coefficients()[0] if "coef_" in vars(self) else None
+        return Earlier(coef, np.array(self.intercept_, np.float64, ndmin=1), self._stream, self._n_rows)
+
+    @cached_property
+    def coef_(self) -> Array:
+        """A fit sets this. A sparse stream's is worked out when read, since that visits every column."""
+        self._require_fit()
+        return self._shown(self._stream_coefficients(), self._schema)
+
+    def _stream_coefficients(self, only: Array | None = None) -> Array:
+        assert self._stream and self._stream.sparse
+        return self._stream.sparse.coefficients(native_threads(self.n_threads), only)
+
+    def _shown(self, coef: Array, schema: Schema) -> Array:
+        """From storage order to `coef_`'s order and shape."""
+        coef = np.ascontiguousarray(coef) if schema.order is None else coef.take(schema.order, axis=1)
+        return coef if self._has_labels else coef[0]
 
     @property
     def coef_names_(self) -> list[str]:
@@ -196,9 +216,7 @@ class LinearModel(Parameters):
     def _keep(self, fit: Fit, stream: Stream | None) -> None:
         design, solution = fit.design, fit.solution
         schema, raw = design.source.schema, solution.raw
-        coef = np.ascontiguousarray(raw[:, :-1]) if schema.order is None else raw.take(schema.order, axis=1)
         fitted = {
-            "coef_": coef if self._has_labels else coef[0],
             "intercept_": raw[:, -1].copy() if self._has_labels else float(raw[0, -1]),
             "n_iter_": len(solution.loss_curve),
             "converged_": solution.converged,
@@ -214,6 +232,8 @@ class LinearModel(Parameters):
             "_separated": solution.separated,
             **fit.attributes,
         }
+        if not (stream and stream.sparse):
+            fitted["coef_"] = self._shown(raw[:, :-1], schema)
         if schema.classes is not None:
             fitted["classes_"] = schema.classes
         if schema.feature_names is not None:
@@ -233,8 +253,14 @@ class LinearModel(Parameters):
             coef[:, self._schema.order] = in_table_order
         return coef, np.array(self.intercept_, np.float64, ndmin=1)
 
-    def _predictor(self, result: _RowResult) -> Predictor:
-        coef, intercepts = self._coefficients()
+    def _predictor(self, result: _RowResult, X: Any = None) -> Predictor:
+        """For any rows, or for `X` alone, which spares a sparse stream the columns that X does not use."""
+        self._require_fit()
+        is_csr = sparse.issparse(X) and X.format == "csr"
+        if "coef_" not in vars(self) and is_csr and X.nnz < X.shape[-1] == self._schema.n_columns:
+            coef, intercepts = self._stream_coefficients(X.indices[: X.nnz]), self._earlier().intercepts
+        else:
+            coef, intercepts = self._coefficients()
         return Predictor(self._schema, self._family, coef, intercepts, result, native_threads(self.n_threads))
 
     def _raw(self) -> Array:
@@ -256,7 +282,8 @@ class LinearModel(Parameters):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return persistence.to_state(self.__dict__)
+        coef = {"coef_": self.coef_} if self.__sklearn_is_fitted__() else {}
+        return persistence.to_state(self.__dict__ | coef)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(persistence.from_state(state))

@@ -36,11 +36,11 @@ class _Regressor(RegressorMixin, Estimator):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The mean of y for each row."""
-        return self._map(self._predictor("mean"), X, offset)
+        return self._map(self._predictor("mean", X), X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the deviance that the model explains; for least squares, R²."""
-        return self._predictor("predictor").deviance_explained(self._open(X, y, sample_weight, offset))
+        return self._predictor("predictor", X).deviance_explained(self._open(X, y, sample_weight, offset))
 
 
 @with_parameters
@@ -190,26 +190,26 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The log-odds of the second class, or, for more classes, a linear predictor for each."""
-        return self._map(self._predictor("predictor"), X, offset)
+        return self._map(self._predictor("predictor", X), X, offset)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The probability of each of `classes_`, for each row."""
         self._require_fit()
         return self._map(
-            self._predictor("mean" if self._family.n_outputs > 1 else "probabilities"), X, offset
+            self._predictor("mean" if self._family.n_outputs > 1 else "probabilities", X), X, offset
         )
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`."""
-        return self._map(self._predictor("log_probabilities"), X, offset)
+        return self._map(self._predictor("log_probabilities", X), X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest label of each row."""
-        return self._map(self._predictor("label").labels, X, offset)
+        return self._map(self._predictor("label", X).labels, X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
-        predictor = self._predictor("label")
+        predictor = self._predictor("label", X)
         if y is not None and not isinstance(y, str) and not isinstance(sample_weight, str):
             source = open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads)
             if source.block is not None:  # where a label unseen in training is a miss, and no error

@@ -62,7 +62,7 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 kept no certificate, and called a sparse column's largest size its reach."""
+    """Format 2 kept no certificate."""
     state = {**_PARAMETERS_NEW_IN_FORMAT_3, **state}
     for setting, family in (("power", "tweedie"), ("dispersion", "negative_binomial")):
         if setting in state and state["family"] != family:  # which ignored it
@@ -71,9 +71,27 @@ def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
         return state
     stream = state["_stream"]
     if stream and stream["sparse"]:
-        sparse = {"max_abs" if name == "reach" else name: value for name, value in stream["sparse"].items()}
-        stream = stream | {"sparse": sparse}
+        stream = stream | {"sparse": _history_from_format_2(stream, len(np.atleast_1d(state["intercept_"])))}
     return state | {"_stream": stream, "gap_": math.nan, "method_": "unknown"}
+
+
+def _history_from_format_2(stream: dict[str, Any], n_outputs: int) -> dict[str, Any]:
+    """Format 2 kept an array for each field. The next batch takes the coefficients from `coef_`."""
+    old, base = stream["sparse"], Layout(**stream["base"])
+    scale = (old["scale"].view(np.int64) & -1 << 51).view(np.float64)
+    coef, state = np.zeros((n_outputs, len(scale))), [array for array in old["state"] if array is not None]
+    names = [None if array is None else f"state {role}" for role, array in enumerate(old["state"])]
+    return {
+        "records": np.vstack([scale, old["squares"], old["reach"], coef, *state]).T.copy(),
+        "ticks": np.array([[stream["n_steps"], 0.0, 0.0]]),
+        "rule": {"kind": stream["rule_kind"], "state_names": names, "weight_decay": 0.0, "maximize": False},
+        "l2": 0.0,
+        "l1": 0.0,
+        "dense_columns": base.columns[: base.intercept.start],
+        "dense_coef": coef[:, : base.intercept.start].copy(),
+        "row_norm": old["row_norm"],
+        "top": old["top"],
+    }
 
 
 MIGRATIONS = frozendict({1: _from_format_1, 2: _from_format_2})  # each to the next format

@@ -1,155 +1,142 @@
 """What a stream remembers of each sparse column. A batch reads and writes only the columns that it uses."""
 
-from copy import replace
-from dataclasses import dataclass
+from copy import deepcopy, replace
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._native._fastgd import take_idle_steps
+from fastgd._native._fastgd import next_ticks, read_history, write_history
 from fastgd.data.block import Array
-from fastgd.models.first_order.conditioning import Conditioner, scale_for, sparse_top
-from fastgd.models.first_order.trainer import Trainer, initial_state
-from fastgd.models.problem.layout import Layout
-from fastgd.models.problem.passes import Moments
 from fastgd.models.problem.settings import Settings
+from fastgd.optimizers import Rule
 
-LEAP = 4  # in a column's largest size
+MOST_TICKS = 4096  # calls, after which every column is brought up to date and the count starts again
 
 
-@dataclass(frozen=True, eq=False)
-class SparseHistory:
-    """Arrays with an entry for each column. They are too long to copy, so each batch writes to them.
+class ColumnValues(NamedTuple):
+    """Some columns' records as arrays, or all columns' if `columns` is None.
 
     Attributes:
-        squares, max_abs: The weighted sum of the column's squares, and its largest size.
-        scale: From its parameters to its coefficients.
-        state: The optimizer's, with a row for each output.
-        row_norm, top: Running means of what the sparse columns add to a `Conditioner`'s.
+        coef, state: With a row for each output, of which the columns take the end. The state is the rule's.
+        scale: From a column's parameters to its coefficients.
+        squares, max_abs: The weighted sum of its squares, and its largest size.
     """
 
-    squares: Array
-    max_abs: Array
-    scale: Array
+    columns: Array | None
+    coef: Array
     state: list[Array | None]
+    scale: Array | None = None
+    squares: Array | None = None
+    max_abs: Array | None = None
+
+
+@dataclass(eq=False)
+class SparseHistory:
+    """The coefficients of a stream that has sparse columns. See `fg_sparse_history` in csrc/sgd/history.h.
+
+    Attributes:
+        records: Too long to copy, so each call's history takes them over from the last.
+        rule, l2, l1: Of the steps that `ticks` count.
+        dense_coef: The raw coefficients of the columns that have dense coordinates.
+        row_norm, top: Running means of what the sparse columns add to a `Conditioner`'s.
+        unwritten: The last batch's columns. They wait until this history is first used, so that a call
+            that fails or is interrupted leaves the one before it whole.
+    """
+
+    records: Array
+    ticks: Array
+    rule: Rule
+    l2: float
+    l1: float
+    dense_columns: Array
+    dense_coef: Array
+    typical_scale: float = 1.0
     row_norm: float = 0.0
     top: float = 0.0
+    unwritten: ColumnValues | None = None
 
     @classmethod
-    def empty(cls, n_columns: int) -> SparseHistory:
-        return cls(np.zeros(n_columns), np.zeros(n_columns), np.ones(n_columns), [])
+    def empty(
+        cls, shape: tuple[int, int], dense_columns: Array, rule: Rule, settings: Settings
+    ) -> SparseHistory:
+        n_outputs, n_columns = shape
+        records = _new_records(n_columns, n_outputs, rule)
+        dense_coef = np.zeros((n_outputs, len(dense_columns)))
+        return cls(records, np.zeros((1, 3)), rule, settings.l2, settings.l1, dense_columns, dense_coef)
 
+    def read(self, columns: Array | None, n_threads: int, n_before: int = 0) -> ColumnValues:
+        """As of now. The rows of coefficients and state begin with room for `n_before` more."""
+        count = len(self.records) if columns is None else len(columns)
+        shape = len(self.dense_coef), n_before + count
+        state = [np.empty(shape) if name else None for name in self.rule.state_names]
+        values = ColumnValues(columns, np.empty(shape), state, *np.empty((3, count)))
+        read_history(self._written(n_threads), values, n_threads)
+        return values
 
-class SparseBatch:
-    """The sparse coordinates of a batch that has only some `columns`. Only `widen` changes the history."""
-
-    def __init__(self, history: SparseHistory, layout: Layout, columns: Array, settings: Settings) -> None:
-        self._history, self._layout, self._columns, self._settings = history, layout, columns, settings
-        self._in_coordinates = columns[layout.sparse_columns]
-        self._used, self._max_abs_before = history, history.max_abs
-
-    def condition(
-        self,
-        dense: Conditioner,
-        batch: Moments,
-        weight: float,
-        curvature: float,
-        batch_size: int,
-        share: float,
-    ) -> Conditioner:
-        """Add the batch's moments of the sparse coordinates, and put their scales beside the dense ones'.
-
-        `weight` is that of all the rows so far, and `share` the batch's in the running means.
-        """
-        history = self._history
-        squares = history.squares.take(self._in_coordinates) + batch.sum_of_squares
-        self._max_abs_before = history.max_abs.take(self._in_coordinates)
-        max_abs = np.maximum(self._max_abs_before, batch.max_abs)
-        if self._settings.precondition:
-            scale = scale_for(squares / weight, max_abs, self._settings.l2 / curvature, batch_size, 0)
-        else:
-            scale = np.ones(len(max_abs))
-        of_batch = float((batch.sum_of_squares * scale) @ scale) / batch.weight
-        row_norm = history.row_norm + share * (of_batch - history.row_norm)
-        top = history.top + share * (sparse_top(batch, scale) - history.top)
-        self._used = SparseHistory(squares, max_abs, scale, [], row_norm, top)
-        scale = np.concatenate([dense.scale, scale])
-        return replace(
-            dense, layout=self._layout, scale=scale, row_norm=dense.row_norm + row_norm, sparse_top=top
-        )
-
-    def tempered(self, coef: Array) -> Array | None:
-        """With each column whose size has leapt held to its earlier effect; None if there is no such column.
-
-        A coefficient that was learnt from a few tiny values would be wild on a large one.
-        """
-        before, now = self._max_abs_before, self._used.max_abs
-        leapt = np.flatnonzero((now > LEAP * before) & (before > 0))
-        if not (len(leapt) and self._settings.precondition):
-            return None
-        coef = coef.copy()
-        coef[:, self._layout.n_dense + leapt] *= before[leapt] / now[leapt]
+    def coefficients(self, n_threads: int, only: Array | None = None) -> Array:
+        """Those of all the columns, as of now. If `only` some are asked for, the others are left unset."""
+        only = None if only is None else only.astype(np.int64)
+        coef = np.empty((len(self.dense_coef), len(self.records)))
+        wanted = coef if only is None else np.empty((len(coef), len(only)))
+        read_history(self._written(n_threads), ColumnValues(only, wanted, [None] * 3), n_threads)
+        if only is not None:
+            for row, of_row in zip(coef, wanted, strict=True):
+                row[only] = of_row
+        coef[:, self.dense_columns] = self.dense_coef
         return coef
 
-    def state(self) -> list[Array | None]:
-        return [
-            None if array is None else array.take(self._in_coordinates, axis=1)
-            for array in self._history.state
-        ]
+    def ready_for(self, rule: Rule, settings: Settings, coef: Array | None, n_steps: int) -> SparseHistory:
+        """One that can go on under this rule and penalty, from `coef` if the user may have changed it."""
+        n_threads, penalty = settings.n_threads, (settings.l2, settings.l1)
+        is_same = penalty == (self.l2, self.l1) and replace(rule, eps=self.rule.eps) == self.rule
+        if coef is not None and np.array_equal(coef, self.coefficients(n_threads)):
+            coef = None
+        if is_same and coef is None and len(self.ticks) < MOST_TICKS:
+            return self
+        restarted = replace(self, rule=rule, l2=settings.l2, l1=settings.l1, unwritten=None)
+        restarted.records = _new_records(len(self.records), len(self.dense_coef), rule)
+        restarted.ticks = np.array([[n_steps, 0.0, 0.0]])
+        values = self.read(None, n_threads)
+        if rule.kind != self.rule.kind:
+            values = values._replace(state=rule.new_state(values.coef.shape))
+        if coef is not None:
+            values, restarted.dense_coef = values._replace(coef=coef), coef[:, self.dense_columns]
+        write_history(restarted, values, n_threads)
+        return restarted
 
-    def widen(self, raw: Array, before: Array | None, trainer: Trainer) -> tuple[Array, float, SparseHistory]:
-        """Put the batch's columns back among the others, which take its steps at a gradient of zero.
+    def after(self, rule: Rule, rates: Array, values: ColumnValues, **changes: Any) -> SparseHistory:
+        """The history after steps at these rates, which left the batch's columns with these values."""
+        later = replace(self, rule=rule, unwritten=values, **changes)
+        ticks = np.empty((len(self.ticks) + 1, 3))
+        next_ticks(later, rates, ticks)
+        later.ticks = ticks
+        return later
 
-        Args:
-            raw: The coefficients that the `trainer` has reached in its last epoch.
-            before: Those of all the columns before the batch, if there were any.
+    def widened(self, places: Array, n_columns: int) -> SparseHistory:
+        records = _new_records(n_columns, len(self.dense_coef), self.rule)
+        records[places] = self._written(1).records
+        return replace(self, records=records, dense_columns=places[self.dense_columns])
 
-        Returns:
-            The raw coefficients of all the columns, the penalty on those outside the batch, and the history.
-        """
-        history, used, settings, in_coordinates = (
-            self._history,
-            self._used,
-            self._settings,
-            self._in_coordinates,
-        )
-        rates = np.concatenate(trainer.last_rates)
-        shape, first_step = (len(raw), len(history.scale)), trainer.n_steps - len(rates)
-        if not history.state and len(in_coordinates):  # the columns not seen yet are taken to be like these
-            history.scale[:] = np.median(used.scale)
-        state = history.state if first_step else initial_state(trainer.rule, shape)
-        before, wide = np.zeros(shape) if before is None else before, np.empty((shape[0], shape[1] + 1))
-        penalty = take_idle_steps(
-            trainer.rule,
-            rates,
-            first_step,
-            settings.l2,
-            settings.l1,
-            history.scale,
-            state,
-            before,
-            wide,
-            settings.n_threads,
-        )
-        if penalty:
-            stale = wide.take(self._columns, axis=1)
-            penalty -= settings.l2 / 2 * float(np.vdot(stale, stale)) + (
-                settings.l1 and settings.l1 * float(np.abs(stale).sum())
-            )
+    def to_state(self) -> dict[str, Any]:
+        state = {**vars(self._written(1)), "rule": asdict(self.rule)}
+        del state["unwritten"]
+        return state
 
-        _scatter(wide, self._columns, raw[:, :-1])
-        wide[:, -1] = raw[:, -1]
-        history.squares[in_coordinates], history.max_abs[in_coordinates], history.scale[in_coordinates] = (
-            used.squares,
-            used.max_abs,
-            used.scale,
-        )
-        for array, of_batch in zip(state, trainer.state, strict=True):
-            if array is not None and of_batch is not None:
-                _scatter(array, in_coordinates, of_batch[:, self._layout.n_dense :])
-        return wide, max(penalty, 0.0), replace(history, state=state, row_norm=used.row_norm, top=used.top)
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> SparseHistory:
+        rule = Rule(**state["rule"] | {"state_names": tuple(state["rule"]["state_names"])})
+        return cls(**deepcopy(state) | {"rule": rule})  # copied, since later batches write to it
+
+    def _written(self, n_threads: int) -> SparseHistory:
+        if (values := self.unwritten) is not None:
+            write_history(self, values, n_threads)
+            self.unwritten = None
+        return self
 
 
-def _scatter(table: Array, columns: Array, values: Array) -> None:
-    """`table[:, columns] = values`, which NumPy does more slowly."""
-    for row, of_row in zip(table, values, strict=True):
-        row[columns] = of_row
+def _new_records(n_columns: int, n_outputs: int, rule: Rule) -> Array:
+    records = np.zeros((n_columns, 3 + n_outputs * (1 + len(rule.initial_state))))
+    if rule.initial_accumulator:  # Adagrad's, whose one state array comes last
+        records[:, -n_outputs:] = rule.initial_accumulator
+    return records

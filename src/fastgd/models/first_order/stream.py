@@ -1,7 +1,7 @@
 """What `partial_fit` learns of the columns as the rows go by, and hands from one call to the next."""
 
 import math
-from copy import deepcopy, replace
+from copy import replace
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -31,7 +31,7 @@ class Stream:
         curvature, dispersion: Running means, from which the rate is set.
         rule_kind, state, n_steps: The optimizer's.
         n_earlier_steps: The steps that a `fit` before the stream is worth.
-        sparse: Of every column, if some have no dense coordinate. The other arrays are of the dense ones.
+        sparse: If some columns have no dense coordinate. It then holds the coefficients too.
     """
 
     base: Layout
@@ -50,6 +50,16 @@ class Stream:
     n_earlier_steps: int = 0
     sparse: SparseHistory | None = None
 
+    def widened(self, places: Array, n_columns: int) -> Stream:
+        """In a design of `n_columns`, where this one's columns are at `places`. The new ones are sparse."""
+        layout = self.conditioner.layout.dense_part(places, n_columns)
+        return replace(
+            self,
+            base=self.base.dense_part(places, n_columns),
+            conditioner=replace(self.conditioner, layout=layout),
+            sparse=self.sparse and self.sparse.widened(places, n_columns),
+        )
+
     def to_state(self) -> dict[str, Any]:
         state = _plain(self)
         conditioner = {**_plain(self.conditioner), "layout": _plain(self.conditioner.layout)}
@@ -58,7 +68,7 @@ class Stream:
             "base": _plain(self.base),
             "moments": _plain(self.moments),
             "conditioner": conditioner,
-            "sparse": self.sparse and _plain(self.sparse),
+            "sparse": self.sparse and self.sparse.to_state(),
         }
 
     @classmethod
@@ -70,8 +80,7 @@ class Stream:
             "base": Layout(**state["base"]),
             "moments": Moments(**state["moments"]),
             "conditioner": conditioner,
-            # Copied, since later batches write to it.
-            "sparse": state["sparse"] and SparseHistory(**deepcopy(state["sparse"])),
+            "sparse": state["sparse"] and SparseHistory.from_state(state["sparse"]),
         }
         return cls(**{**state, **parts})
 

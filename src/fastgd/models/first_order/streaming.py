@@ -12,7 +12,8 @@ from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
 from fastgd.models.first_order.conditioning import MOST_PROMOTED, with_centrable_columns
 from fastgd.models.first_order.setup import curvature_of, first_coefficients, raise_divergence
-from fastgd.models.first_order.sparse_history import SparseBatch, SparseHistory
+from fastgd.models.first_order.sparse_batch import SparseBatch
+from fastgd.models.first_order.sparse_history import SparseHistory
 from fastgd.models.first_order.stream import Stream, observe
 from fastgd.models.first_order.trainer import MOST_RETRIES, Trainer, noise_dispersion, rule_for, weight_spread
 from fastgd.models.problem.column_stats import column_stats, measure_finite, null_model, with_weight
@@ -29,16 +30,30 @@ SAMPLE_ROWS = 1024
 
 @dataclass(frozen=True)
 class Earlier:
-    """A fitted model that a batch goes on from. `coef` is in storage order."""
+    """A fitted model that a batch goes on from.
 
-    coef: Array
+    `coef` is in storage order, or None if only the stream's sparse history has it.
+    """
+
+    coef: Array | None
     intercepts: Array
     stream: Stream | None
     n_rows: int
 
+    def widened(self, places: Array, n_columns: int) -> Earlier:
+        """With more columns, such as levels that arrive late. The present ones go to `places`."""
+        coef = None
+        if self.coef is not None:
+            coef = np.zeros((len(self.coef), n_columns))
+            coef[:, places] = self.coef
+        return replace(self, coef=coef, stream=self.stream and self.stream.widened(places, n_columns))
+
 
 def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tuple[Solution, Stream] | None:
-    """The model after one more batch, or None if it has no weight. If this fails, nothing has changed."""
+    """The model after one more batch, or None if it has no weight. If this fails, nothing has changed.
+
+    If the stream has a sparse history, the coefficients are there, and the solution has only the intercepts.
+    """
     design.source.blocks()  # refuses distributed data
     if design.in_memory and design.block.weight is not None and not design.block.weight.any():
         design.raise_if_not_finite()
@@ -53,6 +68,7 @@ class _Batch:
 
     def __init__(self, design: Design, settings: Settings, earlier: Earlier | None) -> None:
         self.settings, self.earlier = settings, earlier
+        self.is_categorical = design.family.is_categorical
         self.batch_size = batch_size = settings.batch_size or BATCH_SIZE
         before = earlier.stream if earlier else None
         design, base, self.columns = (
@@ -70,11 +86,12 @@ class _Batch:
         self.share = min(1.0, 4 * design.n_rows / stream.n_rows)
 
         self.conditioner, layout = stream.conditioner, stream.conditioner.layout
+        self.rule = rule_for(self._solver(), settings)
+        self.first_step = stream.n_steps if stream.rule_kind == self.rule.kind else 0
         self.sparse: SparseBatch | None = None
         if self.columns is not None:
             layout = design.layout.scaled_like(layout)
-            history = stream.sparse or SparseHistory.empty(base.n_columns)
-            self.sparse = SparseBatch(history, layout, self.columns, settings)
+            self.sparse = SparseBatch(self._history(design.shape[0]), layout, self.columns, settings)
             self.conditioner = self.sparse.condition(
                 stream.conditioner,
                 moments[base.n_dense :],
@@ -90,7 +107,7 @@ class _Batch:
         settings, stream = self.settings, self.stream
         penalty = Penalty.on_raw_coefficients(self.design.layout, settings.alpha, settings.l1_ratio)
         sampled = PenalisedLoss(self.sample, penalty, brief=True)
-        start, rule = self._start(sampled), rule_for(self._solver(), settings)
+        start, rule = self._start(sampled), self.rule
         curvature = stream.curvature + self.share * (curvature_of(start.sums) - stream.curvature)
         dispersion = stream.dispersion + self.share * (
             noise_dispersion(self.sample, start.mean_loss) - stream.dispersion
@@ -104,10 +121,9 @@ class _Batch:
         )
         rate_at = _schedule(trainer, stream, self.sample, settings)
         ceiling = (100 if settings.lr else 2) * max(start.value, dispersion / 2)
-        first_step = stream.n_steps if stream.rule_kind == rule.kind else 0
         shuffles = settings.shuffle and self.design.n_rows > self.batch_size
         for attempt in range(MOST_RETRIES):
-            trainer.restart(start.x, self._state() if first_step else None, first_step)
+            trainer.restart(start.x, self._state() if self.first_step else None, self.first_step)
             rng = np.random.default_rng([settings.seed, stream.n_rows]) if shuffles else None
             loss = trainer.epoch(self.design, lambda counts, _: rate_at(counts) / 4**attempt, rng)  # noqa: B023
             end = sampled.evaluate(trainer.coef.ravel()) if math.isfinite(loss) else None
@@ -117,11 +133,20 @@ class _Batch:
                 raise_divergence(settings.lr, [math.inf if end is None else end.value])
         raise DivergenceError("Training diverged on this batch at every rate tried.")
 
+    def _history(self, n_outputs: int) -> SparseHistory:
+        base, coef = self.stream.base, self.earlier.coef if self.earlier else None
+        history = self.stream.sparse or SparseHistory.empty(
+            (n_outputs, base.n_columns), base.columns[: base.intercept.start], self.rule, self.settings
+        )
+        return history.ready_for(self.rule, self.settings, coef, self.first_step)
+
     def _start(self, sampled: PenalisedLoss) -> Evaluation:
         if earlier := self.earlier:
-            coef = earlier.coef if self.columns is None else earlier.coef.take(self.columns, axis=1)
-            raw = np.concatenate([coef, earlier.intercepts[:, None]], axis=1)
-            coef = self.design.layout.from_raw(raw)
+            if self.sparse is not None:
+                coef = self.sparse.coef(earlier.intercepts)
+            else:
+                assert earlier.coef is not None
+                coef = self.design.layout.from_raw(np.hstack([earlier.coef, earlier.intercepts[:, None]]))
             if self.sparse is not None and (tempered := self.sparse.tempered(coef)) is not None:
                 on_all_rows = PenalisedLoss(self.design, sampled.penalty, brief=True)
                 if not on_all_rows.evaluate(coef).value <= on_all_rows.evaluate(tempered).value:
@@ -134,31 +159,26 @@ class _Batch:
     def _solver(self) -> str:
         if self.settings.solver in MINI_BATCH_SOLVERS:
             return self.settings.solver
-        return "sgd" if self.sparse is None and not self.design.family.is_categorical else "adagrad"
+        return "sgd" if self.columns is None and not self.is_categorical else "adagrad"
 
     def _state(self) -> list[Array | None]:
         """A copy of the optimizer's, for the batch's coordinates."""
-        parts = [self.stream.state] if self.sparse is None else [self.stream.state, self.sparse.state()]
-        return [
-            None if arrays[0] is None else np.concatenate(arrays, axis=1)
-            for arrays in zip(*parts, strict=True)
-        ]
+        if self.sparse is not None:
+            return self.sparse.state(self.stream.state)
+        return [None if array is None else array.copy() for array in self.stream.state]
 
     def _result(self, trainer: Trainer, end: Evaluation, loss: float) -> tuple[Solution, Stream]:
-        raw, value = self.design.layout.to_raw(end.x), loss / self.weight + end.value - end.mean_loss
-        state, history = trainer.state, None
-        if self.sparse is not None:
-            raw, of_others, history = self.sparse.widen(
-                raw, self.earlier.coef if self.earlier else None, trainer
-            )
-            state = [
-                None if array is None else array[:, : self.stream.base.n_dense].copy() for array in state
-            ]
-            value += of_others
+        value, state, history = loss / self.weight + end.value - end.mean_loss, trainer.state, None
+        if self.sparse is None:
+            raw = self.design.layout.to_raw(end.x)
+        else:
+            raw, history = self.sparse.finish(end.x, trainer)
+            n_dense = self.stream.base.n_dense
+            state = [None if array is None else array[:, :n_dense].copy() for array in state]
         stream = replace(
             self.stream, rule_kind=trainer.rule.kind, state=state, n_steps=trainer.n_steps, sparse=history
         )
-        return Solution(raw, [value], False), stream
+        return Solution(raw, [value], False, method=self._solver()), stream
 
 
 def _laid_out(design: Design, base: Layout) -> tuple[Design, Layout, Array | None]:

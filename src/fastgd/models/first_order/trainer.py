@@ -35,11 +35,6 @@ def _rule(solver: str, /, **options: Any) -> Rule:
 _default_rule = cache(_rule)
 
 
-def initial_state(rule: Rule, shape: tuple[int, ...]) -> list[Array | None]:
-    initial = rule.initial_state
-    return [np.full(shape, initial[name]) if name else None for name in rule.state_names]
-
-
 def auto_batch_size(n_rows: int) -> int:
     return min(LARGEST_AUTO_BATCH, max(8, 1 << (n_rows // 128).bit_length()))
 
@@ -62,6 +57,7 @@ class Trainer:
         self.batch_size = batch_size
         self.mean_weight = mean_weight
         self.even_steps = settings.lr is None
+        self.varies_by_column = settings.varies_by_column
         self.single = False
         self.n_steps = 0
         self.param = np.empty(0)
@@ -72,7 +68,7 @@ class Trainer:
     def restart(self, coef: Array, state: list[Array | None] | None = None, n_steps: int = 0) -> None:
         """`state` becomes the trainer's own."""
         self.param, self.n_steps = self.conditioner.invert(coef), n_steps
-        self.state = state or initial_state(self.rule, self.param.shape)
+        self.state = state or self.rule.new_state(self.param.shape)
 
     @property
     def coef(self) -> Array:

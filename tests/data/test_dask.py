@@ -51,7 +51,7 @@ def test_frames_with_empty_partitions_and_unknown_categories(claims, whole, vect
     }.get(vectors)
     arguments = (lazy.drop(columns=list(ROLES)), *map(pick, ROLES)) if pick else (lazy, *ROLES)
     source, expected = open_source(*arguments, reference="all"), open_source(claims, *ROLES, reference="all")
-    assert source.schema.to_state() == expected.schema.to_state() and source.n_rows == len(claims)
+    assert source.schema.names() == expected.schema.names() and source.n_rows == len(claims)
     np.testing.assert_array_equal(whole(source), whole(expected))
 
 

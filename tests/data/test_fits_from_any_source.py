@@ -18,7 +18,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import fastgd
-from fastgd.data import parquet_file, streaming
+from fastgd.data import streaming, table_file
 from fastgd.data.dask_source import DaskSource
 
 FEATURES = ["age", "region", "power", "fuel"]
@@ -55,7 +55,7 @@ def hold(request, tmp_path, monkeypatch):
     """Puts a pandas frame into another container."""
 
     def as_parquet(frame):
-        monkeypatch.setattr(parquet_file, "MAX_BATCH_ROWS", 600)
+        monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 600)
         folder = tmp_path / str(len(os.listdir(tmp_path)))
         dd.from_pandas(frame, npartitions=3).to_parquet(folder)
         return fastgd.scan_parquet(folder)
@@ -77,12 +77,14 @@ def test_fit_equals_the_one_on_a_one_hot_array(table, hold, case):
     model = make().fit(held, y, **roles)
     one_hot = [pd.get_dummies(table[[name]], drop_first=not model.alpha) for name in FEATURES]
     matrix = pd.concat(one_hot, axis=1).to_numpy(float)
-    expected = make().fit(matrix, table[y], **{role: table[name] for role, name in roles.items()})
+    vectors = {role: table[name] for role, name in roles.items()}
+    expected = make().fit(matrix, table[y], **vectors)
     assert_same_fit(model, expected)
     np.testing.assert_array_equal(model.coef_ == 0, expected.coef_ == 0)
     method = "predict_proba" if hasattr(model, "classes_") else "predict"
-    np.testing.assert_allclose(getattr(model, method)(held), getattr(expected, method)(matrix), rtol=1e-4)
-    assert model.score(held, y) == pytest.approx(expected.score(matrix, table[y]), abs=1e-3)
+    predictions = getattr(expected, method)(matrix, vectors.get("offset"))
+    np.testing.assert_allclose(getattr(model, method)(held), predictions, rtol=1e-4)
+    assert model.score(held) == pytest.approx(expected.score(matrix, table[y], **vectors), abs=1e-3)
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1", "cluster"])

@@ -67,7 +67,7 @@ def test_vectors_by_name_or_as_series(frame):
         block = source.block
         assert source.schema.classes.tolist() == ["a", "b"] and block.y.tolist() == [1, 0, 0, 1]
         assert block.weight.tolist() == COLUMNS["rooms"] and block.offset.tolist() == COLUMNS["fee"]
-        assert block.clusters.tolist() == COLUMNS["city"]
+        assert pd.factorize(block.clusters)[0].tolist() == [0, 1, 2, 1]
     assert open_source(table, "size", "rooms").schema.feature_names == ("city", "kind", "lift", "fee")
     with pytest.raises(ValueError, match="y names the column 'price'"):
         open_source(table, "price")
@@ -212,7 +212,7 @@ def test_tables_and_arrays_are_matched_by_position_with_a_warning():
         open_source(table, schema=open_source(matrix, Y).schema)
     assert open_source(pd.DataFrame(matrix), Y).schema.feature_names is None
     schema = open_source(pd.DataFrame({0: list("abab")}), Y).schema
-    with pytest.raises(ValueError, match="must be a table"):
+    with pytest.raises(ValueError, match="another type"):
         open_source(matrix[:, :1], schema=schema)
 
 

@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastgd.data import open_source, parquet_file, scan_parquet, streaming
+from fastgd.data import open_source, scan_parquet, streaming, table_file
 
 ROLES = ("count", "weight", "log_years")
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(parquet_file, "MAX_BATCH_ROWS", 400)
+    monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 400)
 
 
 @pytest.fixture
@@ -147,7 +147,7 @@ def test_shuffled_blocks_mix_all_files(folder, design, whole, monkeypatch, block
         (lambda f: f.drop(columns="age"), r"1\.parquet has no column 'age'"),
         (lambda f: f.assign(more=1), r"0\.parquet has no column 'more'"),
         (lambda f: f.astype({"age": str}), r"column 'age': it is int64 in .*0\.parquet, but .*1\.parquet"),
-        (lambda f: f.assign(age=None), r"'age' is null from row 0 of .*1\.parquet"),
+        (lambda f: f.assign(age=None), r"null.*'age', first at row 0 of .*1\.parquet"),
         (
             lambda f: f.assign(power=f["power"].mask(f.index >= 1900)),
             r"'power', first at row 900 of .*1\.parquet",
@@ -212,7 +212,7 @@ def test_an_interrupted_pass_leaves_no_thread(folder):
 
 
 def test_a_huge_row_group_is_not_held_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_file, "MAX_BATCH_ROWS", 1 << 15)
+    monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 1 << 15)
     values = np.random.default_rng(0).random(4_000_000)
     pq.write_table(pa.table({"x": values, "y": values}), tmp_path / "a.parquet", row_group_size=len(values))
     before = pa.total_allocated_bytes()

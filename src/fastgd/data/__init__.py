@@ -1,4 +1,4 @@
-"""Turn arrays, sparse matrices, frames, Parquet files and Dask collections into blocks of rows.
+"""Turn arrays, sparse matrices, frames, files and Dask collections into blocks of rows.
 
 `open_source` is the way in. narwhals, pyarrow and dask are imported only for data that need them.
 """

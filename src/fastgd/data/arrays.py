@@ -3,24 +3,42 @@
 Several messages contain the phrases that scikit-learn's estimator checks look for.
 """
 
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from fastgd.data.block import Array, Place
+from fastgd.data.finite import REMEDY
 
 READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
 
 
-def as_array(values: Any, name: str, place: Place) -> Array:
-    """`np.asarray`, except that it does not uncover masked values or turn a NaN among text into "nan"."""
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating | Decimal | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def as_array(values: Any, name: str, place: Place, unmask: bool = False) -> Array:
+    """`np.asarray`, except that it does not uncover masked values or turn a NaN among text into "nan".
+
+    Masked values are an error or, with `unmask`, become NaN.
+    """
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        if unmask:
+            is_object = values.dtype.kind != "f" and (values.ndim == 1 or values.dtype.kind not in "biu")
+            return np.where(values.mask, np.nan, values.data.astype(object) if is_object else values.data)
         row, *column = np.argwhere(np.ma.getmaskarray(np.atleast_1d(values)))[0]
         where = f" in column 'x{column[0]}'" if column else ""
-        raise ValueError(f"Input {name} has masked (missing) values{where}, first at {place.row(row)}.")
+        raise ValueError(
+            f"Input {name} has masked (missing) values{where}, first at {place.row(row)}. {REMEDY}"
+        )
     array = np.asarray(values)
-    if array.dtype.kind == "U" and array.ndim == 1 and isinstance(values, list | tuple):
-        return array if all(isinstance(value, str) for value in values) else np.array(values, dtype=object)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        objects = np.array(values, dtype=object)
+        return array if all(isinstance(value, str) for value in objects.flat) else objects
     return array
 
 
@@ -35,11 +53,18 @@ def as_numbers(values: Array, name: str) -> Array:
         return values.astype(np.float32 if dtype.itemsize <= 4 else np.float64)
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
-    remedy = " Pass a data frame to fit text as categories." if name == "X" else ""
+    remedy = (
+        " To fit text as categories, name its columns in categorical= or pass a data frame."
+        if name == "X"
+        else ""
+    )
     if dtype.kind != "O":
         raise ValueError(f"{name} must hold numbers, but has dtype {dtype}.{remedy}")
     try:
-        return values.astype(np.float64)
+        with suppress(TypeError):
+            return values.astype(np.float64)
+        # NumPy converts None, but not pandas' NA.
+        return np.where(np.vectorize(is_missing, [bool])(values), np.nan, values).astype(np.float64)
     except TypeError as error:
         raise TypeError(f"{name} must hold numbers: {error}.") from None
     except (ValueError, OverflowError) as error:
@@ -62,13 +87,18 @@ def check_not_empty(n_rows: int, n_features: int) -> None:
         )
 
 
-def read_dense(X: Any, place: Place) -> Array:
-    matrix = X if type(X) is np.ndarray else as_array(X, "X", place)
+def as_matrix(X: Any, place: Place, unmask: bool = False) -> Array:
+    matrix = X if type(X) is np.ndarray else as_array(X, "X", place, unmask)
     if matrix.ndim == 0 and matrix.dtype.kind in "OU":
         raise ValueError(
             f"X must be an array, sparse matrix, data frame or Dask collection, not {type(X).__name__}. "
-            "For Parquet files, pass fastgd.scan_parquet(path)."
+            "For files, pass fastgd.scan_parquet(path) or fastgd.scan_csv(path)."
         )
     check_two_dimensional(matrix.shape)
+    return matrix
+
+
+def read_dense(X: Any, place: Place, unmask: bool = False) -> Array:
+    matrix = as_matrix(X, place, unmask)
     # An array that came over a network may lie at any address, and the passes can read it there.
     return matrix if matrix.dtype in READABLE else as_numbers(matrix, "X")

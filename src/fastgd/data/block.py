@@ -21,8 +21,11 @@ class Place(NamedTuple):
 
     origin: str | None = None
     first_row: int = 0
+    kept: Array | None = None  # a mask of those rows that were not left out
 
     def row(self, index: int | np.integer[Any]) -> str:
+        if self.kept is not None:
+            index = np.flatnonzero(self.kept)[index]
         return f"row {self.first_row + int(index)}" + (f" of {self.origin}" if self.origin else "")
 
     @property
@@ -48,10 +51,10 @@ class Block:
         y: The response, or class indices.
         weight: Non-negative weights.
         offset: A known term of the linear predictor.
-        clusters: Labels of any type.
+        clusters: Labels of any type. For several kinds of cluster, a structured array with a field for each.
         rows: Sorted int64 indices. If given, only these rows count.
-        origin: The file or partition that the rows came from.
-        first_row: The position of row 0 in `origin`.
+        place: Where the rows came from, and which of their neighbours were left out.
+        n_dropped: How many of those had a missing value.
     """
 
     n_rows: int
@@ -63,12 +66,13 @@ class Block:
     offset: Array | None = None
     clusters: Array | None = None
     rows: Array | None = None
-    origin: str | None = None
-    first_row: int = 0
+    place: Place = Place()  # noqa: RUF009
+    n_dropped: int = 0
 
     @property
-    def place(self) -> Place:
-        return Place(self.origin, self.first_row)
+    def n_stored(self) -> int:
+        """The number of rows before any were left out."""
+        return self.n_rows if self.place.kept is None else len(self.place.kept)
 
     def counted(self, values: Array) -> Array:
         """Of one value for each row, those of the rows that count."""

@@ -1,17 +1,22 @@
 """Cut a Dask collection, and the vectors beside it, into partitions that hold the same rows."""
 
 import math
-from copy import replace
+import re
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.utils import key_split
+lazy from dask.dataframe.dask_expr._expr import are_co_aligned
 
 from fastgd.data.block import Place
 from fastgd.data.factors import Factor
-from fastgd.data.pieces import Vectors
-from fastgd.data.vectors import check_length, read_vector
+from fastgd.data.options import Options
+from fastgd.data.vectors import Vectors, check_length, read_vector, whole_role
+
+# The tasks of the shuffles that deliver a partition's rows in whatever order they arrive.
+_UNORDERED = re.compile(r"diskshuffle|shuffle.barrier|p2p|hash.join", re.IGNORECASE)
 
 
 class Partitions:
@@ -21,35 +26,35 @@ class Partitions:
         X: A delayed value for each partition. `unpack` takes it apart.
         vectors: For some roles, such as "y", a delayed value for each partition.
         bundled: The roles whose values come bundled with X's.
-        constants: The other roles' values: None, a column's name or a number.
+        constants: The other roles' values: a column's name or a number.
         lengths: The partitions' numbers of rows, once known.
     """
 
-    def __init__(self, X: Any, given: Vectors) -> None:
-        vectors = {role: value for role, value in given._asdict().items() if not _is_constant(value)}
-        self.constants = replace(given, **dict.fromkeys(vectors))
+    def __init__(self, X: Any, given: Vectors, options: Options) -> None:
+        self.constants = {role: value for role, value in given.items() if np.isscalar(value)}
+        vectors = {role: value for role, value in given.items() if role not in self.constants}
         self.bundled: tuple[str, ...] = ()
         self.lengths: tuple[int, ...] | None = None
         if isinstance(X, da.Array):
             self.X, self.lengths = _delayed(_whole_rows(X)), _known_lengths(X)
         else:
-            self.bundled = tuple(
-                role
-                for role, value in vectors.items()
-                if _is_series(value) and value.npartitions == X.npartitions
-            )
+            self.bundled = tuple(role for role, value in vectors.items() if _is_cut_alike(X, value))
             self.X = _bundle(X, [vectors.pop(role) for role in self.bundled]).to_delayed()
 
         lazy = {role: _whole_rows(value) for role, value in vectors.items() if dask.is_dask_collection(value)}
+        for role in vectors:
+            _check_same_shuffles(self.X[0], lazy.get(role), role)
         # Predictions must stay lazy, so for them partitions of unknown size are paired; each task checks.
-        paired = given.y is None and all(
-            array.numblocks[0] == len(self.X) and not (self.lengths and _known_lengths(array))
-            for array in lazy.values()
+        paired = "y" not in map(whole_role, given) and all(
+            array.numblocks[0] == len(self.X)
+            and not (self.lengths and _known_lengths(array))
+            and getattr(vectors[role], "divisions", None) in (None, getattr(X, "divisions", None))
+            for role, array in lazy.items()
         )
         if lazy and not paired:
             lazy = self._aligned(lazy)
         self.vectors = {
-            role: _delayed(lazy[role] if role in lazy else self._sent(value, role))
+            role: _delayed(lazy[role] if role in lazy else self._sent(value, role, options))
             for role, value in vectors.items()
         }
 
@@ -70,12 +75,12 @@ class Partitions:
             aligned[role] = sized.rechunk({0: self.lengths})
         return aligned
 
-    def _sent(self, values: Any, role: str) -> Any:
+    def _sent(self, values: Any, role: str, options: Options) -> Any:
         """Values in memory, persisted so that they go to the workers once and not with every pass."""
         lengths = self.measure()
-        column = read_vector(values, role, sum(lengths), Place())
+        column = read_vector(values, role, sum(lengths), Place(), options)
         array = column.decode() if isinstance(column, Factor) else column
-        return da.from_array(array, chunks=(lengths,), name=False).persist()
+        return da.from_array(array, chunks=(lengths, *array.shape[1:]), name=False).persist()
 
 
 def unpack(part: Any) -> tuple[Any, ...]:
@@ -118,8 +123,27 @@ def _count_rows(part: Any) -> int:
     return int(unpack(part)[0].shape[0])
 
 
-def _is_constant(value: Any) -> bool:
-    return value is None or np.isscalar(value)
+def _is_cut_alike(frame: Any, value: Any) -> bool:
+    return (
+        _is_series(value)
+        and value.npartitions == frame.npartitions
+        and are_co_aligned(frame.expr, value.expr)
+    )
+
+
+def _check_same_shuffles(part: Any, vector: Any, role: str) -> None:
+    """Rows go together by position, which means nothing if X and the vector are shuffled apart."""
+
+    def shuffles(collection: Any) -> set[str]:
+        names = {key[0] if isinstance(key, tuple) else key for key in collection.__dask_graph__()}
+        return {name for name in names if _UNORDERED.search(key_split(name))}
+
+    if shuffles(part) != (set() if vector is None else shuffles(vector)):
+        raise ValueError(
+            f"The rows of X and {role} cannot be matched, since a shuffle (as in merge, sort_values or "
+            f"set_index) orders them anew each time. Pass the whole frame as X and {role} as a column's "
+            "name, or call .persist() on the frame before you take X and the others from it."
+        )
 
 
 def _is_series(value: Any) -> bool:

@@ -6,29 +6,40 @@ from copy import replace
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import dask
 import dask.array as da
 import numpy as np
 
 from fastgd.data.arrays import check_not_empty, check_two_dimensional
-from fastgd.data.block import Array, Block, Place, concatenate, take
+from fastgd.data.block import Array, Block, Place, concatenate
 from fastgd.data.dask_parts import Partitions, unpack
 from fastgd.data.encoding import encode
 from fastgd.data.finite import raise_if_not_finite
-from fastgd.data.pieces import Piece, Vectors, check_matches, missing_column, read_piece, select_features
+from fastgd.data.frames import PandasNotes
+from fastgd.data.missing import NoRowsError, may_omit, restore_rows
+from fastgd.data.options import Options
+from fastgd.data.pieces import Piece, check_matches, missing_column, read_piece, select_features
 from fastgd.data.schema import Schema
-from fastgd.data.source import Source, sample_share, sample_size, spread_rows
-from fastgd.data.survey import Options, Survey
+from fastgd.data.source import Source, example_row, map_block, sample_block, sample_share, sample_size
+from fastgd.data.survey import Survey
+from fastgd.data.vectors import Vectors, named_columns, whole_role
 
 FAN_IN = 8  # results added by one task
 CHECKED_VALUES = 1 << 14  # about how many of a matrix's values are compared between passes
 
-Mark = tuple[int, int]  # a partition's length and checksum
-Marked = tuple[
-    list[Mark], Any
-]  # the marks of some partitions and the sum over them, or None if all are empty
+
+class Mark(NamedTuple):
+    """What a pass saw of a partition."""
+
+    length: int = 0
+    n_rows: int = 0
+    n_dropped: int = 0
+    checksum: int = 0
+
+
+type Marked = tuple[list[Mark], Any]  # of some partitions, with the sum over them; None if all are empty
 
 
 class DaskSource(Source):
@@ -38,28 +49,34 @@ class DaskSource(Source):
 
     def __init__(self, X: Any, given: Vectors, schema: Schema | None, options: Options) -> None:
         check_two_dimensional(X.shape if isinstance(X, da.Array) else X._meta.shape)
-        features: Sequence[str] = ()
+        features: Sequence[str] | None = None
         if isinstance(X, da.Array):
             if np.isnan(X.shape[1]):
                 X = X.copy().compute_chunk_sizes()
             named, n_features = False, X.shape[1]
+            if names := named_columns(given):
+                raise ValueError(f"{names[0]!r} names a column, but X is not a table.")
         else:
             X, features, named = _project(X, given, schema)
             n_features = len(features)
         if schema is not None:
             check_matches(schema, n_features, named)
-        self._parts = parts = Partitions(X, given)
-        self._reader = _Reader(parts.constants, (*parts.bundled, *parts.vectors), options.labels, schema)
+        self._parts = parts = Partitions(X, given, options)
+        self._reader = _Reader(parts.constants, (*parts.bundled, *parts.vectors), options, schema)
         self._marks: dict[int, Mark] = {}
-        self._roles = [role for role, value in given._asdict().items() if value is not None]
+        self._roles, self._may_omit = set(map(whole_role, given)), may_omit(given, options)
         if schema is None:
-            schema = self._survey(is_table=bool(features)).schema(n_features, features, named, options)
+            schema = self._survey(features).schema(n_features, features, named, given, options)
             self._reader = replace(self._reader, schema=schema)
         self.schema = schema
 
-    @property
-    def n_rows(self) -> int:
-        return sum(self._parts.measure())
+    def _count(self) -> tuple[int, int]:
+        if not self._may_omit:
+            return sum(self._parts.measure()), 0
+        if len(self._marks) < len(self._parts.X):
+            self.reduce(operator.attrgetter("n_rows"))
+        marks = self._marks.values()
+        return sum(mark.n_rows for mark in marks), sum(mark.n_dropped for mark in marks)
 
     def reduce[T](self, function: Callable[[Block], T]) -> T:
         sums = self._tasks(_marked, [function] * len(self._parts.X))
@@ -67,17 +84,17 @@ class DaskSource(Source):
             add = dask.delayed(_add, pure=False)
             sums = [add(*sums[start : start + FAN_IN]) for start in range(0, len(sums), FAN_IN)]
         marks, total = sums[0].compute()
-        self._parts.lengths = self._parts.lengths or tuple(length for length, _ in marks)
+        self._parts.lengths = self._parts.lengths or tuple(mark.length for mark in marks)
         self._check_unchanged(range(len(marks)), marks)
         result: T = total
         return result
 
     def sample(self, n_rows: int, seed: int | None) -> Block:
-        lengths, total = self._parts.measure(), self.n_rows
-        check_not_empty(total, self.schema.n_features_in)
+        lengths = self._parts.measure()
+        check_not_empty(total := sum(lengths), self.schema.n_features_in or 1)
         wanted = sample_size(self.schema, total, n_rows)
-        shares = [
-            sample_share(stop - length, stop, total, wanted)
+        shares = [  # where rows may be left out, any one partition may be the only one that has some
+            max(sample_share(stop - length, stop, total, wanted), self._may_omit)
             for length, stop in zip(lengths, accumulate(lengths), strict=True)
         ]
         seeds = np.random.SeedSequence(seed).generate_state(len(lengths)).tolist()
@@ -85,10 +102,12 @@ class DaskSource(Source):
         tasks = {index: task for index, task in enumerate(self._tasks(_marked, draws)) if shares[index]}
         results = dask.compute(*tasks.values())
         self._check_unchanged(tasks, [mark for (mark,), _ in results])
-        return concatenate([block for _, block in results])
+        return concatenate([block for _, block in results if block is not None])
 
     def map(self, function: Callable[[Block], Array]) -> Any:
-        empty = function(self._example_row())[:0]
+        example = example_row(self.schema, {role.removeprefix("sample_") for role in self._roles})
+        # The type must be declared before it is known whether any row will be NaN.
+        empty = restore_rows(function(example)[:0], None, always_widen=self.schema.missing == "drop")
         tasks = self._tasks(partial(_apply, empty), [function] * len(self._parts.X))
         lengths = self._parts.lengths or [np.nan] * len(tasks)
         chunks = [
@@ -116,45 +135,42 @@ class DaskSource(Source):
             for index, (function, *values) in enumerate(partitions)
         ]
 
-    def _survey(self, is_table: bool) -> Survey:
-        if is_table or "y" not in self._parts.vectors:
-            tasks = self._tasks(_survey, [None] * len(self._parts.X))
-        elif self._reader.labels:  # an array has no levels, so y is enough
+    def _survey(self, features: Sequence[str] | None) -> Survey:
+        options = self._reader.options
+        is_numbers = features is None and options.categorical is None and options.missing == "raise"
+        if is_numbers and not options.labels:
+            return Survey(sum(self._parts.measure()))
+        if is_numbers and "y" in self._parts.vectors and not self._may_omit:
             survey = dask.delayed(_survey_labels, pure=False)
             tasks = [survey(index, y) for index, y in enumerate(self._parts.vectors["y"])]
         else:
-            return Survey(self.n_rows)
+            tasks = self._tasks(_survey, [None] * len(self._parts.X))
         surveys = dask.compute(*tasks)
-        self._parts.lengths = self._parts.lengths or tuple(survey.n_rows for survey in surveys)
-        return Survey.merge(surveys)
+        self._parts.lengths = self._parts.lengths or tuple(part.n_rows + part.n_omitted for part in surveys)
+        return Survey.merge(surveys, features)
 
     def _check_unchanged(self, indices: Iterable[int], marks: list[Mark]) -> None:
         lengths = self._parts.measure()
         for index, mark in zip(indices, marks, strict=True):
-            if mark != self._marks.setdefault(index, mark) or mark[0] != lengths[index]:
+            if mark != self._marks.setdefault(index, mark) or mark.length != lengths[index]:
                 raise ValueError(
                     f"Partition {index} changed between passes over the data, or does not have the size that "
                     "Dask declares. If it is random, or read from files that change, call .persist() first."
                 )
-        check_not_empty(self.n_rows, self.schema.n_features_in)
-
-    def _example_row(self) -> Block:
-        """A made-up row, which shows the type and shape of a function's results."""
-        n_dense, n_categorical = self.schema.n_dense, len(self.schema.levels)
-        values = {role.removeprefix("sample_"): np.ones(1) for role in self._roles}
-        fields: dict[str, Any] = {"dense": np.zeros((1, n_dense)) if n_dense else None, **values}
-        return Block(1, codes=np.full((1, n_categorical), -1, np.int32) if n_categorical else None, **fields)
+        check_not_empty(sum(lengths), self.schema.n_features_in or 1)
+        if not self.n_rows:
+            raise NoRowsError(self.n_dropped)
 
 
 def _project(X: Any, given: Vectors, schema: Schema | None) -> tuple[Any, Sequence[str], bool]:
     """The frame cut down to the columns needed, its features, and whether they have names."""
     keys = {str(key): key for key in X.columns}
     named = any(isinstance(key, str) for key in X.columns)
-    for role, name in given._asdict().items():
+    for role, name in given.items():
         if isinstance(name, str) and name not in keys:
             raise missing_column(name, role, list(keys))
-    features = select_features(list(keys), named, given, schema, Place())
-    needed = {*features, *given.column_names}
+    features = select_features(list(keys), named, given, schema, Place(), PandasNotes())
+    needed = {*features, *named_columns(given)}
     if len(needed) < len(keys):
         X = X[[key for name, key in keys.items() if name in needed]]
     return X, features, named
@@ -174,7 +190,7 @@ def _refuse_iteration() -> NoReturn:
 class _Reader:
     constants: Vectors
     roles: tuple[str, ...]
-    labels: bool
+    options: Options
     schema: Schema | None
 
     def piece(self, index: int, part: Any, *vectors: Any) -> Piece | None:
@@ -182,17 +198,20 @@ class _Reader:
         X, *vectors_in_order = *unpack(part), *vectors
         if not any(values.shape[0] for values in (X, *vectors_in_order)):
             return None
-        given = replace(self.constants, **dict(zip(self.roles, vectors_in_order, strict=True)))
-        return read_piece(X, given, _place(index), labels=self.labels, schema=self.schema)
+        given = self.constants | dict(zip(self.roles, vectors_in_order, strict=True))
+        return read_piece(
+            X, dict(sorted(given.items(), key=_by_part)), _place(index), self.options, self.schema
+        )
 
     def block(self, *partition: Any) -> Block | None:
         assert self.schema is not None
         piece = self.piece(*partition)
-        if piece is not None and piece.n_features != self.schema.n_features_in:
-            raise ValueError(
-                f"X has {piece.n_features} features{piece.place.suffix}, not the number that Dask declares."
-            )
-        return None if piece is None else encode(piece, self.schema)
+        return None if piece is None else encode(piece, self.schema, self.options)
+
+
+def _by_part(item: tuple[str, Any]) -> tuple[int, str]:
+    """Keeps the parts of a role in order, whichever way each has come."""
+    return len(item[0]), item[0]
 
 
 def _place(index: int) -> Place:
@@ -201,23 +220,30 @@ def _place(index: int) -> Place:
 
 def _survey(_: None, reader: _Reader, *partition: Any) -> Survey:
     piece = reader.piece(*partition)
-    return Survey() if piece is None else Survey.of(piece)
+    return Survey() if piece is None else Survey.of(piece, reader.options)
 
 
 def _survey_labels(index: int, y: Any) -> Survey:
     if not len(y):
         return Survey()
-    return Survey.of(read_piece(np.empty((len(y), 0)), Vectors(y), _place(index), labels=True))
+    options, no_features = Options(labels=True), np.broadcast_to(0.0, (len(y), 1))
+    return Survey.of(read_piece(no_features, {"y": y}, _place(index), options), options)
 
 
 def _marked(function: Callable[[Block], Any], reader: _Reader, *partition: Any) -> Marked:
     block = reader.block(*partition)
-    return ([(0, 0)], None) if block is None else ([(block.n_rows, _checksum(block))], function(block))
+    if block is None:
+        return [Mark()], None
+    mark = Mark(block.n_stored, block.n_rows, block.n_dropped, _checksum(block))
+    return [mark], function(block) if block.n_rows else None
 
 
 def _apply(empty: Array, function: Callable[[Block], Array], reader: _Reader, *partition: Any) -> Array:
     block = reader.block(*partition)
-    return empty if block is None else function(block)
+    if block is None:
+        return empty
+    assert reader.schema is not None
+    return restore_rows(map_block(function, block, reader.schema), None, reader.schema.missing == "drop")
 
 
 def _add(*results: Marked) -> Marked:
@@ -226,7 +252,7 @@ def _add(*results: Marked) -> Marked:
 
 
 def _draw(share: int, seed: int, block: Block) -> Block:
-    return take(block, spread_rows(block.n_rows, min(share, block.n_rows), np.random.default_rng(seed)))
+    return sample_block(block, share, np.random.default_rng(seed))
 
 
 def _errors_of_finiteness(schema: Schema, block: Block) -> list[ValueError]:

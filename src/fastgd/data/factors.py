@@ -3,17 +3,14 @@
 from copy import replace
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from fastgd.data.arrays import is_missing
 from fastgd.data.block import Array
-from fastgd.data.schema import Level
 
 HEAD = 4096  # rows in which all of a few values usually occur, which saves reading the rest
 MAX_COUNTED_RANGE = 1 << 16  # whole numbers this close together are coded by subtraction, with no sort
-
-_PLAIN_TYPES = frozenset({str, bytes, int, float, bool})
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +18,7 @@ class Factor:
     """The column `values[codes]`. Some values may not occur.
 
     Attributes:
-        codes: An index for each row.
+        codes: An index for each row, or -1 where the value is missing.
         values: The distinct values.
         typed: Whether the column had a categorical type, which says that categories are meant.
         declared: Whether that type lists `values`, in an order that the user chose.
@@ -35,37 +32,36 @@ class Factor:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: slice) -> Factor:
+    def __getitem__(self, rows: slice | Array) -> Factor:
         return replace(self, codes=self.codes[rows])
+
+    @cached_property
+    def has_missing(self) -> bool:
+        return self.codes.dtype.kind == "i" and bool(self.codes.min(initial=0) < 0)
 
     @cached_property
     def present(self) -> Array:
         """The indices of the values that occur."""
-        seen = np.zeros(len(self.values), dtype=bool)
+        seen = np.zeros(len(self.values) + 1, dtype=bool)
+        seen[-1] = True  # where the code -1 lands
         start = 0
         while start < len(self.codes) and np.count_nonzero(seen) < len(seen):
             stop = 4 * start + HEAD if start < 1 << 20 else start + (1 << 22)
             seen[self.codes[start:stop].astype(np.intp, copy=False)] = True
             start = stop
-        return seen.nonzero()[0]
+        return seen[:-1].nonzero()[0]
 
     def first_row_among(self, indices: Array) -> int:
         """The first row that holds one of `values[indices]`."""
         return int(np.isin(self.codes, indices).argmax())
 
     def decode(self) -> Array:
-        return self.values[self.codes]
+        if not self.has_missing:
+            return self.values[self.codes]
+        return np.append(self.values.astype(object), [None])[self.codes]
 
 
-def as_levels(values: Array) -> list[Level]:
-    """Plain Python values, fit to be stored. Intervals, dates and the like go by their text."""
-    if values.dtype.kind in "mM":
-        values = values.astype(str)
-    levels: list[Any] = values.tolist()
-    if _PLAIN_TYPES.issuperset(map(type, levels)):
-        return levels
-    levels = [level.item() if isinstance(level, np.generic) else level for level in levels]
-    return [level if type(level) in _PLAIN_TYPES else str(level) for level in levels]
+type Column = Array | Factor
 
 
 def factorize(column: Array) -> Factor:
@@ -78,9 +74,25 @@ def factorize(column: Array) -> Factor:
         items = column.tolist()
         index = {value: code for code, value in enumerate(dict.fromkeys(items))}
         codes = np.fromiter(map(index.__getitem__, items), np.int32, len(items))
-        return Factor(codes, np.fromiter(index, object, len(index)))
+        return without_missing_values(Factor(codes, np.fromiter(index, object, len(index))))
     values = np.unique(column)
-    return Factor(np.searchsorted(values, column), values)
+    return without_missing_values(Factor(np.searchsorted(values, column), values))
+
+
+def without_missing_values(factor: Factor) -> Factor:
+    """The factor with the code -1 in place of values such as None and NaN."""
+    values = factor.values
+    if values.dtype.kind not in "OfmM":
+        return factor
+    absent = (
+        np.fromiter(map(is_missing, values), bool, len(values))
+        if values.dtype == object
+        else np.isnan(values)
+    )
+    if not absent.any():
+        return factor
+    renumbered = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1).astype(np.int32)
+    return replace(factor, codes=renumbered[factor.codes], values=values[~absent])
 
 
 def _count_from_lowest(column: Array) -> Factor | None:

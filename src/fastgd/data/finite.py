@@ -10,8 +10,17 @@ CHUNK = 1 << 20  # values looked at together, which bounds the temporary masks
 Cell = tuple[int, int, float]  # row, column, value
 
 
-def describe(value: float) -> str:
-    return "NaN (a null or missing value)" if np.isnan(value) else "infinity"
+REMEDY = (
+    "Pass missing='drop' to leave such rows out, or missing='indicate' to keep those whose gaps are in X "
+    "and give the gaps coefficients of their own."
+)
+
+
+def not_finite_error(name: str, value: float, row: str, column: str = "") -> ValueError:
+    where = f"{f' in column {column!r}' if column else ''}, first at {row}"
+    if np.isnan(value):
+        return ValueError(f"Input {name} contains a null (NaN or missing value){where}. {REMEDY}")
+    return ValueError(f"Input {name} contains infinity{where}. Drop those rows or correct the values.")
 
 
 def raise_if_not_finite(block: Block, schema: Schema) -> None:
@@ -25,10 +34,7 @@ def raise_if_not_finite(block: Block, schema: Schema) -> None:
         cell = None if block.dense is None else _first_in_dense(block.dense)
     if cell is not None:
         row, column, value = cell
-        raise ValueError(
-            f"Input X contains {describe(value)} in column {schema.names()[column]!r}, first at "
-            f"{block.place.row(row)}. Drop those rows or fill the values in."
-        )
+        raise not_finite_error("X", value, block.place.row(row), schema.names()[column])
 
 
 def _first_in_dense(matrix: Array) -> Cell | None:

@@ -4,71 +4,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fastgd.data.columns import is_arrow_text
 from fastgd.data.scan import Listing
+from fastgd.data.table_file import TableFile
 
-BATCH_BYTES = 16 << 20
-MIN_BATCH_ROWS, MAX_BATCH_ROWS = 1 << 10, 1 << 18
 READ_BUFFER = 1 << 16  # without a buffer, pyarrow reads a row group's whole column at once
 
-NUMBERS, TEXT = "numbers", "text"
 
-
-class ParquetFile:
-    """A file's footer, read once, and its rows, read on each pass.
-
-    Attributes:
-        types: The Arrow type of each column, partition keys last.
-        index_columns: The columns that hold a saved pandas index.
-    """
-
+class ParquetFile(TableFile):
     def __init__(self, listing: Listing, partition: dict[str, Any]) -> None:
         self.path, self._filesystem = listing.path, listing.filesystem
         self._stamp = self._current_stamp()
         with self._open() as reader:
-            self.n_rows: int = reader.metadata.num_rows
-            schema = reader.schema_arrow
-        self.types = dict(zip(schema.names, schema.types, strict=True))
-        if len(self.types) != len(schema):
-            raise ValueError(f"The columns of {self.path} need distinct names, but are {schema.names}.")
-        saved_index = (schema.pandas_metadata or {}).get("index_columns", ())
-        self.index_columns = {name for name in saved_index if isinstance(name, str)}
-        self._partition = {key: value for key, value in partition.items() if key not in self.types}
-        self.types |= {key: _constant(value, 0).type for key, value in self._partition.items()}
+            self._metadata, schema = reader.metadata, reader.schema_arrow
+        super().__init__(listing.path, self._metadata.num_rows, schema, partition)
 
-    def kind(self, name: str) -> str:
-        """What a column holds, leaving out the differences that are a writer's choice."""
-        type_ = self.types[name]
-        if pa.types.is_dictionary(type_):
-            type_ = type_.value_type
-        tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-        if any(test(type_) for test in tests):
-            return NUMBERS
-        return TEXT if type_ in (pa.string(), pa.large_string(), pa.string_view()) else str(type_)
-
-    def is_categorical(self, name: str) -> bool:
-        return bool(pa.types.is_dictionary(self.types[name]))
-
-    def tables(self, columns: Sequence[str], use_threads: bool) -> Iterator[Any]:
-        """The given columns in Arrow tables. Text stays coded, as it mostly is on disk."""
-        stored = [name for name in columns if name not in self._partition]
-        plain_text = [name for name in stored if self.kind(name) == TEXT and not self.is_categorical(name)]
-        size = min(max(BATCH_BYTES // (8 * len(columns)), MIN_BATCH_ROWS), MAX_BATCH_ROWS)
+    def _batches(self, columns: Sequence[str], size: int, use_threads: bool) -> Iterator[Any]:
         n_read = 0
-        with self._open(plain_text) as reader:
-            for batch in reader.iter_batches(size, columns=stored, use_threads=use_threads):
+        with self._open(self._coded_text(columns)) as reader:
+            for batch in reader.iter_batches(size, columns=columns, use_threads=use_threads):
                 n_read += len(batch)
-                arrays = [
-                    _constant(self._partition[name], len(batch)) if name in self._partition else batch[name]
-                    for name in columns
-                ]
-                if len(batch):
-                    yield pa.Table.from_arrays(arrays, names=list(columns))
+                yield batch
         if n_read != self.n_rows:
             raise ValueError(f"{self.path} is damaged: it has {n_read} rows, but claims {self.n_rows}.")
+
+    def _coded_text(self, columns: Sequence[str]) -> list[str]:
+        """The columns of text that can stay coded, as they mostly are on disk."""
+        text = {name for name in columns if is_arrow_text(self.types[name])}
+        indices = [i for i, column in enumerate(self._metadata.schema) if column.path in text]
+        for group in map(self._metadata.row_group, range(self._metadata.num_row_groups)):
+            for chunk in map(group.column, indices):
+                if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+                    text.discard(chunk.path_in_schema)  # pyarrow decodes these only to plain text
+        return sorted(text)
 
     @contextmanager
     def _open(self, read_dictionary: Sequence[str] = ()) -> Iterator[Any]:
@@ -99,9 +70,3 @@ class ParquetFile:
                 f"{self.path} was changed or removed between passes over the data. Try again once "
                 "nothing is writing to it."
             )
-
-
-def _constant(value: Any, n_rows: int) -> Any:
-    if isinstance(value, str):
-        return pa.DictionaryArray.from_arrays(np.zeros(n_rows, np.int8), [value])
-    return pa.repeat(value, n_rows)

@@ -1,79 +1,82 @@
 """Read some rows of any container into one checked form, before levels and classes are numbered."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 lazy from scipy.sparse import issparse
 
 from fastgd.data import vectors
-from fastgd.data.arrays import check_not_empty, read_dense
+from fastgd.data.arrays import as_matrix, as_numbers, check_not_empty, read_dense
 from fastgd.data.block import Array, Csr, Place
-from fastgd.data.factors import Factor
+from fastgd.data.factors import Column, Factor, factorize
+from fastgd.data.missing import Rows, omit_rows
+from fastgd.data.options import Options, shown
 from fastgd.data.schema import Schema
+from fastgd.data.vectors import Vectors, named_columns
 from fastgd.errors import warn
-lazy from fastgd.data.frames import Table
+lazy from fastgd.data.frames import PandasNotes, Table
 lazy from fastgd.data.sparse import read_sparse
 
 
-class Vectors(NamedTuple):
-    """What the user gave beside X, under the estimators' names: each values, a column's name, or None."""
-
-    y: Any = None
-    sample_weight: Any = None
-    offset: Any = None
-    clusters: Any = None
-
-    @property
-    def column_names(self) -> list[str]:
-        return [value for value in self if isinstance(value, str)]
-
-
 @dataclass(eq=False)
-class Piece:
-    """Checked rows. X is either `matrix` or `columns`, which holds a table's features in order."""
+class Piece(Rows):
+    """Checked rows.
 
-    n_rows: int
-    n_features: int
-    place: Place
-    matrix: Array | Csr | None = None
-    columns: dict[str, Array | Factor] | None = None
+    Attributes:
+        names: The features' names, for a table.
+        named: Whether those are real names, and not just numbers.
+        checked: The vectors, under the names of a block's fields.
+    """
+
+    n_features: int = 0
+    names: Sequence[str] | None = None
     named: bool = False
-    y: Array | Factor | None = None
-    weight: Array | None = None
-    offset: Array | None = None
-    clusters: Array | None = None
+    checked: dict[str, Any] = field(default_factory=dict)
+
+    def label(self, position: int) -> str:
+        return f"column {f'x{position}' if self.names is None else self.names[position]!r}"
+
+    def factor(self, position: int) -> Factor:
+        column = self.columns[position]
+        return column if isinstance(column, Factor) else factorize(column)
 
 
-def read_piece(X: Any, given: Vectors, place: Place, *, labels: bool, schema: Schema | None = None) -> Piece:
+def read_piece(X: Any, given: Vectors, place: Place, options: Options, schema: Schema | None = None) -> Piece:
     """Read X and its vectors. With a schema, only the columns that it names are read."""
-    table = None
-    if is_table(X):
-        table = Table(X, place)
-        names = select_features(table.names, table.named, given, schema, place)
-        if not table.n_rows:  # said first, since empty columns may be of any type
-            check_not_empty(0, len(names))
-        piece = Piece(table.n_rows, len(names), place, named=table.named)
-        is_plain_prediction = given.y is None and schema is not None and not schema.levels
-        if is_plain_prediction and table.matrix is not None and list(names) == table.names:
-            piece.matrix = table.matrix
-        else:
-            piece.columns = {name: table.feature(name) for name in names}
-    else:
-        matrix = _read_matrix(X, place)
-        piece = Piece(matrix.shape[0], matrix.shape[1], place, matrix=matrix)
+    if not is_table(X):
+        return _with_vectors(_read_matrix(X, place, options, schema), None, given, options)
+    table = Table(X, place)
+    names = select_features(table.names, table.named, given, schema, place, table.notes)
+    if not table.n_rows:  # said first, since empty columns may be of any type
+        check_not_empty(0, len(names))
+    if schema is not None:
+        check_width(schema, len(names))
+    if schema is not None and schema.is_plain and "y" not in given and list(names) == table.names:
+        piece = Piece(
+            table.n_rows, place, table.matrix, n_features=len(names), names=names, named=table.named
+        )
+        if piece.matrix is not None:
+            return _with_vectors(piece, table, given, options)
+    return read_table(table, names, given, place, options)
 
-    if given.y is not None:
-        as_y = vectors.as_labels if labels else vectors.as_finite_numbers
-        piece.y = as_y(*_find(given.y, "y", table, piece))
-    if given.sample_weight is not None:
-        piece.weight = vectors.as_weights(*_find(given.sample_weight, "sample_weight", table, piece))
-    if given.offset is not None:
-        piece.offset = vectors.as_finite_numbers(*_find(given.offset, "offset", table, piece))
-    if given.clusters is not None:
-        piece.clusters = vectors.as_clusters(*_find(given.clusters, "clusters", table, piece))
-    return piece
+
+def read_table(
+    table: Table,
+    names: Sequence[str],
+    given: Vectors,
+    place: Place,
+    options: Options,
+    only: Container[int] | None = None,
+) -> Piece:
+    """Read the features `names`, or `only` those at some positions among them."""
+    categorical = options.categorical_positions(len(names), names)
+    piece = Piece(table.n_rows, place, n_features=len(names), names=names, named=table.named)
+    for position, name in enumerate(names):
+        if only is None or position in only:
+            piece.columns[position] = table.column(name, "factor" if position in categorical else "feature")
+    return _with_vectors(piece, table, given, options)
 
 
 def is_table(X: object) -> bool:
@@ -81,12 +84,17 @@ def is_table(X: object) -> bool:
 
 
 def select_features(
-    names: Sequence[str], named: bool, given: Vectors, schema: Schema | None, place: Place
+    names: Sequence[str],
+    named: bool,
+    given: Vectors,
+    schema: Schema | None,
+    place: Place,
+    notes: PandasNotes | None = None,
 ) -> Sequence[str]:
     """Which of a table's columns are the model's input, in the model's order."""
     if schema is None or schema.feature_names is None or not named:
-        taken = given.column_names
-        return [name for name in names if name not in taken]
+        taken = named_columns(given)
+        return [name for name in names if name not in taken and not (notes and notes.is_index(name))]
     if missing := sorted(set(schema.feature_names).difference(names)):
         raise ValueError(
             "The feature names should match those that were passed during fit.\n"
@@ -97,12 +105,17 @@ def select_features(
     return schema.feature_names
 
 
-def check_matches(schema: Schema, n_features: int, named: bool) -> None:
-    """Check that columns can be matched to the schema's, and warn where that has to be by position."""
+def check_width(schema: Schema, n_features: int, place: Place = Place()) -> None:  # noqa: B008
     if n_features != schema.n_features_in:
         raise ValueError(
-            f"X has {n_features} features, but fastgd is expecting {schema.n_features_in} features as input."
+            f"X has {n_features} features{place.suffix}, but fastgd is expecting {schema.n_features_in} "
+            "features as input."
         )
+
+
+def check_matches(schema: Schema, n_features: int, named: bool) -> None:
+    """Check that columns can be matched to the schema's, and warn where that has to be by position."""
+    check_width(schema, n_features)
     if named != (schema.feature_names is not None):
         warn(
             "X has feature names, but the model was fitted without feature names."
@@ -113,25 +126,54 @@ def check_matches(schema: Schema, n_features: int, named: bool) -> None:
 
 
 def missing_column(name: str, role: str, names: Sequence[str]) -> ValueError:
-    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return ValueError(f"{role} names the column {name!r}, which X does not have. Its columns are: {shown}.")
+    return ValueError(
+        f"{role} names the column {name!r}, which X does not have. Its columns are: {shown(names)}."
+    )
 
 
-def _read_matrix(X: Any, place: Place) -> Array | Csr:
-    if not isinstance(X, np.ndarray):
-        if issparse(X):
-            return read_sparse(X)
-        if hasattr(X, "to_scipy_sparse"):  # the `sparse` package, whose arrays are common as Dask chunks
-            return read_sparse(X.to_scipy_sparse())
-    return read_dense(X, place)
+def _read_matrix(X: Any, place: Place, options: Options, schema: Schema | None) -> Piece:
+    # The `sparse` package's arrays are common as Dask chunks.
+    X = X.to_scipy_sparse() if hasattr(X, "to_scipy_sparse") else X
+    is_sparse = not isinstance(X, np.ndarray) and issparse(X)
+    by_column = options.categorical is not None or options.missing == "indicate"
+    matrix: Array | Csr
+    if is_sparse:
+        matrix = read_sparse(X)
+    else:
+        matrix = (as_matrix if by_column else read_dense)(X, place, unmask=options.missing != "raise")
+    n_rows, n_features = matrix.shape
+    if not n_features:
+        check_not_empty(n_rows, 0)
+    if schema is not None:
+        check_width(schema, n_features, place)
+    piece = Piece(n_rows, place, matrix, n_features=n_features)
+    categorical = options.categorical_positions(n_features, None)
+    if not isinstance(matrix, np.ndarray):
+        piece.columns = {j: factorize(matrix[:, [j]].toarray()[:, 0]) for j in sorted(categorical)}
+    elif by_column:
+        piece.matrix = None
+        for j, column in enumerate(matrix.T):
+            piece.columns[j] = factorize(column) if j in categorical else as_numbers(column, piece.label(j))
+    return piece
 
 
-def _find(value: Any, role: str, table: Table | None, piece: Piece) -> tuple[Array | Factor, str, Place]:
-    """A vector's values, with its name and place for messages."""
-    if isinstance(value, str):
-        if table is None:
-            raise ValueError(f"{role}={value!r} names a column, but X is not a table.")
-        if value not in table.names:
-            raise missing_column(value, role, table.names)
-        value, role = table.series(value), f"{role} (column {value!r})"
-    return vectors.read_vector(value, role, piece.n_rows, piece.place), role, piece.place
+def _with_vectors(piece: Piece, table: Table | None, given: Vectors, options: Options) -> Piece:
+    labels = {}
+    for role, value in given.items():
+        labels[role] = label = f"{role} (column {value!r})" if isinstance(value, str) else role
+        column = _find(value, role, table, piece, options)
+        piece.vectors[role] = vectors.convert(column, role, label, piece.place, options)
+    if given or options.missing == "drop":
+        omit_rows(piece, options)
+        piece.checked = vectors.check(piece.vectors, labels, piece.place)
+    return piece
+
+
+def _find(value: Any, role: str, table: Table | None, piece: Piece, options: Options) -> Column:
+    if not isinstance(value, str):
+        return vectors.read_vector(value, role, piece.n_rows, piece.place, options)
+    if table is None:
+        raise ValueError(f"{role}={value!r} names a column, but X is not a table.")
+    if value not in table.names:
+        raise missing_column(value, role, table.names)
+    return table.column(value, "values")

@@ -1,14 +1,18 @@
-"""Name a set of Parquet files. pyarrow is imported only when one is named."""
+"""Name a set of files. pyarrow is imported only when one is named."""
 
-import glob
 import os
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-StrPath = str | os.PathLike[str]
+from fastgd.data.options import Options
+from fastgd.data.schema import Schema
+lazy from fastgd.data.listing import list_files, partition_values
+lazy from fastgd.data.parquet_file import ParquetFile
+lazy from fastgd.data.table_file import TableFile
+
+type StrPath = str | os.PathLike[str]
 
 
 class Listing(NamedTuple):
@@ -19,15 +23,32 @@ class Listing(NamedTuple):
     partition: dict[str, str]
 
 
-@dataclass(frozen=True, repr=False)
-class ParquetScan:
-    """Parquet files for an estimator to stream. `scan_parquet` makes one."""
+@dataclass(frozen=True, repr=False, eq=False)
+class Scan(ABC):
+    """Files for an estimator to stream."""
 
     files: tuple[Listing, ...]
     columns: tuple[str, ...] | None
 
+    @abstractmethod
+    def open(self, schema: Schema | None, options: Options) -> Sequence[TableFile]: ...
+
+    @abstractmethod
+    def column_names(self) -> list[str]:
+        """Those of the first file."""
+
     def __repr__(self) -> str:
-        return f"<Parquet scan of {len(self.files)} file(s), starting with {self.files[0].path!r}>"
+        return f"<{type(self).__name__} of {len(self.files)} file(s), starting with {self.files[0].path!r}>"
+
+
+class ParquetScan(Scan):
+    """Parquet files for an estimator to stream. `scan_parquet` makes one."""
+
+    def open(self, schema: Schema | None, options: Options) -> Sequence[TableFile]:
+        return list(map(ParquetFile, self.files, partition_values(self.files, schema), strict=True))
+
+    def column_names(self) -> list[str]:
+        return list(ParquetFile(self.files[0], self.files[0].partition).types)
 
 
 def scan_parquet(path: StrPath | Iterable[StrPath], columns: Iterable[str] | None = None) -> ParquetScan:
@@ -37,8 +58,8 @@ def scan_parquet(path: StrPath | Iterable[StrPath], columns: Iterable[str] | Non
 
     Args:
         path: A file, a folder, a glob pattern, or a list of these. Folders and patterns give their files
-            in sorted order, leaving out names that start with "_" or ".". Folders named `key=value` below
-            the path (hive partitions) become columns.
+            in order of name, with part.2 before part.10, and leave out names that start with "_" or ".".
+            Folders named `key=value` below the path (Hive partitions) become columns.
         columns: The columns to fit on. By default, all but a saved pandas index. Those named as y,
             `sample_weight` or `offset` are never fitted on, and need not be listed.
 
@@ -46,51 +67,17 @@ def scan_parquet(path: StrPath | Iterable[StrPath], columns: Iterable[str] | Non
         >>> claims = fastgd.scan_parquet("claims/", columns=["age", "region"])  # doctest: +SKIP
         >>> fastgd.GLM(family="poisson").fit(claims, "count", offset="log_years")  # doctest: +SKIP
     """
+    return ParquetScan(_listed(path, "Parquet"), _distinct(columns))
+
+
+def _listed(path: StrPath | Iterable[StrPath], format_name: str) -> tuple[Listing, ...]:
     paths = [os.fspath(path)] if isinstance(path, str | os.PathLike) else [os.fspath(item) for item in path]
     if not paths:
-        raise ValueError("scan_parquet was given an empty list of paths.")
-    paths = [path if "://" in path else Path(path).expanduser().resolve().as_posix() for path in paths]
-    found = [_find(path) for path in paths]
-    root = os.path.commonpath([folder for folder, _ in found])
-    files = tuple(
-        Listing(filesystem, file, _partition(PurePosixPath(file).parent.parts[len(Path(root).parts) :]))
-        for _, group in found
-        for filesystem, file in group
+        raise ValueError(f"scan_{format_name.lower()} was given an empty list of paths.")
+    return list_files(paths, format_name)
+
+
+def _distinct(columns: Iterable[str] | None) -> tuple[str, ...] | None:
+    return (
+        None if columns is None else tuple(dict.fromkeys([columns] if isinstance(columns, str) else columns))
     )
-    if columns is not None:
-        columns = tuple(dict.fromkeys([columns] if isinstance(columns, str) else columns))
-    return ParquetScan(files, columns)
-
-
-def _find(path: str) -> tuple[str, list[tuple[Any, str]]]:
-    """The deepest folder that the path itself names, and the files."""
-    try:
-        from pyarrow import dataset, fs, schema
-    except ImportError as error:
-        raise ImportError("scan_parquet needs pyarrow: install fastgd's `parquet` extra.") from error
-
-    filesystem, location = fs.FileSystem.from_uri(path) if "://" in path else (fs.LocalFileSystem(), path)
-    kind = filesystem.get_file_info(location).type
-    if kind == fs.FileType.File:
-        return str(PurePosixPath(location).parent), [(filesystem, location)]
-    if kind == fs.FileType.Directory:
-        # With a schema given, listing opens no file.
-        listed = dataset.dataset(location, schema([]), format="parquet", filesystem=filesystem)
-        folder, files = location, listed.files
-    else:
-        folder = next((str(p) for p in PurePosixPath(location).parents if not glob.has_magic(str(p))), "")
-        matches = [Path(match) for match in glob.glob(path, recursive=True)]
-        paths = {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
-        files = [file.as_posix() for file in paths if not _is_hidden(file.relative_to(folder))]
-    if not files:
-        raise FileNotFoundError(f"There are no Parquet files at {path!r}.")
-    return folder, [(filesystem, file) for file in sorted(files)]
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(("_", ".")) for part in path.parts)
-
-
-def _partition(folders: Iterable[str]) -> dict[str, str]:
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return {unquote(key): unquote(value) for key, value in pairs}

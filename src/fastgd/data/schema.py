@@ -1,22 +1,27 @@
 """What a model remembers of its input: columns, levels and classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from fastgd.data import levels as level_values
 from fastgd.data.block import Array
+from fastgd.data.levels import MISSING_NAME, Level, kind_of, name_of, other_forms
 
-type Level = str | bytes | int | float | bool
 type Reference = Literal["none", "all", "all_but_first"]
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+MISSING_POLICIES = ("raise", "drop", "indicate")
+UNSEEN = -2  # the code of a level that the schema lacks
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
     """The input columns of a model, and the design columns that they become.
+
+    In *storage order* those are the numeric columns, the indicators of their gaps, and the levels.
 
     Attributes:
         n_features_in: The number of input columns.
@@ -24,6 +29,12 @@ class Schema:
         levels: For the position of each categorical column, in rising order, all its levels.
         reference: Which categorical columns have no design column for their first level.
         classes: The sorted labels of a classifier.
+        reference_class: The index of the class that y's categorical type declared first; otherwise 0.
+        roles: For each of y, sample_weight and offset that was given by name, that name.
+        missing: What to do about missing values.
+        means: Under "indicate", what fills the gaps of each input column.
+        indicated: The positions of the numeric columns that had gaps in training.
+        n_targets: The number of y's columns, or None if it is a vector.
     """
 
     n_features_in: int
@@ -31,11 +42,32 @@ class Schema:
     levels: dict[int, tuple[Level, ...]] = field(default_factory=dict)
     reference: Reference = "none"
     classes: Array | None = None
+    reference_class: int = 0
+    roles: dict[str, str] = field(default_factory=dict)
+    missing: str = "raise"
+    means: Array | None = None
+    indicated: tuple[int, ...] = ()
+    n_targets: int | None = None
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a matrix of the input columns is, as it stands, all that a prediction needs."""
+        return not self.levels and self.missing == "raise" and "offset" not in self.roles
+
+    @property
+    def categorical_positions(self) -> list[int]:
+        """Of the input columns that are read as factors, whatever their type."""
+        return list(self.levels)
+
+    @property
+    def response(self) -> str | list[str] | None:
+        """The name or names that were given as y."""
+        return self.roles.get("y") or [name for role, name in self.roles.items() if role[:2] == "y["] or None
 
     @property
     def n_dense(self) -> int:
         """The number of design columns that are not levels."""
-        return self.n_features_in - len(self.levels)
+        return self.n_features_in - len(self.levels) + len(self.indicated)
 
     @cached_property
     def n_columns(self) -> int:
@@ -43,13 +75,18 @@ class Schema:
         return self.n_dense + sum(map(len, self._kept_levels.values()))
 
     @cached_property
+    def positions(self) -> Array:
+        """For each design column in storage order, the position of the input column that it comes from."""
+        widths = np.array([len(kept) for kept in self._kept_levels.values()], np.intp)
+        of_levels = np.repeat(list(self.levels), widths)
+        return np.concatenate([self.numeric_positions, self.indicated, of_levels]).astype(np.intp)
+
+    @cached_property
     def order(self) -> Array | None:
         """Indices that put storage order into the table's, with levels in place; None if the two agree."""
-        if not self.levels:
+        if not (self.levels or self.indicated):
             return None
-        widths = [len(kept) for kept in self._kept_levels.values()]
-        positions = np.concatenate([self._dense_positions, np.repeat(list(self.levels), widths)])
-        order = np.argsort(positions, kind="stable")
+        order = np.argsort(self.positions, kind="stable")
         return None if np.array_equal(order, np.arange(len(order))) else order
 
     @cached_property
@@ -62,15 +99,35 @@ class Schema:
             start += len(kept)
         return codes
 
+    def code_of(self, position: int, level: Level) -> int:
+        known = self.level_codes[position]
+        if level in known:
+            return known[level]
+        return next((known[form] for form in other_forms(level) if form in known), UNSEEN)
+
+    def could_have(self, position: int, level: Level) -> bool:
+        """Whether the level is of the same kind as those that the column had in training."""
+        kinds = self._level_kinds[position]
+        return level is None or not kinds or any(kind_of(f) in kinds for f in (level, *other_forms(level)))
+
     def input_name(self, position: int) -> str:
         return f"x{position}" if self.feature_names is None else self.feature_names[position]
 
     def names(self) -> list[str]:
         """The design columns' names in storage order, such as `x0`, `distance` and `carrier[AA]`."""
-        names = [self.input_name(position) for position in self._dense_positions]
+        names = [self.input_name(position) for position in self.numeric_positions]
+        names += [f"{self.input_name(position)}[{MISSING_NAME}]" for position in self.indicated]
         for position, kept in self._kept_levels.items():
-            names += [f"{self.input_name(position)}[{level!s}]" for level in kept]
+            names += [f"{self.input_name(position)}[{name_of(level)}]" for level in kept]
         return names
+
+    def columns_in(self, grown: Schema) -> Array:
+        """Where this schema's design columns are in one that has further levels after each column's own."""
+        places = np.arange(self.n_columns)
+        for position, levels in self.levels.items():
+            added = len(grown.levels[position]) - len(levels)
+            places[self.n_dense :] += added * (self.positions[self.n_dense :] > position)
+        return places
 
     def to_state(self) -> dict[str, Any]:
         """The schema as plain data."""
@@ -78,32 +135,52 @@ class Schema:
             "version": STATE_VERSION,
             "n_features_in": self.n_features_in,
             "feature_names": None if self.feature_names is None else list(self.feature_names),
-            "levels": [[position, list(levels)] for position, levels in self.levels.items()],
+            "levels": [[j, list(map(level_values.to_state, levels))] for j, levels in self.levels.items()],
             "reference": self.reference,
             "classes": None if self.classes is None else self.classes.tolist(),
             "classes_dtype": None if self.classes is None else self.classes.dtype.str,
+            "reference_class": self.reference_class,
+            "roles": dict(self.roles),
+            "missing": self.missing,
+            "means": None if self.means is None else self.means.tolist(),
+            "indicated": list(self.indicated),
+            "n_targets": self.n_targets,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Schema:
+        if state["version"] == 1:
+            state = _from_version_1(state)
         if state["version"] != STATE_VERSION:
             raise ValueError(f"The stored schema has format version {state['version']}; upgrade fastgd.")
-        names, classes = state["feature_names"], state["classes"]
+        names, classes, means = state["feature_names"], state["classes"], state["means"]
         return cls(
             state["n_features_in"],
             None if names is None else tuple(names),
-            {position: tuple(levels) for position, levels in state["levels"]},
+            {position: tuple(map(level_values.from_state, levels)) for position, levels in state["levels"]},
             state["reference"],
             None if classes is None else np.array(classes, dtype=state["classes_dtype"]),
+            state["reference_class"],
+            dict(state["roles"]),
+            state["missing"],
+            None if means is None else np.array(means, np.float64),
+            tuple(state["indicated"]),
+            state["n_targets"],
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Leaves out the cached look-up tables, which would travel with every Dask pass.
-        return Schema, (self.n_features_in, self.feature_names, self.levels, self.reference, self.classes)
+        return type(self), tuple(getattr(self, part.name) for part in fields(self))
 
     @property
-    def _dense_positions(self) -> list[int]:
+    def numeric_positions(self) -> list[int]:
         return [position for position in range(self.n_features_in) if position not in self.levels]
+
+    @cached_property
+    def _level_kinds(self) -> dict[int, set[str]]:
+        return {
+            j: {kind_of(level) for level in levels if level is not None} for j, levels in self.levels.items()
+        }
 
     @cached_property
     def _kept_levels(self) -> dict[int, tuple[Level, ...]]:
@@ -112,3 +189,22 @@ class Schema:
             position: levels[1:] if index >= first_to_drop else levels
             for index, (position, levels) in enumerate(self.levels.items())
         }
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held times, durations and intervals as their text."""
+
+    def by_value(levels: list[Any]) -> list[Any]:
+        values = [level_values.from_text(level) if isinstance(level, str) else level for level in levels]
+        are_values = len(set(values)) == len(values) and not any(isinstance(value, str) for value in values)
+        return list(map(level_values.to_state, values)) if are_values else levels
+
+    new = {
+        "reference_class": 0,
+        "roles": {},
+        "missing": "raise",
+        "means": None,
+        "indicated": [],
+        "n_targets": None,
+    }
+    return state | new | {"version": 2, "levels": [[j, by_value(levels)] for j, levels in state["levels"]]}

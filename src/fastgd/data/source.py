@@ -1,14 +1,15 @@
 """The interface through which models see data, and its simplest case: one block in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import replace
 from typing import Any
 
 import numpy as np
 
-from fastgd.data.block import Array, Block
+from fastgd.data.block import Array, Block, take
 from fastgd.data.finite import raise_if_not_finite
+from fastgd.data.missing import restore_rows
 from fastgd.data.schema import Schema
 
 SAMPLE_RUN = 8  # neighbouring rows that are sampled together, because they share cache lines and pages
@@ -29,8 +30,17 @@ class Source(ABC):
     distributed = False
 
     @property
+    def n_rows(self) -> int:
+        """The rows in the blocks, which lack those that were left out."""
+        return self._count()[0]
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that were left out for a missing value."""
+        return self._count()[1]
+
     @abstractmethod
-    def n_rows(self) -> int: ...
+    def _count(self) -> tuple[int, int]: ...
 
     @abstractmethod
     def reduce[T](self, function: Callable[[Block], T]) -> T:
@@ -42,7 +52,10 @@ class Source(ABC):
 
     @abstractmethod
     def map(self, function: Callable[[Block], Array]) -> Any:
-        """Join the row-wise results of `function(block)` into one array, which is lazy for Dask."""
+        """Join the row-wise results of `function(block)` into one array, which is lazy for Dask.
+
+        Rows that were left out, or have no weight, get NaN.
+        """
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
@@ -65,9 +78,8 @@ class MemorySource(Source):
         self.schema = schema
         self.block = block
 
-    @property
-    def n_rows(self) -> int:
-        return self.block.n_rows
+    def _count(self) -> tuple[int, int]:
+        return self.block.n_rows, self.block.n_dropped
 
     def reduce[T](self, function: Callable[[Block], T]) -> T:
         return function(self.block)
@@ -79,13 +91,39 @@ class MemorySource(Source):
         return replace(self.block, rows=rows)
 
     def map(self, function: Callable[[Block], Array]) -> Array:
-        return function(self.block)
+        return map_block(function, self.block, self.schema)
 
     def blocks(self) -> Iterator[Block]:
         yield self.block
 
     def shuffled(self, seed: int | None) -> Iterator[Block]:
         return self.blocks()
+
+
+def map_block(function: Callable[[Block], Array], block: Block, schema: Schema) -> Array:
+    """`function(block)`, with a result for each of the rows that the block was made from."""
+    if block.n_rows:
+        results = function(block)
+    else:
+        fields = [name for name in ("y", "weight", "offset") if getattr(block, name) is not None]
+        results = function(example_row(schema, fields))[:0]
+    if block.weight is not None and not block.weight.all():
+        results = restore_rows(results[has_weight := block.weight > 0], has_weight)
+    return restore_rows(results, block.place.kept)
+
+
+def example_row(schema: Schema, vectors: Iterable[str]) -> Block:
+    """A made-up row, which shows the type and shape of a function's results."""
+    n_dense, n_categorical = schema.n_dense, len(schema.levels)
+    fields: dict[str, Any] = {name: np.ones(1) for name in vectors}
+    fields["dense"] = np.zeros((1, n_dense)) if n_dense else None
+    return Block(1, codes=np.full((1, n_categorical), -1, np.int32) if n_categorical else None, **fields)
+
+
+def sample_block(block: Block, share: int, rng: np.random.Generator) -> Block:
+    """A copy of `share` of the rows that the block was made from, less those left out; never of none."""
+    wanted = min(-(-share * block.n_rows // block.n_stored), block.n_rows)
+    return take(block, spread_rows(block.n_rows, wanted, rng))
 
 
 def spread_rows(total: int, wanted: int, rng: np.random.Generator, run: int = 1) -> Array:
@@ -99,7 +137,7 @@ def spread_rows(total: int, wanted: int, rng: np.random.Generator, run: int = 1)
 
 def sample_size(schema: Schema, total: int, wanted: int) -> int:
     """How many rows a copied sample gets."""
-    return max(1, min(wanted, total, SAMPLE_BYTES // (8 * schema.n_features_in)))
+    return max(1, min(wanted, total, SAMPLE_BYTES // (8 * max(1, schema.n_features_in))))
 
 
 def sample_share(start: int, stop: int, total: int, wanted: int) -> int:

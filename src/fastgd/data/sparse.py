@@ -16,6 +16,9 @@ def read_sparse(X: Any) -> Csr:
     if X.format != "csr":
         X = X.tocsr()
         _check_structure(X)
+    if X.dtype == bool:  # True stored twice is True, where the passes would add up to 2
+        X = X.copy()
+        X.sum_duplicates()
     data = as_numbers(X.data, "X")
     if data.dtype.kind != "f":
         data = data.astype(np.promote_types(data.dtype, np.float32))

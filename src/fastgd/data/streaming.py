@@ -64,15 +64,16 @@ class Spill:
             self._file.write(rows.reshape(-1).data)
         except OSError as error:
             error.add_note(
-                f"Mini-batch solvers shuffle Parquet rows through a copy in {tempfile.gettempdir()}. "
+                f"Mini-batch solvers shuffle the rows of files through a copy in {tempfile.gettempdir()}. "
                 "Set TMPDIR to a folder with more room, or use solver='auto', which needs no copy."
             )
             raise
 
 
 def _record_type(block: Block, dense_type: Any) -> np.dtype[Any]:
+    vectors = {"y": block.y, "weight": block.weight, "offset": block.offset}
     fields: list[Any] = [
-        (name, float) for name in ("y", "weight", "offset") if getattr(block, name) is not None
+        (name, float, array.shape[1:]) for name, array in vectors.items() if array is not None
     ]
     if block.dense is not None:
         fields.append(("dense", dense_type, (len(block.dense),)))

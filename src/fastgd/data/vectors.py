@@ -1,5 +1,6 @@
 """Check what comes beside X with one entry a row: y, weights, offsets and clusters."""
 
+from copy import replace
 from numbers import Real
 from typing import Any
 
@@ -8,12 +9,25 @@ lazy from sklearn.exceptions import DataConversionWarning
 
 from fastgd.data.arrays import as_array, as_numbers
 from fastgd.data.block import Array, Place
-from fastgd.data.factors import Factor, factorize
-from fastgd.data.finite import describe
+from fastgd.data.factors import Column, Factor, factorize
+from fastgd.data.finite import not_finite_error
+from fastgd.data.options import Options
 from fastgd.errors import warn
 lazy from fastgd.data.frames import read_series
 
 FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
+
+# What the user gave beside X: values or a column's name, for each role that has any. The roles are "y",
+# "sample_weight", "offset" and "clusters"; one with several parts has "y[0]", "y[1]" and so on.
+type Vectors = dict[str, Any]
+
+
+def named_columns(given: Vectors) -> list[str]:
+    return [value for value in given.values() if isinstance(value, str)]
+
+
+def whole_role(role: str) -> str:
+    return role.partition("[")[0]
 
 
 def library_of(value: object) -> str:
@@ -29,14 +43,16 @@ def check_length(length: int, n_rows: int, name: str, place: Place) -> None:
         )
 
 
-def read_vector(values: Any, name: str, n_rows: int, place: Place) -> Array | Factor:
+def read_vector(values: Any, role: str, n_rows: int, place: Place, options: Options) -> Column:
     """One column of the right length, from an array, a list or any library's series."""
-    column: Array | Factor | None = values if isinstance(values, Factor) else None
+    column: Column | None = values if isinstance(values, Factor) else None
     if library_of(values) in FRAME_LIBRARIES:
-        column = read_series(values, name, place)
+        column = read_series(values)
     if column is None:
-        column = _one_dimensional(as_array(values, name, place), name, n_rows)
-    check_length(len(column), n_rows, name, place)
+        column = as_array(values, role, place, unmask=options.missing != "raise")
+        if not (options.several_targets and role == "y" and column.ndim == 2 and column.shape[1]):
+            column = _one_dimensional(column, role, n_rows)
+    check_length(len(column), n_rows, role, place)
     return column
 
 
@@ -53,75 +69,93 @@ def _one_dimensional(array: Array, name: str, n_rows: int) -> Array:
     return array[:, 0]
 
 
-def as_finite_numbers(column: Array | Factor, name: str, place: Place) -> Array:
+def convert(column: Column, role: str, name: str, place: Place, options: Options) -> Column:
+    """The column in its role's form, in which a missing value can be seen."""
+    if whole_role(role) == "clusters":
+        return factorize(column) if isinstance(column, np.ndarray) and column.dtype.kind in "OTmM" else column
+    if role != "y" or not options.labels:
+        return column_as_numbers(column, name, place)
     if isinstance(column, Factor):
-        if not all(isinstance(value, Real) for value in column.values[column.present].tolist()):
-            raise ValueError(f"{name} must hold numbers, but holds text or categories{place.suffix}.")
-        column = column.decode()
-    numbers = as_numbers(column, name)
-    if numbers.dtype.kind == "f" and not (finite := np.isfinite(numbers)).all():
-        row = finite.argmin()
-        raise ValueError(f"Input {name} contains {describe(numbers[row])}, first at {place.row(row)}.")
-    return numbers
+        return column
+    try:
+        return factorize(as_numbers(column, name) if column.dtype.kind in "fc" else column)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: {name} must hold one label a row ({error}).") from None
 
 
-def as_weights(column: Array | Factor, name: str, place: Place) -> Array:
-    weights = as_finite_numbers(column, name, place)
+def column_as_numbers(column: Column, name: str, place: Place) -> Array:
+    if not isinstance(column, Factor):
+        return as_numbers(column, name)
+    values = column.values[column.present]
+    if not all(isinstance(value, Real) for value in values.tolist()):
+        raise ValueError(f"{name} must hold numbers, but holds text or categories{place.suffix}.")
+    numbers = np.full(len(column.values) + 1, np.nan)  # the last is for the code -1
+    numbers[column.present] = values
+    return numbers[column.codes]
+
+
+def check(columns: dict[str, Column], names: dict[str, str], place: Place) -> dict[str, Any]:
+    """The converted columns of the rows that count, under the names of a block's fields."""
+    fields: dict[str, Any] = {}
+    parts: dict[str, list[Any]] = {}
+    for role, column in columns.items():
+        name = names[role]
+        if role != "offset":
+            refuse_not_finite(column, name, place)
+        elif not np.asarray(column).max(initial=0) < np.inf:  # minus infinity, for no exposure, may pass
+            refuse_not_finite(np.maximum(np.asarray(column), 0), name, place)
+        if role == "sample_weight":
+            _refuse_negative(np.asarray(column), name, place)
+        elif isinstance(column, Factor) and role == "y":
+            column = _as_labels(column, name, place)
+        elif isinstance(column, Factor):  # clusters, whose codes will do if there is no other piece
+            column = column.decode() if place.origin else column.codes
+        if role == whole_role(role):
+            fields[role.removeprefix("sample_")] = column
+        else:
+            parts.setdefault(whole_role(role), []).append(column)
+    for role, arrays in parts.items():
+        fields[role] = (
+            np.stack(arrays, dtype=np.float64).T if role == "y" else np.asarray(np.rec.fromarrays(arrays))
+        )
+    return fields
+
+
+def count_targets(given: Vectors) -> int | None:
+    """The number of y's columns, or None if it is a vector."""
+    if "y" not in given:
+        return sum(whole_role(role) == "y" for role in given)
+    shape = getattr(given["y"], "shape", ())
+    return int(shape[1]) if len(shape) == 2 else None
+
+
+def refuse_not_finite(column: Column, name: str, place: Place) -> None:
+    if isinstance(column, Factor):
+        if column.has_missing:
+            raise not_finite_error(name, np.nan, place.row(column.codes.argmin()))
+    elif column.dtype.kind == "f" and not (finite := np.isfinite(column)).all():
+        cell = np.unravel_index(finite.argmin(), column.shape)
+        raise not_finite_error(name, column[cell], place.row(cell[0]))
+
+
+def _refuse_negative(weights: Array, name: str, place: Place) -> None:
     if len(weights) and weights.min() < 0:
         row = (weights < 0).argmax()
         raise ValueError(f"Negative values in {name}: the first is {weights[row]} at {place.row(row)}.")
-    return weights
 
 
-def as_labels(column: Array | Factor, name: str, place: Place) -> Factor:
-    if not isinstance(column, Factor):
-        if column.dtype.kind in "fc":
-            column = as_numbers(column, name)
-        try:
-            column = factorize(column)
-        except TypeError as error:
-            raise ValueError(f"Unknown label type: {name} must hold one label a row ({error}).") from None
+def _as_labels(column: Factor, name: str, place: Place) -> Factor:
     values = column.values
-    if values.dtype.kind == "f" and all(map(float.is_integer, values.tolist())):
-        return column
-    _refuse_missing(column, name, place)
     if values.dtype.kind == "O" and all(isinstance(value, Real) for value in values):
         values = np.array(values.tolist())
-        column = Factor(column.codes, values)
-    if values.dtype.kind == "f":
-        fractions = column.present[values[column.present] % 1 != 0]
-        if len(fractions):
-            row = column.first_row_among(fractions)
-            raise ValueError(
-                f"Unknown label type: continuous. A classifier needs discrete classes, but {name} is "
-                f"{values[column.codes[row]]} at {place.row(row)}. "
-                "For proportions, use GLM(family='binomial')."
-            )
+        column = replace(column, values=values)
+    if values.dtype.kind != "f" or all(map(float.is_integer, values.tolist())):
+        return column
+    refuse_not_finite(column.decode(), name, place)
+    if len(fractions := column.present[values[column.present] % 1 != 0]):
+        row = column.first_row_among(fractions)
+        raise ValueError(
+            f"Unknown label type: continuous. A classifier needs discrete classes, but {name} is "
+            f"{values[column.codes[row]]} at {place.row(row)}. For proportions, use GLM(family='binomial')."
+        )
     return column
-
-
-def as_clusters(column: Array | Factor, name: str, place: Place) -> Array:
-    if isinstance(column, Factor):
-        return column.decode()
-    if column.dtype.kind == "f":
-        return as_finite_numbers(column, name, place)
-    if column.dtype.kind in "OmM":
-        _refuse_missing(factorize(column), name, place)
-    return column
-
-
-def _refuse_missing(factor: Factor, name: str, place: Place) -> None:
-    if factor.values.dtype.kind not in "OfmM":
-        return
-    values = factor.values[factor.present]
-    is_object = values.dtype.kind == "O"
-    missing = np.fromiter(map(_is_missing, values), bool, len(values)) if is_object else ~np.isfinite(values)
-    if missing.any():
-        row = factor.first_row_among(factor.present[missing])
-        raise ValueError(f"Input {name} contains NaN, infinity or null, first at {place.row(row)}.")
-
-
-def _is_missing(value: object) -> bool:
-    if isinstance(value, float | np.floating):
-        return not np.isfinite(value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")

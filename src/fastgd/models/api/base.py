@@ -13,6 +13,7 @@ from fastgd._native.blas import serial_blas
 from fastgd._native.runtime import native_threads
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
+from fastgd.data.missing import NoRowsError
 from fastgd.data.schema import Reference
 from fastgd.errors import CollinearityWarning, SeparationWarning, warn
 from fastgd.models.api import persistence
@@ -46,9 +47,11 @@ class LinearModel(Parameters):
     """Minimises the weighted mean loss plus alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²)."""
 
     _has_labels: ClassVar[bool] = False
+    _takes_several_targets: ClassVar[bool] = False
 
     intercept_: Any
     n_iter_: int
+    n_dropped_: int
     converged_: bool
     gap_: float
     method_: str
@@ -60,12 +63,13 @@ class LinearModel(Parameters):
     _collinear: Array
     _separated: Array
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, any earlier fit stays as it was.
 
         Args:
             X: An array, sparse matrix, data frame, `scan_parquet` result or Dask collection.
-            y: The response. Where X is a table, this and the next two may each be a column's name.
+            y: The response. Where X is a table, this and the next two may each be a column's name,
+                which `predict`, `score` and `summary` then use again.
             sample_weight: Non-negative weights; whole numbers act as repeats of the row.
             offset: A known term of the linear predictor, such as the log of an exposure.
         """
@@ -83,13 +87,19 @@ class LinearModel(Parameters):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None) -> Self:
         settings = Settings.of(self)
         is_first = not self.__sklearn_is_fitted__()
-        if is_first:
-            source = self._open_first(
-                X, y, sample_weight, offset, settings, classes=classes, keep_declared=True
-            )
-        else:
-            source = self._open(X, y, sample_weight, offset, classes=classes)
-        design = self._design(source, settings)
+        n_dropped = 0 if is_first else self.n_dropped_
+        try:
+            if is_first:
+                source = self._open_first(
+                    X, y, sample_weight, offset, settings, classes=classes, keep_declared=True
+                )
+            else:
+                source = self._open(X, y, sample_weight, offset, classes=classes)
+            design = self._design(source, settings)
+        except NoRowsError as error:  # a batch may well have none that count
+            if not is_first:
+                self.n_dropped_ += error.n_dropped
+            return self
         if not is_first and design.family != self._family:
             raise ValueError("The family has changed since the last call; use a new model, or call fit.")
         earlier = None if is_first else self._earlier()
@@ -100,7 +110,7 @@ class LinearModel(Parameters):
             if not is_first:  # in place, or a long stream would spend its time copying the curve
                 self.loss_curve_ += solution.loss_curve
                 solution.loss_curve = self.loss_curve_
-            self._keep(Fit(design, solution), stream)
+            self._keep(Fit(design, solution, {"n_dropped_": n_dropped + source.n_dropped}), stream)
         return self
 
     def _earlier(self) -> Earlier:
@@ -120,7 +130,7 @@ class LinearModel(Parameters):
     def _shown(self, coef: Array, schema: Schema) -> Array:
         """From storage order to `coef_`'s order and shape."""
         coef = np.ascontiguousarray(coef) if schema.order is None else coef.take(schema.order, axis=1)
-        return coef if self._has_labels else coef[0]
+        return coef if self._has_labels or schema.n_targets is not None else coef[0]
 
     @property
     def coef_names_(self) -> list[str]:
@@ -128,6 +138,11 @@ class LinearModel(Parameters):
         self._require_fit()
         names, order = self._schema.names(), self._schema.order
         return names if order is None else [names[column] for column in order]
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty's name in scikit-learn, by which `SelectFromModel` knows a lasso."""
+        return {0.0: "l2", 1.0: "l1"}.get(self.l1_ratio, "elasticnet") if self.alpha else None
 
     def _family_for(self, schema: Schema) -> Family:
         raise NotImplementedError
@@ -147,14 +162,17 @@ class LinearModel(Parameters):
             weight,
             offset,
             labels=self._has_labels,
+            several_targets=self._takes_several_targets,
+            missing=self.missing,
+            categorical=self.categorical,
             reference=reference,
             n_threads=self.n_threads,
             **options,
         )
 
     def _open(self, X: Any, y: Any, *vectors: Any, **options: Any) -> Source:
-        """Data with a response, matched to the fitted model's columns."""
-        if y is None:
+        """Data with a response, matched to the model's columns. Names given to `fit` are used again."""
+        if (y := self._schema.response if y is None else y) is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         return open_source(X, y, *vectors, schema=self._schema, n_threads=self.n_threads, **options)
 
@@ -170,6 +188,8 @@ class LinearModel(Parameters):
                 f"{family.n_outputs} outputs for {source.schema.n_columns} columns is more than the limit of "
                 f"{MOST_COEFFICIENTS:,} coefficients. Use fewer columns or classes."
             )
+        if not (source.schema.n_columns or settings.fit_intercept):
+            raise ValueError("X has no columns to fit on, and fit_intercept is False.")
         layout = Layout.plain(source.schema, block, settings.fit_intercept)
         kernel = Kernel(family, layout, settings.n_threads, self._class_weight_for(source))
         return Design(source, kernel, None if block is source.block else block)
@@ -216,8 +236,10 @@ class LinearModel(Parameters):
     def _keep(self, fit: Fit, stream: Stream | None) -> None:
         design, solution = fit.design, fit.solution
         schema, raw = design.source.schema, solution.raw
+        has_rows = self._has_labels or schema.n_targets is not None
         fitted = {
-            "intercept_": raw[:, -1].copy() if self._has_labels else float(raw[0, -1]),
+            "intercept_": raw[:, -1].copy() if has_rows else float(raw[0, -1]),
+            "n_dropped_": design.source.n_dropped,
             "n_iter_": len(solution.loss_curve),
             "converged_": solution.converged,
             "gap_": solution.gap,

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score
 
-from fastgd.data import Block, Schema, Source, open_source
+from fastgd.data import Block, Schema, Source
 from fastgd.data.block import Array
 from fastgd.models.api.base import Fit
 from fastgd.models.api.fitting import fit_design
@@ -30,7 +29,7 @@ class Estimator(StatisticsMixin, SelectionMixin):
 
 
 class _Regressor(RegressorMixin, Estimator):
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Take one epoch of mini-batch steps on these rows, going on from where the last call ended."""
         return self._partial_fit(X, y, sample_weight, offset)
 
@@ -38,7 +37,7 @@ class _Regressor(RegressorMixin, Estimator):
         """The mean of y for each row."""
         return self._map(self._predictor("mean", X), X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the deviance that the model explains; for least squares, R²."""
         return self._predictor("predictor", X).deviance_explained(self._open(X, y, sample_weight, offset))
 
@@ -155,28 +154,13 @@ class GLM(_Regressor):
 
 
 @with_parameters
-class LogisticRegression(ClassifierMixin, Estimator):
-    """Logistic regression for two classes, and softmax regression for more. Labels may be of any type.
-
-    Args:
-        class_weight: A dict from label to weight, or "balanced" to give each class the same total weight.
-
-    The other parameters and the attributes are `LinearRegression`'s, with `classes_` as well. scikit-learn's
-    `C` is 1 / (alpha * the sum of the weights).
-
-    Example:
-        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
-        >>> model.predict_proba([[0]]).round(3)
-        array([[0.667, 0.333]])
-    """
-
-    __module__ = "fastgd"
+class _Classifier(ClassifierMixin, Estimator):
     _has_labels = True
 
     class_weight: Mapping[Any, float] | str | None = None
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> Self:
         """Take one epoch of mini-batch steps on these rows, going on from where the last call ended.
 
@@ -192,31 +176,16 @@ class LogisticRegression(ClassifierMixin, Estimator):
         """The log-odds of the second class, or, for more classes, a linear predictor for each."""
         return self._map(self._predictor("predictor", X), X, offset)
 
-    def predict_proba(self, X: Any, offset: Any = None) -> Any:
-        """The probability of each of `classes_`, for each row."""
-        self._require_fit()
-        return self._map(
-            self._predictor("mean" if self._family.n_outputs > 1 else "probabilities", X), X, offset
-        )
-
-    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
-        """The logarithm of `predict_proba`."""
-        return self._map(self._predictor("log_probabilities", X), X, offset)
-
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest label of each row."""
         return self._map(self._predictor("label", X).labels, X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
         predictor = self._predictor("label", X)
-        if y is not None and not isinstance(y, str) and not isinstance(sample_weight, str):
-            source = open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads)
-            if source.block is not None:  # where a label unseen in training is a miss, and no error
-                return float(accuracy_score(y, predictor.labels(source.block), sample_weight=sample_weight))
-        return predictor.accuracy(self._open(X, y, sample_weight, offset))
+        return predictor.accuracy(self._open(X, y, sample_weight, offset, other_labels=True))
 
-    def _family_for(self, schema: Schema) -> Family:
+    def _count_classes(self, schema: Schema) -> int:
         assert schema.classes is not None
         n_classes = len(schema.classes)
         if n_classes < 2:
@@ -229,7 +198,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
                 f"y holds {n_classes} classes, and the limit is {MOST_CLASSES}. If y is a quantity, use "
                 "LinearRegression or GLM."
             )
-        return class_family(n_classes)
+        return n_classes
 
     def _class_weight_for(self, source: Source) -> Array | None:
         given, classes = self.class_weight, source.schema.classes
@@ -249,6 +218,39 @@ class LogisticRegression(ClassifierMixin, Estimator):
         if not (np.isfinite(weights).all() and weights.min() >= 0):
             raise ValueError(f"class_weight must be finite and not negative; got {given!r}.")
         return weights
+
+
+@with_parameters
+class LogisticRegression(_Classifier):
+    """Logistic regression for two classes, and softmax regression for more. Labels may be of any type.
+
+    Args:
+        class_weight: A dict from label to weight, or "balanced" to give each class the same total weight.
+
+    The other parameters and the attributes are `LinearRegression`'s, with `classes_` as well. scikit-learn's
+    `C` is 1 / (alpha * the sum of the weights).
+
+    Example:
+        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> model.predict_proba([[0]]).round(3)
+        array([[0.667, 0.333]])
+    """
+
+    __module__ = "fastgd"
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """The probability of each of `classes_`, for each row."""
+        self._require_fit()
+        return self._map(
+            self._predictor("mean" if self._family.n_outputs > 1 else "probabilities", X), X, offset
+        )
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._map(self._predictor("log_probabilities", X), X, offset)
+
+    def _family_for(self, schema: Schema) -> Family:
+        return class_family(self._count_classes(schema))
 
 
 def _class_totals(n_classes: int, block: Block) -> Array:

@@ -72,7 +72,7 @@ def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
     stream = state["_stream"]
     if stream and stream["sparse"]:
         stream = stream | {"sparse": _history_from_format_2(stream, len(np.atleast_1d(state["intercept_"])))}
-    return state | {"_stream": stream, "gap_": math.nan, "method_": "unknown"}
+    return state | {"_stream": stream, "n_dropped_": 0, "gap_": math.nan, "method_": "unknown"}
 
 
 def _history_from_format_2(stream: dict[str, Any], n_outputs: int) -> dict[str, Any]:

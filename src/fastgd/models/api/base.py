@@ -94,7 +94,8 @@ class LinearModel(Parameters):
                     X, y, sample_weight, offset, settings, classes=classes, keep_declared=True
                 )
             else:
-                source = self._open(X, y, sample_weight, offset, classes=classes)
+                new_levels = self._schema.reference == "none"  # which a penalty makes possible
+                source = self._open(X, y, sample_weight, offset, classes=classes, new_levels=new_levels)
             design = self._design(source, settings)
         except NoRowsError as error:  # a batch may well have none that count
             if not is_first:
@@ -103,6 +104,8 @@ class LinearModel(Parameters):
         if not is_first and design.family != self._family:
             raise ValueError("The family has changed since the last call; use a new model, or call fit.")
         earlier = None if is_first else self._earlier()
+        if earlier and (grown := source.schema) is not self._schema:
+            earlier = earlier.widened(self._schema.columns_in(grown), grown.n_columns)
         with serial_blas(design.n_rows, design.size):
             result = fit_batch(design, settings, earlier)
         if result is not None:

@@ -7,8 +7,6 @@ import numpy as np
 from .objective import Vector
 from .vectors import conform, dot, move
 
-LEAST_TO_JUDGE = 8  # products
-
 
 def conjugate_gradient(
     product: Callable[[Vector], Vector],
@@ -17,13 +15,13 @@ def conjugate_gradient(
     *,
     rtol: float,
     max_iter: int,
-    give_up: Callable[[], None] | None = None,
+    stop: Callable[[Vector, Vector, float], bool] | None = None,
 ) -> Vector:
     """Return about -H⁻¹ gradient, where `product(v)` is H v and `precondition(v)` is P v, with P near H⁻¹.
 
     Stops when the residual's norm sqrt(r . P r) has shrunk by `rtol`, or after `max_iter` products. It also
-    stops on meeting curvature that is not positive, so the result always leads downhill. Given
-    `give_up`, it calls that and stops as soon as its pace shows that `max_iter` will not be enough.
+    stops on meeting curvature that is not positive, so the result always leads downhill. After each
+    product, `stop` sees the step, the residual and the share of its norm that is left, and may end the run.
     """
     step = np.zeros_like(gradient)
     residual = -gradient
@@ -33,8 +31,7 @@ def conjugate_gradient(
     for iteration in range(max_iter):
         if size <= goal and (iteration > 0 or size == 0):
             break
-        if give_up and iteration >= LEAST_TO_JUDGE and size > first * rtol ** (2 * iteration / max_iter):
-            give_up()
+        if stop and iteration and stop(step, residual, (size / first) ** 0.5):
             break
         image = conform(product(conjugate), gradient)
         curvature = dot(conjugate, image)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, eigh, lapack
+from scipy.linalg import blas, lapack
 
 from fastgd._native._fastgd import equilibrate
+from fastgd.solvers.lapack import cholesky, interruptible, pivoted_cholesky, triangular_inverse
 from fastgd.solvers.objective import Vector
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -23,31 +24,23 @@ class Cholesky:
         rcond: The reciprocal of the scaled matrix's condition number; 0 if it is not positive definite.
     """
 
-    def __init__(self, matrix: Vector, *, pinned: Vector | None = None, jitter: float = 0.0) -> None:
-        """`pinned` has columns that span a known null space, which steps are to keep out of."""
+    def __init__(self, matrix: Vector, *, jitter: float = 0.0) -> None:
         self._unit, scaled = equilibrate(matrix)
-        if pinned is not None and pinned.size:
-            basis = np.linalg.qr(pinned / self._unit[:, None])[0]
-            scaled += basis @ basis.T
         if jitter:
             scaled.flat[:: len(scaled) + 1] += jitter
         norm = lapack.dlange("1", scaled.T)
-        self._factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True, clean=False)
-        self.rcond = 0.0 if failed else float(lapack.dpocon(self._factor, norm, uplo="L")[0])
+        factor = cholesky(scaled.T)
+        self._factor = scaled.T if factor is None else factor
+        self.rcond = 0.0 if factor is None else float(lapack.dpocon(factor, norm, uplo="L")[0])
 
     def solve(self, vector: Vector) -> Vector:
         # dpotrs takes three times as long over a single vector.
         half = blas.dtrsv(self._factor, self._unit * vector, lower=True, overwrite_x=True)
         return self._unit * blas.dtrsv(self._factor, half, lower=True, trans=True, overwrite_x=True)
 
-    def solve_lines(self, lines: Vector) -> Vector:
-        """The same for each row of a matrix."""
-        return lapack.dpotrs(self._factor, (lines * self._unit).T, lower=True)[0].T * self._unit
-
     def inverse_root(self) -> Vector:
         """Columns R with R' matrix R = I."""
-        identity = np.eye(len(self._unit))
-        return self._unit[:, None] * lapack.dtrtrs(self._factor, identity, lower=True, trans=True)[0]
+        return self._unit[:, None] * triangular_inverse(self._factor).T
 
 
 def damped_cholesky(matrix: Vector, jitter: float) -> Cholesky:
@@ -83,20 +76,26 @@ def whiten(
     """
     live = np.flatnonzero(matrix.diagonal() > 0)
     unit, scaled = equilibrate(matrix)
-    values, live_vectors = eigh(scaled[np.ix_(live, live)], driver="evd", check_finite=False)
-    vectors = np.zeros((len(matrix), len(live)))
-    vectors[live] = live_vectors * unit[live, None]
-    strong = values > 10 * TRUSTED * values.max(initial=0)
-    basis, weak = vectors[:, strong] / np.sqrt(values[strong]), vectors[:, ~strong]
+    factor, order = pivoted_cholesky(scaled[np.ix_(live, live)], 100 * TRUSTED)
+    rank = factor.shape[1]
+    strong, rest = live[order[:rank]], live[order[rank:]]
+    basis, weak = np.zeros((len(matrix), rank)), np.zeros((len(matrix), len(rest)))
+    basis[strong] = triangular_inverse(factor[:rank]).T
+    weak[rest, np.arange(len(rest))] = 1
+    weak -= _product(basis, factor[rank:].T)
+    weak = interruptible(weak.size * len(rest), np.linalg.qr, weak)[0] * unit[:, None]
+    weak[matrix.diagonal() <= 0] = 0
+    basis *= unit[:, None]
     noise = 4 * uncertainty / unit
 
     for _ in range(5):
         if not weak.shape[1]:
             break
         images = multiply(weak.T).T
-        overlap, gram = basis.T @ images, weak.T @ images
-        values, rotation = eigh((gram + gram.T) / 2 - overlap.T @ overlap, check_finite=False)
-        weak = (weak - basis @ overlap) @ rotation
+        overlap, gram = _product(basis.T, images), _product(weak.T, images)
+        remainder = (gram + gram.T) / 2 - _product(overlap.T, overlap)
+        values, rotation = interruptible(10 * len(gram) ** 3, np.linalg.eigh, remainder)
+        weak = _product(weak - _product(basis, overlap), rotation)
         floor = (noise @ np.abs(weak)) ** 2
         blur = 1e3 * EPSILON * np.sqrt(np.abs(gram.diagonal()).max())
         accepted = values > np.maximum(floor, blur)
@@ -105,3 +104,7 @@ def whiten(
         if not accepted.any() and (blur < 1e4 * floor).all():
             break
     return Whitening(basis, weak)
+
+
+def _product(left: Vector, right: Vector) -> Vector:
+    return interruptible(left.size * right.shape[1], np.matmul, left, right)

@@ -7,7 +7,6 @@ import numpy as np
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
 from fastgd.models.exact.fit import fit_exact
-from fastgd.models.exact.l1.fit import fit_l1
 from fastgd.models.first_order.gradient_descent import fit_gradient_descent
 from fastgd.models.first_order.mini_batch import fit_mini_batch
 from fastgd.models.problem.design import Design
@@ -20,8 +19,7 @@ LEAST_NARROWED = 4096  # columns
 
 def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
     in_epochs = settings.solver in MINI_BATCH_SOLVERS
-    exact = fit_exact if settings.is_smooth else fit_l1
-    fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else exact
+    fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
     progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
     with progress, serial_blas(design.n_rows, design.size):
         if (

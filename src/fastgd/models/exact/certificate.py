@@ -9,6 +9,7 @@ from fastgd.data.block import Array
 from fastgd.models.problem.settings import Solution
 
 TOLERANCE = 1e-6  # of the gap, unless the user gives another
+NO_COORDINATES = np.empty(0, np.intp)
 
 
 class Certificate(NamedTuple):
@@ -22,7 +23,13 @@ class Certificate(NamedTuple):
 
     gap: float
     is_bound: bool = True
-    separated: Array = np.empty(0, np.intp)
+    separated: Array = NO_COORDINATES
+
+    @classmethod
+    def of(cls, gap: float, scale: float, is_bound: bool, separated: Array = NO_COORDINATES) -> Certificate:
+        """From a gap in the objective's own units. None is known more finely than the objective itself."""
+        share = gap / scale if scale > 0 else math.inf if gap else 0.0
+        return cls(max(share, 1e-16), is_bound, separated)
 
     def meets(self, tol: float | None) -> bool:
         return self.gap <= (tol or TOLERANCE)

@@ -1,131 +1,161 @@
-"""The fit of the solvers that see every row at every step: a start, a method for the shape, and a finish."""
+"""An exact fit: prepare, solve, certify, report."""
+
+import math
+from copy import replace
+from functools import cached_property
 
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
-from fastgd.models.exact.curvature.iterative import Preconditioners
-from fastgd.models.exact.curvature.least_norm import resolve_wide
-from fastgd.models.exact.curvature.row_space import row_space
-from fastgd.models.exact.curvature.woodbury import DualPreconditioners
-from fastgd.models.exact.matrix_free import NewtonCG, WideLBFGS
-from fastgd.models.exact.plan import choose_method, heeding_twins
-from fastgd.models.exact.quasi_newton import QuasiNewton
+from fastgd.models.exact.bound import GapBound
+from fastgd.models.exact.certificate import conclude, why_it_stopped
+from fastgd.models.exact.curvature.dense import DenseInverse
+from fastgd.models.exact.curvature.row_space import RowSpace
+from fastgd.models.exact.descent import Outcome, descend
+from fastgd.models.exact.l1.fit import fit_l1
+from fastgd.models.exact.newton import Newton
+from fastgd.models.exact.plan import Plan, make_plan
 from fastgd.models.exact.refinement import ILL_CONDITIONED, refined
+from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.exact.starts import starting_point
-from fastgd.models.exact.stopping import CLOSE, EXACT, Stopping
 from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.objective import PenalisedLoss
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
-from fastgd.models.problem.separation import runaway_coordinates, saturated_coordinates
 from fastgd.models.problem.settings import Settings, Solution
-from fastgd.solvers.driver import Method, Outcome, Status, descend
+
+HESSIANS_WORTH_WAITING = 4  # a matrix-free solver gives way to Newton's method once it has cost this many
 
 
 def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     """Minimise by `auto`, `newton` or `lbfgs`. `warm` holds raw coefficients to start from."""
-    settings.refuse_options_except(*(["memory"] if settings.solver == "lbfgs" else []))
-    # Short designs must keep to the span of their rows, and a warm start may lie outside it.
-    may_restart = warm is None or settings.max_iter is None
-    if may_restart and (reduced := row_space(design, settings)) is not None:
-        return reduced.expand(fit_exact(reduced.design, settings, None, progress))
-    stats = column_stats(design, pilot_rows(design), settings.alpha)
-    design, layout = stats.design, stats.design.layout
-    objective = PenalisedLoss(design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio))
-    method, supply = choose_method(objective, stats, settings.solver, settings.options.get("memory", 10))
-
-    given = None if warm is None or (may_restart and _keeps_to_span(method)) else layout.from_raw(warm)
-    if given is None and not settings.precondition:
-        given = np.zeros(design.shape)
-    start = starting_point(objective, stats, supply, given)
-    method = heeding_twins(method, objective, stats)
-
-    is_first_order = isinstance(method, WideLBFGS)
-    cheap = Costs(design, stats.entries_per_row).one_pass < NEGLIGIBLE and not is_first_order
-    stop = Stopping(
-        objective, method, stats.max_abs, EXACT if cheap else CLOSE, settings.tol, 4 if is_first_order else 1
-    )
-    max_iter = settings.max_iter or (10_000 if is_first_order else 300)
-    outcome = descend(
-        objective,
-        method,
-        start,
-        max_iter=max_iter,
-        stop=stop,
-        on_step=lambda point: progress.advance(point.value),
-    )
-    coef, solution = _conclude(objective, outcome, stop, settings, max_iter)
-
-    if stop.separated:
-        solution.separated = layout.columns[
-            runaway_coordinates(outcome.direction.reshape(design.shape), stats.max_abs)
-        ]
-    if objective.penalty.is_absent and isinstance(method, QuasiNewton):
-        _finish_factored(solution, coef, design, method)
-    elif objective.penalty.is_absent and isinstance(method, NewtonCG | WideLBFGS):
-        _finish_wide(solution, coef, stats, method.preconditioners)
-    return solution
+    if not settings.is_smooth:
+        return fit_l1(design, settings, warm, progress)
+    return Prepared(design, settings).solve(settings.alpha, warm, progress)
 
 
-def _keeps_to_span(method: Method) -> bool:
-    preconditioners = getattr(method, "preconditioners", None)
-    return isinstance(preconditioners, DualPreconditioners) and preconditioners.keeps_to_span
+class Prepared:
+    """A design, with the work that smooth fits at different values of alpha can share."""
 
+    def __init__(self, design: Design, settings: Settings) -> None:
+        settings.refuse_options_except(*(["memory"] if settings.solver == "lbfgs" else []))
+        self._design, self._settings = design, settings
+        self._row_space = RowSpace.of(design, settings)
+        self._in_row_space: dict[int, Prepared] = {}
 
-def _finish_factored(solution: Solution, coef: Array, design: Design, method: QuasiNewton) -> None:
-    """Without a penalty: choose the smallest among equal fits, or win the last digits of the only one."""
-    layout = design.layout
-    if method.null_space is not None and len(coordinates := method.null_space.coordinates):
-        solution.raw = layout.to_raw(method.null_space.smallest(coef, layout))
-        solution.collinear = layout.columns[coordinates]
-    elif design.family.is_quadratic and solution.converged and method.rcond < ILL_CONDITIONED:
-        solution.raw = refined(design, solution.raw, method.solve)
-
-
-def _finish_wide(
-    solution: Solution, coef: Array, stats: ColumnStats, preconditioners: Preconditioners
-) -> None:
-    """Without a penalty: look for the separation and collinearity that an exact Hessian would have shown."""
-    design, layout, moments = stats.design, stats.design.layout, stats.of_all_rows()
-    if solution.converged and design.family.can_separate:
-        sums = design.differentiate(coef, Request(diagonal=True))
-        assert sums.diagonal is not None
-        spent = saturated_coordinates(sums.diagonal, sums.weight / design.n_rows, stats.max_abs)
-        solution.separated = np.union1d(
-            solution.separated, layout.columns[spent[moments.mean_square[spent] > 0]]
+    def solve(self, alpha: float, warm: Array | None, progress: Progress) -> Solution:
+        """`alpha` may differ from that of the settings, but must be positive if that is."""
+        rows = self._row_space
+        if rows is None:
+            return self._solve_columns(alpha, warm, progress, math.inf)
+        if not (rows.is_cheap or self._in_row_space):
+            solution = self._solve_columns(alpha, warm, progress, rows.price)
+            if solution.converged or len(solution.loss_curve) == self._settings.max_iter:
+                return solution
+        return self._solve_rows(rows, alpha, warm, progress) or self._solve_columns(
+            alpha, warm, progress, math.inf
         )
-    if not preconditioners.shows_independence:
-        coef, coordinates, is_least = resolve_wide(stats, moments, coef)
-        solution.raw, solution.collinear = layout.to_raw(coef), layout.columns[coordinates]
-        if not is_least and not solution.trouble:
-            solution.converged = False
-            solution.trouble = (
-                "Its coefficients fit these rows, but are not the smallest that do; set alpha > 0."
-            )
+
+    def _solve_rows(
+        self, rows: RowSpace, alpha: float, warm: Array | None, progress: Progress
+    ) -> Solution | None:
+        for at, basis in enumerate(rows.bases()):
+            if at not in self._in_row_space:
+                self._in_row_space[at] = Prepared(
+                    rows.design_in(basis), replace(self._settings, standardize=False, penalty_factor=None)
+                )
+            start = None if warm is None else rows.project(basis, warm)
+            if solution := rows.expand(basis, self._in_row_space[at].solve(alpha, start, progress)):
+                return solution
+        return None
+
+    @cached_property
+    def _stats(self) -> ColumnStats:
+        return column_stats(self._design, pilot_rows(self._design), self._settings.alpha)
+
+    @cached_property
+    def _penalty(self) -> Penalty:
+        return Penalty.of(self._settings, self._stats.design)
+
+    def _solve_columns(
+        self, alpha: float, warm: Array | None, progress: Progress, allowance: float
+    ) -> Solution:
+        """Gives up after `allowance` passes."""
+        settings, penalty, layout = self._settings, self._penalty, self._stats.design.layout
+        loss = SmoothLoss(
+            self._stats, penalty if alpha == settings.alpha else penalty.times(alpha / settings.alpha)
+        )
+        plan = make_plan(loss, settings.solver, settings.options.get("memory", 10))
+        given = None if warm is None else layout.from_raw(warm)
+        if given is None and not settings.precondition:
+            given = np.zeros(loss.design.shape)
+        solver, losses = plan.solver, list[float]()
+        point = starting_point(loss, solver, given)
+
+        def on_step(value: float) -> None:
+            losses.append(value)
+            progress.advance(value)
+
+        hessian = (
+            loss.costs.exact_hessian(len(loss.unknowns.outputs), loss.design.n_rows) / loss.costs.one_pass
+        )
+        has_successor = hessian < allowance and not isinstance(solver, Newton)
+        loss.allowance = math.inf if isinstance(solver, Newton) else allowance
+        if has_successor and settings.solver == "auto":
+            loss.allowance = min(allowance, HESSIANS_WORTH_WAITING * hessian)
+        method, tol = solver.name, settings.tol
+        max_iter = settings.max_iter or (10_000 if method == "lbfgs" else 300)
+        bound = GapBound(loss, tol, is_affordable=plan.has_bound)
+        outcome = descend(loss, solver, point, bound, tol, max_iter, on_step, has_successor=has_successor)
+        if (
+            has_successor
+            and tol != 0
+            and not outcome.certificate.meets(tol)
+            and len(losses) != settings.max_iter
+        ):
+            solver, method, loss.allowance = Newton(loss), f"{method}+newton", math.inf
+            max_iter = settings.max_iter or len(losses) + 300
+            bound, left = GapBound(loss, tol, is_affordable=True), max_iter - len(losses)
+            outcome = descend(loss, solver, outcome.point, bound, tol, left, on_step, has_successor=False)
+
+        inverse = solver.inverse_at(outcome.point)
+        (point, certificate), collinear = _with_least_norm(loss, plan, outcome, tol)
+        raw = layout.to_raw(point.x)
+        is_ill_conditioned = isinstance(inverse, DenseInverse) and inverse.rcond < ILL_CONDITIONED
+        if is_ill_conditioned and point.is_quadratic and penalty.is_absent and not len(collinear):
+            assert inverse is not None
+            raw = refined(loss.design, raw, inverse.solve) if certificate.meets(tol) else raw
+        trouble = why_it_stopped(len(losses), max_iter)
+        solution = conclude(raw, [*losses[:-1], point.value], method, certificate, tol, trouble)
+        solution.collinear, solution.separated = (
+            layout.columns[collinear],
+            layout.columns[certificate.separated],
+        )
+        return solution
 
 
-def _conclude(
-    objective: PenalisedLoss, outcome: Outcome, stop: Stopping, settings: Settings, max_iter: int
-) -> tuple[Array, Solution]:
-    """Take the last step, which needs no pass, and say how the run ended."""
-    point, status, losses = outcome.point, outcome.status, outcome.loss_curve[1:]
-    x = point.x
-    if status is Status.CONVERGED and len(losses) < max_iter:
-        # Close to a bound on the predictor, even a tiny step may cross it.
-        if not objective.design.family.has_restricted_predictor:
-            x = x + outcome.direction
-        losses.append(max(point.value - objective.decrement(point, outcome.direction) / 2, 0.0))
-    at_rest = status in (Status.STALLED, Status.NON_FINITE)
-    if settings.tol == 0 and at_rest:  # the iterations left would change nothing
-        losses += [point.value] * (max_iter - len(losses))
-    converged = status is Status.CONVERGED or (stop.is_close and not settings.tol)
-    trouble = None
-    if not converged and settings.tol != 0:
-        trouble = f"It was still improving after max_iter={max_iter} iterations; raise max_iter."
-        if at_rest:
-            trouble = "Rounding error stopped it short of the tolerance; raise tol, or add a small alpha."
-    coef = x.reshape(objective.design.shape)
-    return coef, Solution(objective.design.layout.to_raw(coef), losses or [point.value], converged, trouble)
+def _with_least_norm(
+    loss: SmoothLoss, plan: Plan, outcome: Outcome, tol: float | None
+) -> tuple[Outcome, Array]:
+    """Move to the smallest coefficients that fit as well, and name the collinear coordinates."""
+    null_space, (point, certificate) = loss.null_space, outcome
+    if not (loss.held.any() or plan.projector):
+        return outcome, plan.collinear
+    coef, collinear = (
+        point.x.reshape(loss.design.shape).copy(),
+        np.union1d(plan.collinear, np.flatnonzero(loss.held)),
+    )
+    if null_space is not None:
+        among, layout = loss.searched, loss.design.layout
+        coef[:, among] = null_space.smallest(coef[:, among], layout.restricted(among))
+        collinear = np.union1d(collinear, among[null_space.coordinates])
+    elif plan.projector is not None:
+        if (smallest := plan.projector.smallest(coef)) is None:
+            return outcome, collinear
+        coef = smallest
+    # Columns that cancel only to their rounding error cannot be traded freely.
+    moved = loss.evaluate_on(loss.design, coef.ravel(), Request(brief=True))
+    rise = max(moved.value - point.value - 1e3 * loss.blur(point.x) ** 2, 0) / max(point.value, 1e-300)
+    after = replace(certificate, gap=certificate.gap + rise)
+    return Outcome(moved, after) if after.meets(tol) or not rise else outcome, collinear

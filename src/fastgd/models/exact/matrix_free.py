@@ -1,113 +1,139 @@
-"""Newton-CG and L-BFGS for wide problems, which never need a dense Hessian."""
+"""Newton-CG and L-BFGS, for problems whose Hessian costs too much to factor at each step."""
 
 import math
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.iterative import Preconditioners
-from fastgd.models.problem.objective import Evaluation, PenalisedLoss
+from fastgd.models.exact.curvature.iterative import Preconditioner
+from fastgd.models.exact.search import LineSearch
+from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
-from fastgd.solvers.driver import Status
 from fastgd.solvers.lbfgs import LBFGS
-from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.search import wolfe
+from fastgd.solvers.vectors import dot
 
 FIRST_BUDGET, LAST_BUDGET = 500, 8000  # products in one Newton step
+LEAST_TO_JUDGE = 8  # products or steps that show a pace
 
 
 class NewtonCG:
     """Newton steps by conjugate gradients.
 
-    The Hessian's diagonal is the first preconditioner. Whenever the products spent, or plainly to come, cost
-    as much as a factored estimate would, one is made, so the total is never far above the better choice's.
+    The preconditioner is improved whenever the products spent, or plainly to come, cost as much as that
+    would, so the total is never far above the better choice's.
     """
 
-    def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners) -> None:
-        self._objective, self.preconditioners = objective, preconditioners
-        self._cost = 0
-        self._n_improvements = 0
-        self._first_decrement = 0.0
-        self._forcing = 0.3
-        self._budget = FIRST_BUDGET
-        objective.request = Request(diagonal=True, curvature=objective.design.can_keep_curvature)
+    name = "newton-cg"
+    patience = 3
 
-    def direction(self, point: Point) -> Array:
-        assert isinstance(point, Evaluation)
-        price = self.preconditioners.price
-        if self._cost >= price * (1 if self.preconditioners.is_stale(point) else 2**self._n_improvements):
-            self.preconditioners.improve(point)
-            self._cost, self._n_improvements = 0, self._n_improvements + 1
-        single = self.preconditioners.prefers_float32 and point.fits_float32
+    def __init__(self, loss: SmoothLoss, preconditioner: Preconditioner) -> None:
+        self._loss, self._preconditioner, self._search = loss, preconditioner, LineSearch(loss)
+        self._spent, self._n_improvements, self._budget = 0.0, 0, FIRST_BUDGET
+        self._size = self._largest_decrement = 0.0
+        self._decrement_per_size = 1.0
+        loss.request = Request(diagonal=True, curvature=loss.design.can_keep_curvature)
 
-        def product(vector: Array) -> Array:
-            self._cost += 1
-            return self._objective.multiply(point, vector, single)
+    def decrement(self, point: Evaluation) -> float:
+        """Foretold from the preconditioned gradient, so that the last point needs no solve."""
+        self._precondition = self._preconditioner.at(point)
+        self._size = dot(point.gradient, self._precondition(point.gradient))
+        return self._size * self._decrement_per_size
 
-        precondition = self.preconditioners.at(point)
-        if self.preconditioners.is_exact_at(point):
-            self._cost += 1
-            return -precondition(point.gradient)
+    def inverse_at(self, point: Evaluation) -> None:
+        return None
+
+    def step(self, point: Evaluation, aim: float) -> Evaluation | None:
+        preconditioner = self._preconditioner
+        expected, price = self._size * self._decrement_per_size, preconditioner.price
+        if self._spent >= price * (1 if preconditioner.is_stale(point) else 2**self._n_improvements):
+            preconditioner.improve(point)
+            self._spent, self._n_improvements = 0, self._n_improvements + 1
+            self.decrement(point)
+        # Solve more exactly as the quadratic model becomes more exact, but no more than the aim needs.
+        progress = expected / max(self._largest_decrement, expected, 1e-300)
+        forcing = 1e-3 if point.is_quadratic else max(0.02, progress**0.25)
+        direction = self._solve(point, min(0.3, max(forcing, math.sqrt(aim / max(expected, 1e-300)) / 3)))
+        decrement = -dot(point.gradient, direction)
+        self._largest_decrement = max(self._largest_decrement, decrement)
+        self._decrement_per_size = max(decrement / (self._size or 1), 1.0)
+        return self._search(point, direction)
+
+    def distrust(self) -> None:
+        if self._preconditioner.sharpen():
+            self._spent = math.inf
+
+    def _solve(self, point: Evaluation, rtol: float) -> Array:
+        loss, price, first = self._loss, self._preconditioner.price, self._loss.n_passes
+        single, damping = self._preconditioner.float32_at(point), self._preconditioner.damping
         # This is one of at least two such solves, so half the price is what it may cost.
         may_buy = not self._n_improvements and price < self._budget
-        budget, before = int(max(10, price / 2)) if may_buy else self._budget, self._cost
+        budget = int(max(10, min(price / 2 if may_buy else self._budget, loss.allowance - first)))
 
-        def give_up() -> None:
-            self._cost += math.ceil(price)
+        def product(vector: Array) -> Array:
+            image = loss.multiply(point, vector, single)
+            return image if damping is None else image + damping.ravel() * vector
 
+        def is_too_slow(step: Array, residual: Array, left: float) -> bool:
+            n_products = loss.n_passes - first
+            if n_products >= LEAST_TO_JUDGE and left > rtol ** (n_products / budget):
+                self._spent += price
+            return self._spent >= price
+
+        stop = is_too_slow if may_buy else None
         direction = conjugate_gradient(
-            product,
-            point.gradient,
-            precondition,
-            rtol=self._forcing,
-            max_iter=budget,
-            give_up=give_up if may_buy else None,
+            product, point.gradient, self._precondition, rtol=rtol, max_iter=budget, stop=stop
         )
-        # Each restart forgets the weak directions found so far.
-        if not may_buy and self._cost - before == budget:
+        self._spent += loss.n_passes - first
+        if loss.n_passes - first == self._budget:  # each restart forgets the weak directions found so far
             self._budget = min(2 * self._budget, LAST_BUDGET)
-        # Solve more exactly as the quadratic model becomes more exact.
-        decrement = self._objective.decrement(point, direction)
-        self._first_decrement = max(self._first_decrement, decrement, 1e-300)
-        progress = math.sqrt(max(decrement, 0) / self._first_decrement)
-        self._forcing = (
-            1e-3 if self._objective.design.family.is_quadratic else min(0.3, max(0.02, progress**0.5))
-        )
         return direction
 
-    def advance(self, objective: Objective, point: Point, direction: Array) -> Point | Status:
-        # A step that stops short of a saturated row's wall would meet it again and again.
-        return wolfe(objective, point, direction)
 
-
-class WideLBFGS(LBFGS):
+class PreconditionedLBFGS:
     """L-BFGS from the Hessian's diagonal, and from a factored estimate once the pace shows that it pays."""
 
-    def __init__(self, objective: PenalisedLoss, preconditioners: Preconditioners, memory: int) -> None:
-        super().__init__(memory, precondition=lambda vector: vector)
-        self._objective, self.preconditioners = objective, preconditioners
-        self._decrements: list[float] = []
-        self._improve_at, self._has_improved = preconditioners.price, False
-        objective.request = Request(diagonal=True)
+    name = "lbfgs"
+    patience = 20
 
-    def direction(self, point: Point) -> Array:
-        assert isinstance(point, Evaluation)
-        preconditioners, n_steps = self.preconditioners, len(self._decrements)
+    def __init__(self, loss: SmoothLoss, preconditioner: Preconditioner, memory: int) -> None:
+        self._loss, self._preconditioner = loss, preconditioner
+        self._lbfgs = LBFGS(memory, precondition=lambda vector: vector)
+        self._decrements: list[float] = []
+        self._improve_at, self._has_improved = preconditioner.price, False
+        loss.request = Request(diagonal=True)
+
+    def decrement(self, point: Evaluation) -> float:
+        """Of the last two steps together, since one alone can be far too small."""
+        preconditioner, n_steps = self._preconditioner, len(self._decrements)
         if point.sums.diagonal is not None:
             is_due = n_steps >= self._improve_at
-            if is_due or (not self._has_improved and self._steps_left(point) > preconditioners.rough_price):
-                preconditioners.improve(point, roughly=not is_due)
-                self._improve_at, self._has_improved = max(4 * n_steps, preconditioners.price), True
-            self.precondition = preconditioners.at(point)
-        n_steps += 1
-        self._objective.request = Request(diagonal=n_steps.bit_count() == 1 or n_steps % 16 == 0)
-        direction = super().direction(point)
-        self._decrements.append(self._objective.decrement(point, direction))
-        return direction
+            if is_due or (not self._has_improved and self._steps_left(point) > preconditioner.rough_price):
+                preconditioner.improve(point, roughly=not is_due)
+                self._improve_at, self._has_improved = max(4 * n_steps, preconditioner.price), True
+            self._lbfgs.precondition = preconditioner.at(point)
+        self._direction = self._lbfgs.direction(point)
+        self._decrements.append(-dot(point.gradient, self._direction))
+        return sum(self._decrements[-2:])
 
-    def _steps_left(self, point: Point) -> float:
+    def inverse_at(self, point: Evaluation) -> None:
+        return None
+
+    def step(self, point: Evaluation, aim: float) -> Evaluation | None:
+        n_steps = len(self._decrements)
+        is_due = n_steps.bit_count() == 1 or n_steps % 16 == 0 or not self._improve_at
+        self._loss.request = Request(diagonal=is_due)
+        reached = self._lbfgs.advance(self._loss, point, self._direction)
+        return reached if isinstance(reached, Evaluation) else None
+
+    def distrust(self) -> None:
+        if self._preconditioner.sharpen():
+            self._improve_at = 0
+
+    def _steps_left(self, point: Evaluation) -> float:
         """To eleven digits of the value, at the pace of the last steps; 0 before that is known."""
-        if (span := len(self._decrements) // 2) < 4:
+        if len(self._decrements) < LEAST_TO_JUDGE:
             return 0.0
+        span = len(self._decrements) // 2
         earlier, latest = (sum(self._decrements[at - 2 : at or None]) for at in (-span, 0))
         if not 0 < latest < earlier:
             return math.inf if latest > 0 else 0.0

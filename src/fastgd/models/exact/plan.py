@@ -1,60 +1,83 @@
-"""The choice of method for an exact fit, by the problem's shape."""
+"""The choice of solver for a smooth objective, by the problem's shape."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
-from fastgd.models.exact.curvature.deflation import find_twins
-from fastgd.models.exact.curvature.dense import DenseHessian
-from fastgd.models.exact.curvature.iterative import Preconditioners
-from fastgd.models.exact.curvature.woodbury import DualPreconditioners, is_short
-from fastgd.models.exact.lasso import ProximalNewton, WorkingSets
-from fastgd.models.exact.matrix_free import NewtonCG, WideLBFGS
-from fastgd.models.exact.quasi_newton import QuasiNewton
-from fastgd.models.exact.twin_lasso import WithTwins
-from fastgd.models.problem.column_stats import ColumnStats
-from fastgd.models.problem.objective import PenalisedLoss
-from fastgd.models.problem.unknowns import Unknowns
-from fastgd.solvers.driver import Method
+from fastgd.data.block import Array
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE, costs_of
+from fastgd.models.exact.curvature.iterative import Preconditioner
+from fastgd.models.exact.curvature.least_norm import NullProjector
+from fastgd.models.exact.descent import Solver
+from fastgd.models.exact.matrix_free import NewtonCG, PreconditionedLBFGS
+from fastgd.models.exact.newton import Newton
+from fastgd.models.exact.smooth import SmoothLoss
+
+UNPENALISED_PATIENCE = 5  # a factored Hessian is worth more then: it settles collinearity and separation too
+MOST_WEAK = 1024  # coordinates that are factored apart
 
 
-def choose_method(
-    objective: PenalisedLoss, stats: ColumnStats, solver: str, memory: int = 10
-) -> tuple[Method, DenseHessian | None]:
-    """The method, and its supply of dense Hessians if it uses them."""
-    design = objective.design
-    costs = Costs(design, stats.entries_per_row)
-    is_smooth = objective.penalty.l1 is None
-    commonest = (
-        int(stats.null[:, design.layout.intercept].sum(axis=1).argmax()) if design.shape[0] > 1 else None
-    )
-    unknowns = Unknowns(design.shape, commonest if is_smooth else None)
-    n_outputs = len(unknowns.outputs)
-    # Without a penalty a factored Hessian is worth more: it settles collinearity and separation too.
-    patience = np.inf if solver == "newton" else 5 if objective.penalty.is_absent else 1
-    is_dense = design.shape == (1, design.layout.n_dense)
-    is_well_posed = objective.penalty.has_l2 or design.n_rows > 20 * design.shape[1]
-    if is_dense and is_smooth and is_well_posed and not design.family.is_quadratic:
+class Plan(NamedTuple):
+    """Attributes:
+    has_bound: Whether the Hessian of the unpenalised coordinates is affordable, as a bound needs.
+    collinear: Coordinates that are too many to factor, and the `projector` that found them.
+    """
+
+    solver: Solver
+    has_bound: bool = True
+    collinear: Array = np.empty(0, np.intp)
+    projector: NullProjector | None = None
+
+
+def make_plan(loss: SmoothLoss, name: str, memory: int = 10) -> Plan:
+    """`name` is the user's `solver`."""
+    costs, n_outputs = loss.costs, len(loss.unknowns.outputs)
+    can_factor = costs.whole_hessian(n_outputs) < np.inf
+    if can_factor and (name == "newton" or (name == "auto" and prefers_newton(loss))):
+        return Plan(Newton(loss, always_exact=name == "newton"))
+    if _bound_is_affordable(loss):
+        return Plan(_matrix_free(loss, name, memory, None))
+
+    # No Hessian will show the columns that cancel, so look for them first.
+    projector = NullProjector(loss)
+    null, weak = projector.probe()
+    if len(weak) > MOST_WEAK and can_factor:
+        return Plan(Newton(loss))
+    suspects = weak if len(weak) <= MOST_WEAK else null if len(null) <= MOST_WEAK else null[:0]
+    zero_columns = projector.coordinates[projector.moments.mean_square == 0]
+    loss.held[zero_columns] = True
+    if len(suspects):
+        suspects = loss.with_intercept(suspects)
+        loss.hold_collinear(suspects, projector.moments.weight)
+    solver = _matrix_free(loss, name, memory, suspects if len(suspects) else None)
+    if len(suspects):
+        solver.distrust()
+    return Plan(solver, False, null, projector) if len(null) > MOST_WEAK else Plan(solver, False)
+
+
+def prefers_newton(loss: SmoothLoss) -> bool:
+    design = loss.design
+    patience = UNPENALISED_PATIENCE if loss.penalty.is_absent else 1.0
+    is_well_posed = loss.penalty.has_l2 or design.n_rows > 20 * design.shape[1]
+    if _is_dense(loss) and is_well_posed and not design.family.is_quadratic:
         patience /= 3  # Newton's method would need about three Hessians, and the other way at most one
-    has_few_rows = is_smooth and objective.penalty.has_l2 and is_short(stats)
-    prefers_rows = has_few_rows and solver != "newton" and design.shape[1] > 256
-    if costs.hessian_is_cheap(n_outputs, patience) and not prefers_rows:
-        supply = DenseHessian(objective, unknowns, costs, stats.max_abs, always_exact=solver == "newton")
-        return (QuasiNewton if is_smooth else ProximalNewton)(supply, stats), supply
-    if not is_smooth:
-        return WorkingSets(objective, stats), None
-    preconditioners = (DualPreconditioners if has_few_rows else Preconditioners)(objective, stats, unknowns)
+    return loss.costs.hessian_is_cheap(len(loss.unknowns.outputs), patience)
+
+
+def _bound_is_affordable(loss: SmoothLoss) -> bool:
+    if len(loss.unpenalised) <= 1:
+        return True
+    price = costs_of(loss.stats, loss.unpenalised).whole_hessian(len(loss.unknowns.outputs), per_unknown=3)
+    return price < UNPENALISED_PATIENCE * 10 * (loss.costs.one_pass + NEGLIGIBLE)
+
+
+def _matrix_free(loss: SmoothLoss, name: str, memory: int, weak: Array | None) -> Solver:
+    preconditioner = Preconditioner(loss, weak)
     # On large dense data a gradient costs no more than a product, and L-BFGS needs fewer of them.
-    is_large_and_dense = is_dense and costs.one_pass > 5 * NEGLIGIBLE
-    if solver == "lbfgs" or (solver == "auto" and is_large_and_dense and not has_few_rows):
-        return WideLBFGS(objective, preconditioners, memory), None
-    return NewtonCG(objective, preconditioners), None
+    if name == "lbfgs" or (name == "auto" and _is_dense(loss) and loss.costs.one_pass > 5 * NEGLIGIBLE):
+        return PreconditionedLBFGS(loss, preconditioner, memory)
+    return NewtonCG(loss, preconditioner)
 
 
-def heeding_twins(method: Method, objective: PenalisedLoss, stats: ColumnStats) -> Method:
-    """The method, made to see columns that all but cancel. A factored Hessian shows them without help."""
-    if isinstance(method, ProximalNewton | WorkingSets):
-        twins = find_twins(stats, objective.penalty)
-        return WithTwins(method, objective, twins) if twins else method
-    if isinstance(method, NewtonCG | WideLBFGS) and (twins := find_twins(stats, objective.penalty)):
-        method.preconditioners.heed(twins)
-    return method
+def _is_dense(loss: SmoothLoss) -> bool:
+    return loss.design.shape == (1, loss.design.layout.n_dense)

@@ -2,24 +2,14 @@
 
 import itertools
 import math
-from copy import replace
 
 import numpy as np
 from scipy.linalg import eigvalsh
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from fastgd.data.block import Array
-from fastgd.models.first_order.setup import (
-    SeparationCheck,
-    Setup,
-    finish,
-    mean_curvature,
-    model_step,
-    past_weak_directions,
-    raise_divergence,
-    scale_of_gaps,
-    set_up,
-)
+from fastgd.models.first_order.referee import Referee
+from fastgd.models.first_order.setup import Setup, mean_curvature, model_step, raise_divergence, set_up
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.objective import Evaluation
@@ -80,14 +70,14 @@ def fit_gradient_descent(
     start = objective.first_usable([setup.start, setup.null])
     tol, max_iter = TOLERANCE if settings.tol is None else settings.tol, settings.max_iter or MOST_ITERATIONS
     check_below, iterations = math.inf, itertools.count()
-    separation = SeparationCheck(design, settings, setup)
+    referee = Referee(design, settings, setup, tol, start.value)
 
     def stop(point: Point, direction: Array) -> Status | None:
         nonlocal check_below
         assert isinstance(point, Evaluation)
         if point.value > 1e6 * start.value + start.noise:
             return Status.DIVERGED
-        goal = tol * scale_of_gaps(setup, point.value, start.value)
+        goal = referee.goal(point)
         gain = objective.decrement(point, direction)
         is_slow = next(iterations) == SLOW_ITERATIONS
         if tol == 0 or (gain > min(2 * goal, check_below) and not is_slow):
@@ -96,7 +86,7 @@ def fit_gradient_descent(
         step = model_step(objective, setup.conditioner, point)
         gap = objective.decrement(point, step) / 2
         check_below = gain * goal / max(gap, goal, 1e-300) / 2
-        return Status.CONVERGED if separation.finds(point, step) or gap <= goal else None
+        return Status.CONVERGED if referee.ends(point, gap, is_slow=is_slow) else None
 
     outcome = descend(
         objective,
@@ -108,17 +98,12 @@ def fit_gradient_descent(
     )
     point, losses = outcome.point, outcome.loss_curve[1:]
     assert isinstance(point, Evaluation)
-    if separation.solution is not None:
-        return replace(separation.solution, loss_curve=losses or [point.value])
     if outcome.status is Status.DIVERGED or point.value > 3 * start.value + start.noise:
         raise_divergence(settings.lr, losses if point.value > start.value else [*losses, math.inf])
-    converged = outcome.status is Status.CONVERGED
     trouble = f"After {len(losses)} steps it had not settled; raise max_iter, or use solver='auto'."
-    solution = Solution(
-        np.empty(0), losses or [point.value], converged, None if converged or tol == 0 else trouble
+    return referee.solution(
+        point.x.reshape(objective.design.shape), point.value, losses or [point.value], trouble
     )
-    solution = finish(setup, settings, point.x.reshape(objective.design.shape), solution)
-    return past_weak_directions(design, settings, solution, tol)
 
 
 def _lipschitz_constant(setup: Setup) -> float:

@@ -1,7 +1,6 @@
 """Mini-batch training, at a rate that is given or with nothing to tune."""
 
 import math
-from copy import replace
 from functools import partial
 
 import numpy as np
@@ -10,16 +9,8 @@ from fastgd import schedules
 from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
 from fastgd.models.first_order.conditioning import top_eigenvalue
-from fastgd.models.first_order.setup import (
-    SeparationCheck,
-    finish,
-    mean_curvature,
-    model_step,
-    past_weak_directions,
-    raise_divergence,
-    scale_of_gaps,
-    set_up,
-)
+from fastgd.models.first_order.referee import Referee
+from fastgd.models.first_order.setup import mean_curvature, model_step, raise_divergence, set_up
 from fastgd.models.first_order.trainer import (
     MOST_RETRIES,
     Rates,
@@ -44,16 +35,10 @@ MOST_EPOCHS, MOST_STEPS = 250, 250_000  # by default, whichever allows more
 def fit_mini_batch(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     design.source.blocks()  # refuses distributed data before any work is done
     run = _Run(design, settings, warm, progress)
-    coef = run.in_rounds() if settings.lr is None else run.at_given_rate()
-    if run.separation.solution is not None:
-        return replace(run.separation.solution, loss_curve=run.losses)
-    trouble = None
-    if not run.converged and run.tol > 0:
-        remedy = "raise max_iter" if settings.lr is None else "raise max_iter, let lr decay"
-        trouble = f"After {len(run.losses)} epochs it was not within tol; {remedy}, or use solver='auto'."
-    solution = Solution(np.empty(0), run.losses, run.converged, trouble)
-    solution = finish(run.setup, settings, coef, solution)
-    return past_weak_directions(design, settings, solution, run.tol)
+    coef, value = run.in_rounds() if settings.lr is None else run.at_given_rate()
+    remedy = "raise max_iter" if settings.lr is None else "raise max_iter, let lr decay"
+    trouble = f"After {len(run.losses)} epochs it was not within tol; {remedy}, or use solver='auto'."
+    return run.referee.solution(coef, value, run.losses, trouble)
 
 
 class _Run:
@@ -82,8 +67,8 @@ class _Run:
         self.tol = TOLERANCE if settings.tol is None else settings.tol
         self.rng = np.random.default_rng(settings.seed) if settings.shuffle else None
         self.losses: list[float] = []
-        self.converged = False
-        self.separation = SeparationCheck(design, settings, setup)
+        self.is_over = False
+        self.referee = Referee(design, settings, setup, self.tol, self.null_value)
 
     def _float32_will_do(self) -> bool:
         """For float32 data, unless cancellation among columns or with y's mean would use up its digits."""
@@ -96,23 +81,24 @@ class _Run:
             return False  # a float32 could not hold a sparse coordinate's scale and step count
         return setup.epsilon > 1e-10 and setup.conditioner.weakest > 1e-5 and fits_float32
 
-    def at_given_rate(self) -> Array:
+    def at_given_rate(self) -> tuple[Array, float]:
+        """The coefficients, and their objective if it is known; otherwise infinity."""
         lr, trainer = self.settings.lr, self.trainer
         assert lr is not None
         ceiling = max(self.sampled_start.value, self.null_value) + self.sampled_start.noise
         trainer.restart(self.sampled_start.x)
-        next_check = 1
-        while len(self.losses) < self.max_epochs and not self.converged:
+        next_check, value = 1, math.inf
+        while len(self.losses) < self.max_epochs and not self.is_over:
             if not self._epoch(lambda counts, _: schedules.rates(lr, counts)) <= 1e6 * ceiling:
                 raise_divergence(lr, self.losses)
             if self.tol > 0 and len(self.losses) in (next_check, self.max_epochs):
                 next_check += 1 + next_check // 4
-                self._judge(trainer.coef)
+                value = self._judge(trainer.coef, may_snap=False).value
         if not (final := self.setup.sampled.evaluate(trainer.coef.ravel()).value) <= 3 * ceiling:
             raise_divergence(lr, [*self.losses[:-1], final])
-        return trainer.coef
+        return trainer.coef, value
 
-    def in_rounds(self) -> Array:
+    def in_rounds(self) -> tuple[Array, float]:
         """Rounds of ever more epochs, in each of which the rate falls in a line to zero.
 
         A round that blows up is run again at a quarter of the rate.
@@ -122,7 +108,7 @@ class _Run:
         longest = trainer.stable_step(top_eigenvalue(sample, setup.conditioner), weight_spread(sample))
         n_epochs = -(-FIRST_ROUND_STEPS // self.steps_per_epoch) if self.tol > 0 else self.max_epochs
         best, best_value, caution = self.sampled_start, math.inf, 1.0
-        while len(self.losses) < self.max_epochs and not self.converged:
+        while len(self.losses) < self.max_epochs and not self.is_over:
             done = len(self.losses)
             if self.max_epochs - done < 2 * n_epochs:
                 n_epochs = self.max_epochs - done
@@ -141,7 +127,7 @@ class _Run:
             if point.value <= best_value:
                 best, best_value = point, point.value
             n_epochs *= 2
-        return best.x.reshape(self.design.shape)
+        return best.x.reshape(self.design.shape), best_value
 
     def _round(self, start: Evaluation, rate: float, n_epochs: int) -> Evaluation | None:
         """The point reached, or None if it is far worse than the start."""
@@ -158,7 +144,7 @@ class _Run:
         if not point.value <= 1.2 * before.value + 1e-9 * self.null_value + start.noise:
             return None
         if self.tol > 0 or (self.settings.has_l1 and self.settings.precondition):
-            point = self._judge(coef)
+            point = self._judge(coef, may_snap=self.settings.has_l1)
         return point if math.isfinite(point.value) else None
 
     def _epoch(self, rates: Rates) -> float:
@@ -171,22 +157,20 @@ class _Run:
         self.progress.advance(loss)
         return loss
 
-    def _judge(self, coef: Array) -> Evaluation:
+    def _judge(self, coef: Array, *, may_snap: bool) -> Evaluation:
         """Evaluate on every row, and decide whether the optimum is within the tolerance."""
         setup, objective = self.setup, self.setup.objective
         point = objective.evaluate(coef.ravel())
         if not math.isfinite(point.value):
             return point
         step = model_step(objective, setup.conditioner, point)
-        goal = self.tol * scale_of_gaps(setup, point.value, self.null_value)
-        self.converged = self.tol > 0 and objective.decrement(point, step) / 2 <= goal
-        if self.settings.has_l1:
+        estimate = objective.decrement(point, step) / 2
+        if may_snap:
             # Noise leaves some coefficients hovering just off a zero that the full gradient is sure of.
             snapped = objective.evaluate(np.where(point.x + step == 0, 0, point.x))
-            point = snapped if snapped.value <= point.value + goal else point
+            point = snapped if snapped.value <= point.value + self.referee.goal(point) else point
         is_slow = len(self.losses) > max(8, SLOW_STEPS / self.steps_per_epoch)
-        if self.tol > 0 and (self.converged or is_slow):
-            self.converged |= self.separation.finds(point, step)
+        self.is_over = self.tol > 0 and self.referee.ends(point, estimate, is_slow=is_slow)
         return point
 
 

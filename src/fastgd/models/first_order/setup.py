@@ -1,7 +1,6 @@
-"""What full-batch and mini-batch descent share: the set-up, the measure of progress, and the verdict."""
+"""What full-batch and mini-batch descent share: the set-up, and the measure of progress."""
 
 import math
-from copy import replace
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -9,11 +8,8 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
-from fastgd.models.exact.curvature.deflation import find_twins
-from fastgd.models.exact.fit import fit_exact
 from fastgd.models.first_order import conditioning
 from fastgd.models.first_order.conditioning import Conditioner
-from fastgd.models.problem.collinearity import find_null_space
 from fastgd.models.problem.column_stats import (
     column_stats,
     measure_finite,
@@ -26,9 +22,7 @@ from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.models.problem.passes import Moments, Request, Sums
 from fastgd.models.problem.penalty import Penalty
-from fastgd.models.problem.progress import Progress
-from fastgd.models.problem.separation import movement
-from fastgd.models.problem.settings import Settings, Solution
+from fastgd.models.problem.settings import Settings
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.proximal import lasso_by_products
 
@@ -147,85 +141,6 @@ def model_step(objective: PenalisedLoss, conditioner: Conditioner, point: Evalua
     assert point.sums.diagonal is not None
     diagonal = (point.sums.diagonal / point.sums.weight + penalty.l2).ravel()
     return lasso_by_products(product, diagonal, point.gradient, objective.flat_l1(), point.x, 0.01) - point.x
-
-
-def scale_of_gaps(setup: Setup, value: float, null_value: float) -> float:
-    """What `tol` is a share of. A perfect fit never comes within a share of its own zero loss."""
-    return max(
-        value,
-        null_value * (1e-3 if setup.objective.design.family.is_categorical else 1e-9),
-    )
-
-
-def finish(setup: Setup, settings: Settings, coef: Array, solution: Solution) -> Solution:
-    """Name the collinear columns, where the set-up has shown them at no great cost."""
-    design, layout = setup.objective.design, setup.conditioner.layout
-    if settings.precondition and setup.objective.penalty.is_absent:
-        moments = setup.moments
-        if (
-            setup.conditioner.weakest < conditioning.SINGULAR
-            and layout.n_coordinates <= conditioning.MOST_MIXED
-        ):
-            null_space = find_null_space(design, moments.weight, setup.epsilon)
-            coef = null_space.smallest(coef, layout)
-            solution.collinear = layout.columns[null_space.coordinates]
-        elif layout.has_intercept:
-            solution.collinear = layout.columns[
-                np.flatnonzero((moments.highest == moments.lowest)[: layout.n_dense - 1])
-            ]
-    return replace(solution, raw=layout.to_raw(coef))
-
-
-class SeparationCheck:
-    """First-order steps only creep towards infinite coefficients, so Newton's method is asked, once.
-
-    Attributes:
-        solution: Its fit, if it found separation.
-    """
-
-    def __init__(self, design: Design, settings: Settings, setup: Setup) -> None:
-        self._design, self._setup = design, setup
-        self._settings = settings
-        is_narrow = design.shape[0] * design.shape[1] <= conditioning.MOST_MIXED
-        self._is_due = (
-            is_narrow and settings.precondition and not settings.alpha and design.family.can_separate
-        )
-        self.solution: Solution | None = None
-
-    def finds(self, point: Evaluation, step: Array) -> bool:
-        """Call it at the end, or when progress is slow, with a Newton step. A short one rules it out."""
-        scaled = self._setup.objective.design
-        if self._is_due and np.abs(step).max() > 0.01 and movement(scaled, point.x, step).of_any > 0.3:
-            self._is_due = False
-            solution = _by_newton(self._design, self._settings, scaled.layout.to_raw(point.x))
-            self.solution = solution if len(solution.separated) else None
-        return self.solution is not None
-
-
-def past_weak_directions(design: Design, settings: Settings, solution: Solution, tol: float) -> Solution:
-    """First-order steps stand still where columns all but cancel. If it matters, Newton's go on."""
-    if not (solution.converged and settings.precondition):
-        return solution
-    stats = column_stats(design, design.sample(SAMPLE_ROWS, 0), settings.alpha)
-    layout = stats.design.layout
-    objective = PenalisedLoss(
-        stats.design, Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
-    )
-    if (twins := find_twins(stats, objective.penalty, 0.01)) is None:
-        return solution
-    objective.request = Request(diagonal=True)
-    point = objective.evaluate(layout.from_raw(solution.raw).ravel())
-    assert point.sums.diagonal is not None
-    step = twins.solve(point.gradient, twins.curvature(point.sums.diagonal / point.sums.weight))
-    if step @ point.gradient / 2 <= tol * point.value:
-        return solution
-    exact = _by_newton(design, settings, solution.raw)
-    return replace(exact, loss_curve=[*solution.loss_curve[:-1], exact.loss_curve[-1]])
-
-
-def _by_newton(design: Design, settings: Settings, start: Array) -> Solution:
-    settings = replace(settings, solver="auto", max_iter=None, tol=None, options={})
-    return fit_exact(design, settings, start, Progress(False, 0, "", None))
 
 
 def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:

@@ -1,8 +1,9 @@
 """A source of rows seen through a layout and a family: the solvers' one way to the data."""
 
+import operator
 from collections.abc import Callable
 from copy import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 MOST_KEPT = 1 << 24  # numbers for the rows and outputs, unless the data are larger still
+PREDICTORS_AT_ONCE = 1 << 20
 
 
 class Kernel(NamedTuple):
@@ -114,6 +116,11 @@ class Design:
         return self.on(self.source.sample(n_rows, seed))
 
     @property
+    def n_rows_at_hand(self) -> int:
+        """The most that `sample` gives without a pass."""
+        return self.n_rows if self.preview is None else self.preview.n_rows
+
+    @property
     def can_keep_curvature(self) -> bool:
         """Whether the rows' curvatures, which make Hessian products cheaper, are few enough to keep."""
         n_outputs = self.family.n_outputs
@@ -136,6 +143,10 @@ class Design:
         if self.in_memory:
             return function(self.block)
         return self.source.reduce(partial(_on_prepared, self.kernel, function))
+
+    def reduce_pieces[T](self, function: Callable[[Block], T]) -> T:
+        """The same over pieces so small that the function may hold a number for each row and output."""
+        return self.reduce_blocks(partial(_in_pieces, PREDICTORS_AT_ONCE // self.shape[0], function))
 
     def _reduce[T](self, function: Callable[[Problem], T]) -> T:
         if self.in_memory:
@@ -162,6 +173,14 @@ class Design:
         assert blocks is not None
         return blocks[0]
 
+    def columns(self, coordinates: Array, units: Array | float = 1.0) -> Array:
+        """Some sorted coordinates of the rows in memory. The dense ones are multiplied by their `units`."""
+        if not len(coordinates):
+            return np.empty((self.n_rows, 0))
+        layout = self.layout.restricted(coordinates)
+        kernel = Kernel(GAUSSIAN, replace(layout, scale=layout.scale * units), n_threads=1)
+        return kernel.map_rows(self.block, "coordinates", np.zeros(len(coordinates)))
+
     def measure(self) -> passes.Moments:
         return self._reduce(partial(passes.measure, self.layout.n_coordinates))
 
@@ -183,6 +202,15 @@ class Design:
 
 def _on_prepared[T](kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
     return function(kernel.prepare(block))
+
+
+def _in_pieces[T](size: int, function: Callable[[Block], T], block: Block) -> T:
+    n_rows = block.n_rows if block.rows is None else len(block.rows)
+    if n_rows <= size:
+        return function(block)
+    ranges = (np.arange(at, min(at + size, n_rows)) for at in range(0, n_rows, size))
+    pieces = (replace(block, rows=rows if block.rows is None else block.rows[rows]) for rows in ranges)
+    return reduce(operator.add, map(function, pieces))
 
 
 def _on_bound[T](kernel: Kernel, function: Callable[[Problem], T], block: Block) -> T:

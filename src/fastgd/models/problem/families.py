@@ -74,11 +74,6 @@ class Family:
         return self.name in ("gaussian", "gamma", "tweedie")
 
     @property
-    def has_steady_curvature(self) -> bool:
-        """Whether the loss's third derivative is at most about its second."""
-        return self.loss in ("binomial_logit", "softmax", "poisson", "gamma_log", "negative_binomial")
-
-    @property
     def has_restricted_predictor(self) -> bool:
         """Whether a predictor of zero is outside the model."""
         return self.loss in ("gamma_inverse", "binomial_log")

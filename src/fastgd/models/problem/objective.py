@@ -54,21 +54,27 @@ class PenalisedLoss:
 
     Attributes:
         request: What the next evaluations should compute along the way. The method in charge sets it.
+        n_passes: Evaluations and products so far.
     """
 
     def __init__(self, design: Design, penalty: Penalty, *, brief: bool = False) -> None:
         self.design = design
         self.penalty = penalty
         self.request = Request(brief=brief)
+        self.n_passes = 0
 
     def evaluate(self, x: Array, /) -> Evaluation:
-        coef = x.reshape(self.design.shape)
-        sums = self.design.differentiate(coef, self.request)
+        return self.evaluate_on(self.design, x, self.request)
+
+    def evaluate_on(self, design: Design, x: Array, request: Request) -> Evaluation:
+        coef = x.reshape(design.shape)
+        sums = design.differentiate(coef, request)
+        self.n_passes += 1
         value = sums.loss / sums.weight + self.penalty(coef)
         gradient = sums.gradient / sums.weight
         if self.penalty.has_l2 and gradient.size:
             gradient += self.penalty.l2 * coef
-        return Evaluation(x, value, gradient.ravel(), sums, self.request, self.design.family.is_quadratic)
+        return Evaluation(x, value, gradient.ravel(), sums, request, design.family.is_quadratic)
 
     def first_usable(self, starts: list[Array]) -> Evaluation:
         """The first start at which the objective is finite. This is where non-finite data come to light."""
@@ -86,15 +92,20 @@ class PenalisedLoss:
             "Rescale y and the offset, or, if the link restricts the predictor, fit an intercept."
         )
 
-    def multiply(self, at: Evaluation, directions: Array, single: bool = False) -> Array:
-        """The Hessian times a flat direction, or times each row of several."""
-        flat = directions.reshape(-1, at.x.size)
-        size = (float(np.abs(flat).max()) or 1.0) if single else 1.0
-        products = self.design.multiply(at.x, flat / size if single else flat, at.sums.curvature, single)
-        products *= size / at.sums.weight
+    def multiply(
+        self, at: Evaluation, direction: Array, single: bool = False, rows: Design | None = None
+    ) -> Array:
+        """The Hessian times a direction; or its part from some `rows` and the penalty."""
+        size = (float(np.abs(direction).max()) or 1.0) if single else 1.0
+        design, curvature = (self.design, at.sums.curvature) if rows is None else (rows, None)
+        product = design.multiply(at.x, (direction / size if single else direction)[None], curvature, single)[
+            0
+        ]
+        product *= size / at.sums.weight
+        self.n_passes += design.n_rows == self.design.n_rows
         if self.penalty.has_l2:
-            products += (flat.reshape(-1, self.design.shape[1]) * self.penalty.l2).reshape(flat.shape)
-        return products.reshape(directions.shape)
+            product += (direction.reshape(design.shape) * self.penalty.l2).ravel()
+        return product
 
     def flat_l1(self) -> Array:
         """The L1 weight of each entry of a point. The penalty must have that term."""

@@ -20,6 +20,10 @@ class Request(NamedTuple):
     single: bool = False  # compute in float32
     known_curvature: Array | None = None  # from another pass over the same rows, in place of coefficients
 
+    @property
+    def is_whole_hessian(self) -> bool:
+        return self.pairs is not None and self.importance is None
+
 
 @dataclass(slots=True)
 class Sums:

@@ -54,17 +54,22 @@ class Costs:
         factoring = n_factors * _factoring(n_unknowns)
         return self.hessian_rows(n_blocks, n_unknowns, per_unknown) * self.hessian_row(n_blocks) + factoring
 
-    def whole_hessian(self, n_outputs: int) -> float:
-        return self.hessian(n_outputs * (n_outputs + 1) // 2, n_outputs * self.design.layout.n_coordinates)
+    def whole_hessian(self, n_outputs: int, per_unknown: int = ROWS_PER_UNKNOWN) -> float:
+        n_unknowns = n_outputs * self.design.layout.n_coordinates
+        return self.hessian(n_outputs * (n_outputs + 1) // 2, n_unknowns, 1, per_unknown)
 
-    def rows_factor(self) -> float:
-        """Of factoring a matrix with a line for each row."""
-        return _factoring(self.design.n_rows)
+    def exact_hessian(self, n_outputs: int, n_rows: int) -> float:
+        """Of the whole Hessian of so many rows, and its factor."""
+        if not self.can_hold(n_unknowns := n_outputs * self.design.layout.n_coordinates):
+            return float("inf")
+        return n_rows * self.hessian_row(n_outputs * (n_outputs + 1) // 2) + _factoring(n_unknowns)
 
-    def rows_gram(self, frequency: Array) -> float:
-        """Of the rows' Gram matrix, given the share of them that each sparse coordinate is in."""
-        pairs = self.design.layout.n_dense / 2 + 100 * float(frequency @ frequency) + 100
-        return self.design.n_rows**2 * pairs
+    def row_space(self) -> float:
+        """Of the rows' Gram matrix and its factor. Two sparse rows are taken to share few entries."""
+        n_rows = self.design.n_rows
+        return n_rows**2 * (self.design.layout.n_dense / 2 + 5 * self.entries_per_row + 100) + _factoring(
+            n_rows
+        )
 
     def hessian_is_cheap(self, n_outputs: int, patience: float) -> bool:
         """Whether it costs less than `patience` times the products that it would save on easy data."""

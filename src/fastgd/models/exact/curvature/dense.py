@@ -1,18 +1,18 @@
-"""Dense Hessians: how one is put together from a pass's blocks, and when a new one is worth computing."""
+"""The inverse of a dense Hessian, over all coordinates or a block of them."""
 
-import math
+from functools import cached_property
 
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
-from fastgd.models.problem.objective import Evaluation, PenalisedLoss, largest_change
-from fastgd.models.problem.passes import Request
+from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.problem.collinearity import uncertainty
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.unknowns import Unknowns
+from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky, Whitening, whiten
 
-SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
-DIRECT_PASSES = 5  # least squares takes the exact Gram matrix if it costs fewer
-SLOW = 0.05  # a decrement above this share of the last one is poor progress for a Newton method
+FLAT = 1e-14  # the curvature, as a share of the diagonal, that a direction with none is taken to have
 
 
 def importance(diagonal: Array, total_weight: float, n_rows: int) -> Array:
@@ -25,94 +25,87 @@ def importance(diagonal: Array, total_weight: float, n_rows: int) -> Array:
     return per_element / np.maximum(diagonal, 1e-30 * per_element)
 
 
-class DenseHessian:
-    """Keeps a Hessian that is good enough for the next step, at the least cost.
-
-    It starts with sampled estimates, keeps one while steps are small, and turns to the exact Hessian for good
-    once progress is poor even with a fresh estimate.
+class DenseInverse:
+    """Solves with a Hessian, leaving held coordinates and those outside the block alone.
 
     Attributes:
-        matrix: The latest Hessian, over the unknowns.
-        is_exact: Whether it came from every row.
+        rcond: The reciprocal of the scaled matrix's condition number.
     """
 
     def __init__(
-        self,
-        objective: PenalisedLoss,
-        unknowns: Unknowns,
-        costs: Costs,
-        max_abs: Array,
-        *,
-        always_exact: bool,
+        self, loss: SmoothLoss, unknowns: Unknowns, matrix: Array, coordinates: Array | None = None
     ) -> None:
-        self.objective = objective
-        self.unknowns = unknowns
-        self.matrix = np.empty((0, 0))
-        self.is_exact = False
-        design, n_blocks = objective.design, len(unknowns.pairs)
-        self._quadratic = design.family.is_quadratic
-        price = design.n_rows * costs.hessian_row(n_blocks) / costs.one_pass
-        # Beside the decoding of files, or on small data, an exact Hessian is nearly free and may save a pass.
-        is_free = price * costs.one_pass < NEGLIGIBLE / 10 or (price < 0.25 and not design.in_memory)
-        self._always = always_exact or is_free
-        is_direct = self._always or (self._quadratic and price < DIRECT_PASSES)
-        self._n_rows = design.n_rows if is_direct else costs.hessian_rows(n_blocks, unknowns.size)
-        self._max_abs = max_abs
-        # The dearer a Hessian is in passes, the slower the progress that is better borne than cured.
-        self._slow = max(SLOW, math.exp(-10 / (1 + price)))
-        self._decrement = np.inf
-        self._fresh = False
-        self._source: Evaluation | None = None
-        objective.request = Request(pairs=unknowns.pairs)
+        """`matrix` is over the `unknowns` of the block `coordinates`, and may be changed."""
+        self._loss, self._unknowns, self._matrix = loss, unknowns, matrix
+        self._coordinates = slice(None) if coordinates is None else coordinates
+        self._is_block = unknowns.shape != loss.design.shape
+        self._factorise()
+
+    def _factorise(self) -> None:
+        matrix, n_held = self._matrix, 0
+        if self._loss.held.any():
+            held = np.tile(self._loss.held[self._coordinates], len(self._unknowns.outputs))
+            matrix[held], matrix[:, held], n_held = 0, 0, held.sum()
+        self._factor: Cholesky | Whitening = (factor := Cholesky(matrix))
+        self._is_live = matrix.diagonal() > 0
+        self.rcond = factor.rcond
+        self.is_regular = self.rcond >= TRUSTED and np.count_nonzero(self._is_live) + n_held == len(matrix)
+
+    def hold_collinear(self, weight: float, *, is_gram: bool = False) -> None:
+        """If the matrix looks singular, find out whether collinear columns are the cause."""
+        loss = self._loss
+        if not self.is_regular and loss.hold_collinear(
+            loss.unpenalised, weight, self._matrix if is_gram else None
+        ):
+            self._factorise()
+
+    def measure_weak_directions(self, point: Evaluation, rows: Design) -> None:
+        """Win back the digits that an ill-conditioned matrix has lost, from the `rows` that it came from."""
+        if self.rcond >= TRUSTED:
+            return
+        loss = self._loss
+
+        def multiply(lines: Array) -> Array:
+            return np.array([self._restrict(loss.multiply(point, self._extend(v), rows=rows)) for v in lines])
+
+        noise = uncertainty(rows.layout, loss.stats.max_abs, EPSILON)[self._coordinates]
+        self._factor = whiten(self._matrix, multiply, np.tile(noise, len(self._unknowns.outputs)))
+
+    def solve(self, vector: Array) -> Array:
+        vector, factor = self._restrict(vector) * self._is_live, self._factor
+        step = factor.solve(vector)
+        if isinstance(factor, Whitening):
+            step += factor.null @ (vector @ factor.null) / FLAT
+        return self._extend(step)
+
+    def misses(self, gradient: Array) -> bool:
+        """Whether some coefficient has a slope but no curvature, so that there is no Newton step."""
+        return not self.is_regular and bool(self._restrict(gradient)[self._is_dead].any())
+
+    @cached_property
+    def flat(self) -> Array:
+        """The coordinates of the directions without curvature, other than the held ones."""
+        if self.is_regular:
+            return np.empty(0, np.intp)
+        is_flat = self._is_dead
+        if isinstance(self._factor, Whitening):
+            is_flat = is_flat | ((self._factor.null**2).sum(axis=1) * self._matrix.diagonal() > 1e-10)
+        is_flat = is_flat.reshape(len(self._unknowns.outputs), -1).any(axis=0)
+        return np.arange(self._loss.design.shape[1])[self._coordinates][is_flat]
 
     @property
-    def samples(self) -> bool:
-        return self._n_rows < self.objective.design.n_rows
+    def _is_dead(self) -> Array:
+        return ~(self._is_live | np.tile(self._loss.held[self._coordinates], len(self._unknowns.outputs)))
 
-    def expect(self, diagonal: Array, total_weight: float) -> None:
-        """Have the next evaluation compute a Hessian, whose diagonal will be about the one given."""
-        weights = importance(diagonal, total_weight, self._n_rows) if self.samples else None
-        self.objective.request = Request(pairs=self.unknowns.pairs, importance=weights)
+    def _restrict(self, vector: Array) -> Array:
+        if self._is_block:
+            vector = vector.reshape(self._loss.design.shape)[:, self._coordinates].ravel()
+        return self._unknowns.restrict(vector)
 
-    def accept(self, point: Evaluation) -> bool:
-        """Take the Hessian that came with a point, and say whether there was one."""
-        blocks, point.sums.hessian = point.sums.hessian, None
-        self._fresh = blocks is not None
-        if blocks is not None:
-            self.matrix = self.unknowns.assemble(blocks, point.sums.weight, self.objective.penalty.l2)
-            self.is_exact = point.request.importance is None
-            self._source = point
-        return self._fresh
-
-    @property
-    def is_final(self) -> bool:
-        """Whether the matrix is the exact Hessian at every point, as for least squares."""
-        return self.is_exact and self._quadratic
-
-    def is_exact_at(self, point: Evaluation) -> bool:
-        return self.is_final or (self.is_exact and self._source is point)
-
-    def make_exact(self, point: Evaluation) -> None:
-        """Replace an estimate by the exact Hessian at `point`, and make no more estimates."""
-        self._n_rows = self.objective.design.n_rows
-        if not self.is_exact_at(point):
-            self.objective.request = Request(pairs=self.unknowns.pairs)
-            self.accept(self.objective.evaluate(point.x))
-            self._source = point
-
-    def plan(self, point: Evaluation, direction: Array) -> None:
-        """Decide whether the evaluation after this step should bring a new Hessian."""
-        if self.is_final:
-            self.objective.request = Request()
-        elif not self._always:
-            decrement = self.objective.decrement(point, direction)
-            slow, self._decrement = decrement > self._slow * self._decrement, decrement
-            assert self._source is not None
-            drift = point.x + direction - self._source.x
-            small = self._quadratic or largest_change(drift, self._max_abs) < SMALL_STEP
-            if small and slow and (self._fresh or self._quadratic):
-                self._n_rows = self.objective.design.n_rows
-            if small and not slow:
-                self.objective.request = Request()
-            else:
-                self.expect(self.unknowns.diagonal(self.matrix), point.sums.weight)
+    def _extend(self, vector: Array) -> Array:
+        vector = self._unknowns.extend(vector)
+        if not self._is_block:
+            return vector
+        whole = np.zeros(self._loss.design.shape)
+        whole[:, self._coordinates] = vector.reshape(self._unknowns.shape)
+        return whole.ravel()

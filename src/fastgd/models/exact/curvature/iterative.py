@@ -2,27 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN, Costs, costs_of
-from fastgd.models.exact.curvature.deflation import Twins
+from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN, costs_of
 from fastgd.models.exact.curvature.dense import importance
-from fastgd.models.problem.column_stats import ColumnStats
+from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.problem.curvatures import block_hessian
+from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
-from fastgd.models.problem.objective import Evaluation, PenalisedLoss
+from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
-from fastgd.models.problem.unknowns import Unknowns
+from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.factorisation import Cholesky, damped_cholesky
 
-type Preconditioner = Callable[[Array], Array]
+type LinearMap = Callable[[Array], Array]
 
 AFFORDABLE = 40  # passes
 ROUGH_ROWS, ROUGH_STEPS = 5, 18  # rows for each unknown of a rough Hessian, and the steps that it needs
-JITTER = 1e-10
-COMMON = 1e-4  # the share of rows that a sparse column of the head must be in
-MOST_COMMON = 256
+JITTER = 1e-14
+SPARSE_HEAD = 256  # coordinates
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Head:
     factors: list[Cholesky]
 
 
-def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | None = None) -> Preconditioner:
+def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | None = None) -> LinearMap:
     """Multiplies by `inverse` where each column has its `mean` removed; both are outputs x coordinates.
 
     That is how sparse columns are centred without being touched. The `head` is solved for instead.
@@ -67,7 +68,7 @@ def jacobi(
     diagonal: Array,
     l2: Array | float,
     head: Head | None = None,
-) -> Preconditioner:
+) -> LinearMap:
     """From the diagonal of the mean loss's Hessian, less the part that centring removes."""
     mean = np.broadcast_to(mean, diagonal.shape)
     if layout.has_intercept:
@@ -82,133 +83,133 @@ def jacobi(
     return centred_diagonal(layout, mean, (diagonal > 0) / np.maximum(diagonal, 1e-150), head)
 
 
-class Preconditioners:
-    """The Hessian's diagonal at each point, and on request something better that lasts for several.
+class Preconditioner:
+    """The Hessian's diagonal at each point, and on request a factored block that lasts for several.
 
-    That is a sampled Hessian if it is affordable. Otherwise it is the Hessian, class by class, of the head:
-    the dense coordinates and the commonest sparse ones, among which the worst dependencies usually lie.
+    The block, or *head*, is estimated class by class. It has every coordinate if that is affordable, and
+    otherwise the dense ones and the strongest sparse ones, among which the worst dependencies usually lie.
 
     Attributes:
         price: Of `improve`, in passes.
         rough_price: Of improving `roughly`, with the steps that would still be needed after it.
-        shows_independence: Whether, without a penalty, some factor has ruled out collinear coordinates.
-        prefers_float32: Whether products in float32, which only shape the steps, would be quicker.
+        damping: For the latest point; see `SmoothLoss.damping`.
     """
 
-    def __init__(self, objective: PenalisedLoss, stats: ColumnStats, unknowns: Unknowns) -> None:
-        self._objective, self._stats, self._unknowns = objective, stats, unknowns
-        self._whole: Cholesky | None = None
+    def __init__(self, loss: SmoothLoss, weak: Array | None = None) -> None:
+        """`weak` are coordinates that are known to nearly cancel, and that the head must have."""
+        self._loss = loss
         self._head: Head | None = None
-        self._twins: Twins | None = None
         self._diagonal = np.zeros(1)
-        self.shows_independence = False
-        design, n_outputs = objective.design, unknowns.shape[0]
-        costs = Costs(design, stats.entries_per_row)
-        is_dense = design.layout.n_dense == design.layout.n_coordinates
-        self.prefers_float32 = is_dense and (n_outputs > 1 or stats.epsilon > 1e-10)
-        self._tries_float32 = is_dense and not objective.penalty.is_absent
-        self._coordinates = _head_coordinates(design.layout, stats)
-        self._costs = (
-            costs if len(self._coordinates) == design.shape[1] else costs_of(stats, self._coordinates)
-        )
-        by_class = self._costs.hessian(n_outputs, len(self._coordinates), n_outputs) / costs.one_pass
-        whole = costs.whole_hessian(len(unknowns.outputs)) / costs.one_pass
-        self._is_whole = whole < max(2 * by_class, AFFORDABLE) < np.inf
-        if self._is_whole:
-            self._coordinates, self._costs = np.arange(design.shape[1]), costs
-        self.price = 3 + (whole if self._is_whole else by_class if len(self._coordinates) > 1 else np.inf)
-        self.rough_price = np.inf
-        if n_outputs == 1 and len(self._coordinates) == design.shape[1]:
-            self.rough_price = (
-                ROUGH_STEPS + costs.hessian(1, design.shape[1], per_unknown=ROUGH_ROWS) / costs.one_pass
+        self.damping: Array | None = None
+        design, stats, costs = loss.design, loss.stats, loss.costs
+        (n_outputs, n_coordinates), n_dense = design.shape, design.layout.n_dense
+        self._allows_float32 = n_dense == n_coordinates and weak is None
+        self._prefers_float32 = n_outputs > 1 or stats.epsilon > 1e-10
+
+        def price_of(size: int, per_unknown: int = ROWS_PER_UNKNOWN) -> float:
+            return self._costs.hessian(n_outputs, size, n_outputs, per_unknown) / costs.one_pass
+
+        self._coordinates, self._costs = np.arange(n_coordinates), costs
+        if price_of(n_coordinates) > AFFORDABLE and n_dense < n_coordinates:
+            sparse = n_dense + strongest(stats.mean_square[n_dense:], SPARSE_HEAD)
+            self._coordinates = np.union1d(
+                np.append(np.arange(n_dense), sparse), sparse if weak is None else weak
             )
+            self._costs = costs_of(stats, self._coordinates)
+        if weak is not None and price_of(len(self._coordinates)) == np.inf:
+            self._coordinates, self._costs = weak, costs_of(stats, weak)
+        size = len(self._coordinates)
+        self.price = 3 + price_of(size) if size > 1 else np.inf
+        self.rough_price = ROUGH_STEPS + price_of(size, ROUGH_ROWS) if design.size == size else np.inf
 
-    def heed(self, twins: Twins) -> None:
-        """Add their weak directions, which float32 would lose, to every preconditioner from now on."""
-        self._twins, self.prefers_float32, self._tries_float32 = twins, False, False
-        if not np.isin(
-            twins.coordinates, self._coordinates
-        ).all():  # a head with only some would see huge predictors
-            self._coordinates = np.union1d(self._coordinates, twins.coordinates)
-            self._costs = costs_of(self._stats, self._coordinates)
-
-    def at(self, point: Evaluation) -> Preconditioner:
-        plain, twins = self._plain(point), self._twins
-        if twins is None:
-            return plain
+    def at(self, point: Evaluation) -> LinearMap:
+        """`point` must carry its diagonal."""
+        loss, stats, l2 = self._loss, self._loss.stats, self._loss.penalty.l2
         assert point.sums.diagonal is not None
-        curvature = twins.curvature(point.sums.diagonal / point.sums.weight)
-        return lambda vector: plain(vector) + twins.solve(vector, curvature)
+        diagonal = point.sums.diagonal / point.sums.weight
+        self.damping = loss.damping(point, diagonal + l2)
+        extra = l2 if self.damping is None else l2 + self.damping
+        apply = jacobi(loss.design.layout, stats.mean, stats.mean_square, diagonal, extra, self._head)
+        if not loss.held.any():
+            return apply
+        is_free = np.tile(~loss.held, len(diagonal))
+        return lambda vector: apply(vector * is_free) * is_free
 
-    def _plain(self, point: Evaluation) -> Preconditioner:
-        unknowns, whole, stats = self._unknowns, self._whole, self._stats
-        if whole is not None:
-            return lambda vector: unknowns.extend(whole.solve(unknowns.restrict(vector)))
-        assert point.sums.diagonal is not None
-        diagonal, l2 = point.sums.diagonal / point.sums.weight, self._objective.penalty.l2
-        return jacobi(self._objective.design.layout, stats.mean, stats.mean_square, diagonal, l2, self._head)
+    def float32_at(self, point: Evaluation) -> bool:
+        """Whether products in float32, which only shape the steps, would be quicker."""
+        return self._allows_float32 and self._prefers_float32 and point.fits_float32
 
-    def is_exact_at(self, point: Evaluation) -> bool:
-        """Whether `at` gives the inverse of the Hessian itself."""
-        return False
+    def sharpen(self) -> bool:
+        """Give up float32, and say whether a new head might see more than the present one."""
+        was_rough, self._allows_float32 = self._allows_float32, False
+        return (was_rough or self._head is None) and self.price < np.inf
 
     def is_stale(self, point: Evaluation) -> bool:
         """Whether the curvature of some coordinate has changed severalfold since `improve`."""
-        assert point.sums.diagonal is not None
-        now = (
-            point.sums.diagonal.take(self._coordinates, axis=1) / point.sums.weight
-            + self._objective.penalty.l2[self._coordinates]
-        )
+        now = self._diagonal_of_head(point)
         return bool(((now > 5 * self._diagonal) | (5 * now < self._diagonal)).any())
 
     def improve(self, point: Evaluation, *, roughly: bool = False) -> None:
-        unknowns, coordinates, design = self._unknowns, self._coordinates, self._costs.design
-        n_outputs, weight, l2 = unknowns.shape[0], point.sums.weight, self._objective.penalty.l2[coordinates]
-        pairs = (
-            unknowns.pairs
-            if self._is_whole
-            else np.arange(n_outputs, dtype=np.int32).repeat(2).reshape(-1, 2)
-        )
+        loss, coordinates, weight = self._loss, self._coordinates, point.sums.weight
+        n_outputs, held = loss.design.shape[0], loss.held[coordinates]
+        self._diagonal = self._diagonal_of_head(point)
         n_rows = self._costs.hessian_rows(
-            len(pairs),
-            unknowns.size if self._is_whole else len(coordinates),
-            ROUGH_ROWS if roughly else ROWS_PER_UNKNOWN,
+            n_outputs, len(coordinates), ROUGH_ROWS if roughly else ROWS_PER_UNKNOWN
         )
-        assert point.sums.diagonal is not None
-        self._diagonal = diagonal = point.sums.diagonal.take(coordinates, axis=1) / weight + l2
-        chances = importance(diagonal, weight, n_rows) if n_rows < design.n_rows else None
-        # A whole Hessian is tried once in float32, which halves the work unless it proves too coarse.
-        single = self._tries_float32 if self._is_whole else self.prefers_float32
-        single, self._tries_float32 = single and point.fits_float32, False
-        request = Request(pairs=pairs, importance=chances, single=single)
-        blocks = design.differentiate(
-            point.x.reshape(unknowns.shape).take(coordinates, axis=1), request
-        ).hessian
-        assert blocks is not None
-        has_every_coordinate = unknowns.shape == (1, len(coordinates)) and bool(blocks[0].diagonal().all())
-        # Neither rounding nor the jitter could lift a singular matrix's rcond this far.
-        least_rcond = (1e-5 if single else 30 * JITTER) if has_every_coordinate else np.inf
-        if self._is_whole:
-            matrix = unknowns.assemble(blocks, weight, l2)
-            self._whole = Cholesky(matrix) if single else damped_cholesky(matrix, JITTER)
-            if single and self._whole.rcond < 1e-10:
-                return self.improve(point, roughly=roughly)
-            self.shows_independence |= self._whole.rcond > least_rcond
-            return
-        # The head's pass left the other coordinates out of the predictor, so its curvature is rough.
+        chances = importance(self._diagonal, weight, n_rows) if n_rows < loss.design.n_rows else None
+        # The first head is tried in float32, which halves the work unless it proves too coarse.
+        single = self._allows_float32 and (self._prefers_float32 or self._head is None) and point.fits_float32
+        pairs = np.arange(n_outputs, dtype=np.int32).repeat(2).reshape(-1, 2)
+        blocks = block_hessian(
+            loss.design, point.x, coordinates, Request(pairs=pairs, importance=chances, single=single)
+        )
         blocks /= weight
-        rough = blocks.reshape(n_outputs, -1)[:, :: len(coordinates) + 1]
-        unit = np.sqrt((diagonal - l2).clip(0).sum(axis=1) / np.maximum(rough.sum(axis=1), 1e-300))
-        self._head = Head(
-            coordinates,
-            [damped_cholesky(b * u * u + np.diag(l2), JITTER) for b, u in zip(blocks, unit, strict=True)],
+        blocks[:, held], blocks[:, :, held] = 0, 0
+        on_diagonal = blocks.reshape(n_outputs, -1)[:, :: len(coordinates) + 1]
+        on_diagonal += loss.penalty.l2[coordinates] + (
+            0 if self.damping is None else self.damping[:, coordinates]
         )
-        self.shows_independence |= self._head.factors[0].rcond > least_rcond
+        if single and not self._prefers_float32:
+            factors = [Cholesky(blocks[0])]
+            if factors[0].rcond < 1e-10:
+                self._allows_float32 = False
+                return self.improve(point, roughly=roughly)
+        else:
+            factors = [damped_cholesky(block, 1e-8 if single else JITTER) for block in blocks]
+        self._head = Head(coordinates, factors)
+
+    def _diagonal_of_head(self, point: Evaluation) -> Array:
+        assert point.sums.diagonal is not None
+        diagonal = point.sums.diagonal.take(self._coordinates, axis=1) / point.sums.weight
+        return diagonal + self._loss.penalty.l2[self._coordinates]
 
 
-def _head_coordinates(layout: Layout, stats: ColumnStats) -> Array:
-    frequency = stats.frequency[layout.n_dense :]
-    common = np.flatnonzero(frequency > COMMON)
-    if len(common) > MOST_COMMON:
-        common = np.sort(common[np.argpartition(-frequency[common], MOST_COMMON)[:MOST_COMMON]])
-    return np.concatenate([np.arange(layout.n_dense), layout.n_dense + common])
+def strongest(strength: Array, count: int) -> Array:
+    """The sorted indices of up to `count` of the largest positive entries."""
+    chosen = np.flatnonzero(strength > 0)
+    return (
+        chosen if len(chosen) <= count else np.sort(chosen[np.argpartition(-strength[chosen], count)[:count]])
+    )
+
+
+class IterativeInverse:
+    """Solves with the Hessian of some rows by conjugate gradients, to about a digit of the decrement.
+
+    Attributes:
+        flat: The coordinates without curvature. Combinations of them go unseen.
+    """
+
+    def __init__(self, loss: SmoothLoss, point: Evaluation, rows: Design) -> None:
+        if point.sums.diagonal is None:
+            point = loss.evaluate_on(rows, point.x, Request(diagonal=True))
+        assert point.sums.diagonal is not None
+        self._precondition = Preconditioner(loss).at(point)
+        self._product = partial(loss.multiply, point, rows=None if rows is loss.design else rows)
+        self._is_dead = (point.sums.diagonal + loss.penalty.l2 == 0) & ~loss.held
+        self.flat = np.flatnonzero(self._is_dead.any(axis=0))
+
+    def solve(self, vector: Array) -> Array:
+        return -conjugate_gradient(self._product, vector, self._precondition, rtol=0.1, max_iter=200)
+
+    def misses(self, gradient: Array) -> bool:
+        return bool(gradient[self._is_dead.ravel()].any())

@@ -1,101 +1,82 @@
 """Collinear columns and the smallest coefficients, where a Gram matrix of the columns would cost too much."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
-from fastgd.models.exact.curvature.iterative import Preconditioner, centred_diagonal, jacobi
-from fastgd.models.exact.curvature.woodbury import DualInverse, is_short
-from fastgd.models.problem.collinearity import find_null_space
-from fastgd.models.problem.column_stats import ColumnStats
-from fastgd.models.problem.design import Design
+from fastgd.models.exact.curvature.iterative import LinearMap, centred_diagonal, jacobi
+from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.families import GAUSSIAN
-from fastgd.models.problem.passes import Moments
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 
-PRODUCTS = (500, 500, 1000, 2000, 4000)  # in each round
+MOST_PRODUCTS = 8000
+WEAK = 1e-3  # an eigenvalue of the columns' correlations
+STRIPPED, SOLVED = 1e-4, 1e-10  # shares of a vector's size: of what is left of it, and of the residual
 
 
-def resolve_wide(stats: ColumnStats, moments: Moments, coef: Array) -> tuple[Array, Array, bool]:
-    """The coefficients of least norm, the collinear coordinates, and whether that least norm was reached.
+class Remainder(NamedTuple):
+    """What the data cannot see of a vector.
 
-    Conjugate gradients strip a random vector of all that the data can see; what is left is null.
+    Attributes:
+        null: That part, or None if it could not be isolated.
+        weak: Whether each coordinate is in that part, or in one that the data can barely see.
     """
-    design, layout = stats.design.with_family(GAUSSIAN), stats.design.layout
-    spread = np.sqrt(moments.mean_square)
-    stripper = _Stripper(design, moments.weight, spread)
-    precondition = jacobi(layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0)
-    probe = (
-        np.random.default_rng(0).standard_normal(layout.n_coordinates)
-        * (spread > 0)
-        / np.maximum(spread, 1e-300)
-    )
-    unseen = stripper.unseen_part(probe, precondition)
-    if unseen is None:  # with fewer rows than coordinates, some coordinates are collinear for certain
-        unseen = probe * (design.n_rows < np.count_nonzero(spread))
-    involved, coef = np.abs(unseen) * spread > 1e-5, coef * (spread > 0)
 
-    is_least = True
-    if 0 < involved.sum() <= min(LARGEST_HESSIAN // 4, design.n_rows):
-        involved[layout.intercept] = True
-        coordinates = np.flatnonzero(involved)
-        part = design.with_layout(layout.restricted(coordinates))
-        null_space = find_null_space(part, moments.weight, stats.epsilon)
-        coef[:, coordinates] = null_space.smallest(coef[:, coordinates], part.layout)
-        involved[np.delete(coordinates, null_space.coordinates)] = False
-    elif involved.any():
-        is_least = _make_least(coef, stripper, stats, moments)
-    return coef, np.flatnonzero(involved | (spread == 0)), is_least
+    null: Array | None
+    weak: Array
 
 
-def _make_least(coef: Array, stripper: _Stripper, stats: ColumnStats, moments: Moments) -> bool:
-    """In place. Under either preconditioner, conjugate gradients move only in the span of the raw rows."""
-    layout, may_factor = stats.design.layout, is_short(stats)
-    inverse = (stripper.spread > 0) / layout.coordinate_scale**2
-    raw_metric, dual = centred_diagonal(layout, moments.mean[None], inverse[None]), None
-    for line in coef:
-        unseen = None if dual else stripper.unseen_part(line, raw_metric, 3 if may_factor else None)
-        if unseen is None and may_factor:
-            dual = dual or _vanishing_ridge(stats, moments)
-            unseen = stripper.unseen_part(dual.unseen_part(line), dual.solve)
-        if unseen is None:
-            return False
-        line -= unseen
-    return True
+class NullProjector:
+    """Strips vectors over the unpenalised coordinates of all that the rows can see, by conjugate gradients."""
 
+    def __init__(self, loss: SmoothLoss) -> None:
+        design, self.coordinates = loss.design.with_family(GAUSSIAN), loss.unpenalised
+        if len(self.coordinates) < design.shape[1]:
+            design = design.with_layout(design.layout.restricted(self.coordinates))
+        self._design, self.moments = design, design.measure()
+        self._spread = np.sqrt(self.moments.mean_square)
+        self._inverse_spread = (self._spread > 0) / np.maximum(self._spread, 1e-300)
 
-def _vanishing_ridge(stats: ColumnStats, moments: Moments) -> DualInverse:
-    rows, metric = stats.sample.with_family(GAUSSIAN), stats.design.layout.coordinate_scale**2
-    l2 = metric * (1e-20 * np.median((moments.mean_square / metric)[moments.mean_square > 0]))
-    l2[rows.layout.intercept] = 0
-    dual, weight = DualInverse(rows, l2, moments.mean_square), rows.block.weight
-    dual.factor((np.ones(rows.n_rows) if weight is None else weight)[None] / moments.weight)
-    return dual
+    def probe(self) -> tuple[Array, Array]:
+        """The coordinates of the null directions, and of those and the weak ones, from one random vector."""
+        moments, design = self.moments, self._design
+        vector = np.random.default_rng(0).standard_normal(len(self._spread)) * self._inverse_spread
+        precondition = jacobi(
+            design.layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0
+        )
+        null, weak = self._strip(vector, precondition)
+        if null is None:  # with fewer rows than coordinates, some are collinear for certain
+            null = vector * (design.n_rows < np.count_nonzero(vector))
+        is_null = np.abs(null) * self._spread > STRIPPED / 10
+        return self.coordinates[is_null], self.coordinates[is_null | weak]
 
+    def smallest(self, coef: Array) -> Array | None:
+        """The coefficients of least raw norm. This preconditioner keeps to the span of the raw rows."""
+        layout, coef = self._design.layout, coef.copy()
+        inverse = (self._spread > 0) / layout.coordinate_scale**2
+        raw_metric = centred_diagonal(layout, self.moments.mean[None], inverse[None])
+        for line in coef:
+            if (null := self._strip(line[self.coordinates], raw_metric).null) is None:
+                return None
+            line[self.coordinates] -= null
+        return coef
 
-@dataclass(frozen=True)
-class _Stripper:
-    design: Design
-    weight: float
-    spread: Array
+    def _strip(self, vector: Array, precondition: LinearMap) -> Remainder:
+        start, weak = float(np.abs(vector * self._spread).max()), np.zeros(len(vector), bool)
 
-    def unseen_part(
-        self, vector: Array, precondition: Preconditioner, rounds: int | None = None
-    ) -> Array | None:
-        """What remains of `vector` in the null space, or None if that could not be isolated."""
-        start = np.abs(vector * self.spread).max()
-        for budget in (*PRODUCTS[:rounds], 0):
-            if np.abs(scaled := vector * self.spread).max() <= 1e-4 * start:
-                return np.zeros_like(vector)
-            image = self._product(vector)
-            if vector @ image <= 1e-20 * (scaled @ scaled):
-                return vector
-            vector = vector + conjugate_gradient(
-                self._product, image, precondition, rtol=1e-4, max_iter=budget
-            )
-        return None
+        def is_done(step: Array, residual: Array, _: float) -> bool:
+            left, size = np.abs(vector + step) * self._spread, np.linalg.norm(residual * self._inverse_spread)
+            weak[left > max(size / WEAK, start * STRIPPED / 100)] = True
+            return bool(left.max() <= STRIPPED * start or size <= SOLVED * start)
+
+        step = conjugate_gradient(
+            self._product, self._product(vector), precondition, rtol=0, max_iter=MOST_PRODUCTS, stop=is_done
+        )
+        null = vector + step
+        if np.abs(scaled := null * self._spread).max() <= STRIPPED * start:
+            return Remainder(np.zeros(len(vector)), weak)
+        return Remainder(null if null @ self._product(null) <= 1e-16 * (scaled @ scaled) else None, weak)
 
     def _product(self, direction: Array) -> Array:
-        return self.design.multiply(np.zeros(self.design.shape), direction[None])[0] / self.weight
+        return self._design.multiply(np.zeros(self._design.shape), direction[None])[0] / self.moments.weight

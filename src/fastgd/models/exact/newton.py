@@ -1,0 +1,146 @@
+"""Newton's method on a factored Hessian. With the exact one at every point, this is IRLS."""
+
+import math
+from copy import replace
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE
+from fastgd.models.exact.curvature.dense import DenseInverse, importance
+from fastgd.models.exact.search import LineSearch
+from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.problem.objective import Evaluation, largest_change
+from fastgd.models.problem.passes import Request
+from fastgd.solvers.factorisation import EPSILON, TRUSTED
+from fastgd.solvers.lbfgs import LBFGS
+
+SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
+DIRECT_PASSES = 5  # least squares takes the exact Gram matrix if it costs fewer
+SLOW = 0.05  # a decrement above this share of the last one is poor progress for a Newton method
+
+
+class Newton:
+    """Keeps a Hessian that is good enough for the next step, at the least cost.
+
+    It starts with sampled estimates, keeps one with L-BFGS updates while steps are small, and turns to the
+    exact Hessian for good once progress is poor even with a fresh estimate.
+
+    Attributes:
+        diagonal: The latest Hessian's.
+    """
+
+    name = "newton"
+    patience = 2
+
+    def __init__(self, loss: SmoothLoss, *, always_exact: bool = False) -> None:
+        self._loss, self._search = loss, LineSearch(loss)
+        design, costs, unknowns = loss.design, loss.costs, loss.unknowns
+        price = design.n_rows * costs.hessian_row(len(unknowns.pairs)) / costs.one_pass
+        # Beside the decoding of files, or on small data, an exact Hessian is nearly free and may save a pass.
+        is_free = price * costs.one_pass < NEGLIGIBLE / 10 or (price < 0.25 and not design.in_memory)
+        self._always = always_exact or is_free
+        is_direct = self._always or (design.family.is_quadratic and price < DIRECT_PASSES)
+        self._n_rows = design.n_rows if is_direct else costs.hessian_rows(len(unknowns.pairs), unknowns.size)
+        # The dearer a Hessian is in passes, the slower the progress that is better borne than cured.
+        self._slow = max(SLOW, math.exp(-10 / (1 + price)))
+        self._source: Evaluation | None = None
+        self._is_exact = False
+        self._updates: LBFGS | None = None
+        self._decrement = self._last_decrement = math.inf
+        loss.request = Request(pairs=unknowns.pairs)
+
+    @property
+    def samples(self) -> bool:
+        return self._n_rows < self._loss.design.n_rows
+
+    def expect(self, diagonal: Array, total_weight: float) -> None:
+        """Have the next evaluation compute a Hessian, whose diagonal will be about the one given."""
+        loss, weights = self._loss, None
+        if self.samples:
+            weights = importance(np.where(loss.held, np.inf, diagonal), total_weight, self._n_rows)
+        loss.request = Request(pairs=loss.unknowns.pairs, importance=weights)
+
+    def decrement(self, point: Evaluation) -> float:
+        if point.sums.hessian is not None:
+            self._factor(point, point)
+        elif self._source is None:
+            self._turn_exact(point)
+        if self._updates is None:
+            self.direction = -self._inverse.solve(point.gradient)
+        else:
+            self.direction = self._updates.direction(point)
+        self._last_decrement, self._decrement = self._decrement, -float(point.gradient.dot(self.direction))
+        return self._decrement
+
+    def inverse_at(self, point: Evaluation) -> DenseInverse | None:
+        is_current = point.is_quadratic or self._source is point
+        return self._inverse if self._is_exact and is_current else None
+
+    def step(self, point: Evaluation, aim: float) -> Evaluation | None:
+        loss = self._loss
+        if point.is_quadratic and self._is_exact:
+            loss.request = Request()
+            return self._from_gram(point) or self._search(point, self.direction)
+        if not self._always:
+            self._plan(point)
+        if loss.request.pairs is not None or loss.design.family.has_restricted_predictor:
+            reached = self._search(point, self.direction)
+        else:
+            self._updates = self._updates or LBFGS(precondition=self._inverse.solve, rescale=False)
+            found = self._updates.advance(loss, point, self.direction)
+            reached = found if isinstance(found, Evaluation) else None
+        if reached is None and not (self._source is point and point.request.is_whole_hessian):
+            self._turn_exact(point)
+            return self._search(point, -self._inverse.solve(point.gradient))
+        return reached
+
+    def distrust(self) -> None:
+        """Its steps already see every direction."""
+
+    def _from_gram(self, point: Evaluation) -> Evaluation | None:
+        """The minimum of least squares, if the Gram matrix knows its value as well as a pass would."""
+        value, error = point.value - self._decrement / 2, 30 * EPSILON / max(self._inverse.rcond, 1e-100)
+        if not (value > 1e-4 * point.value and error**2 * self._decrement < EPSILON * value):
+            return None
+        x = point.x + self.direction
+        loss = (value - self._loss.penalty(x.reshape(self._loss.design.shape))) * point.sums.weight
+        return Evaluation(x, value, np.zeros(len(x)), replace(point.sums, loss=loss), Request(), True)
+
+    def _plan(self, point: Evaluation) -> None:
+        """Decide whether the evaluation after this step should bring a new Hessian."""
+        assert self._source is not None
+        loss, is_slow = self._loss, self._decrement > self._slow * self._last_decrement
+        drift = point.x + self.direction - self._source.x
+        is_small = point.is_quadratic or largest_change(drift, loss.stats.max_abs) < SMALL_STEP
+        if is_small and is_slow and (self._source is point or point.is_quadratic):
+            self._n_rows = loss.design.n_rows
+        if is_small and not is_slow:
+            loss.request = Request()
+        else:
+            self.expect(self.diagonal, point.sums.weight)
+
+    def _turn_exact(self, point: Evaluation) -> None:
+        loss = self._loss
+        self._n_rows, loss.request = loss.design.n_rows, Request(pairs=loss.unknowns.pairs)
+        self._factor(point, loss.evaluate(point.x))
+
+    def _factor(self, point: Evaluation, carrier: Evaluation) -> None:
+        """Take over the Hessian at `point` from the evaluation that brought it."""
+        loss, unknowns, weight = self._loss, self._loss.unknowns, point.sums.weight
+        blocks, carrier.sums.hessian = carrier.sums.hessian, None
+        assert blocks is not None
+        matrix, is_whole = (
+            unknowns.assemble(blocks, weight, loss.penalty.l2),
+            carrier.request.is_whole_hessian,
+        )
+        self.diagonal = unknowns.diagonal(matrix)
+        if (damping := loss.damping(point, self.diagonal)) is not None:
+            matrix.flat[:: len(matrix) + 1] += unknowns.restrict(damping.ravel())
+        self._source, self._updates, self._is_exact = point, None, is_whole and damping is None
+        self._inverse = inverse = DenseInverse(loss, unknowns, matrix)
+        inverse.hold_collinear(weight, is_gram=is_whole and point.is_quadratic and len(unknowns.pairs) == 1)
+        if is_whole:
+            inverse.measure_weak_directions(point, loss.design)
+        elif inverse.rcond < TRUSTED:
+            self._turn_exact(point)

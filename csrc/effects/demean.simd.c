@@ -1,0 +1,166 @@
+#include "effects/demean.h"
+
+#include <stdlib.h>
+
+#include "loss/losses.h"
+
+#if FG_BITS == 64
+
+/* The tasks depend on the data alone, so that the sums do not depend on the number of threads. */
+enum { MOST_TASKS = 32, LEAST_ROWS = 1 << 15, ROWS_PER_LEVEL = 4 };
+
+typedef double bundle __attribute__((vector_size(FG_BUNDLE * sizeof(double)), aligned(8), may_alias));
+
+static int count_tasks(ptrdiff_t n_rows, ptrdiff_t least_rows) {
+    int n_tasks = 1;
+    while (n_tasks < MOST_TASKS && n_rows >= 2 * n_tasks * least_rows) n_tasks *= 2;
+    return n_tasks;
+}
+
+typedef struct {
+    const fg_grouped_rows *rows;
+    const fg_demeaning *pass;
+    int n_tasks;
+    bundle *sums; /* a table for each task */
+    bundle squares[MOST_TASKS][2];
+} demeaning;
+
+static ptrdiff_t first_group(const demeaning *d, int task) {
+    const int64_t *starts = d->rows->starts;
+    ptrdiff_t low = 0, high = d->rows->n_groups;
+    if (task == d->n_tasks) return high;
+    const int64_t row = starts[high] * task / d->n_tasks;
+    while (low < high) {
+        const ptrdiff_t middle = (low + high) / 2;
+        if (starts[middle] < row) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+INLINE void demean_groups(demeaning *d, int task, ptrdiff_t n_others, bool has_columns, bool wants_sums) {
+    const fg_grouped_rows rows = *d->rows;
+    const fg_demeaning pass = *d->pass;
+    const ptrdiff_t n_rows = rows.starts[rows.n_groups], last = first_group(d, task + 1);
+    const bundle *effects = (const bundle *)pass.effects;
+    bundle *sums = wants_sums ? d->sums + task * rows.n_levels : NULL, within = {0}, between = {0};
+    const double *x[FG_BUNDLE] = {NULL};
+    for (int j = 0; has_columns && j < FG_BUNDLE; j++)
+        x[j] = pass.columns + (j < pass.n_columns ? j : 0) * n_rows;
+    if (wants_sums) memset(sums, 0, rows.n_levels * sizeof(bundle));
+
+#define READ_ROW(i)                                                        \
+    const int32_t *codes = rows.codes + i * n_others;                      \
+    const double weight = rows.weights ? rows.weights[i] : 1;              \
+    bundle value = {0};                                                    \
+    if (has_columns) value = (bundle){x[0][i], x[1][i], x[2][i], x[3][i]}; \
+    for (ptrdiff_t f = 0; f < n_others; f++) value -= effects[codes[f]]
+
+    for (ptrdiff_t group = first_group(d, task); group < last; group++) {
+        const int64_t start = rows.starts[group], stop = rows.starts[group + 1];
+        bundle total = {0};
+        if (pass.pull) total = ((const bundle *)pass.pull)[group];
+        for (int64_t i = start; i < stop; i++) {
+            READ_ROW(i);
+            total += weight * value;
+        }
+        const bundle mean = total * pass.inverse[group];
+        if (has_columns) between += total * mean;
+        if (!wants_sums) ((bundle *)pass.means)[group] = mean;
+        for (int64_t i = start; i < stop; i++) {
+            READ_ROW(i);
+            const bundle residual = value - mean, weighted = weight * residual;
+            if (has_columns) within += weighted * residual;
+            if (wants_sums) {
+                for (ptrdiff_t f = 0; f < n_others; f++) sums[codes[f]] += weighted;
+            } else if (pass.residuals) {
+                UNROLL for (int j = 0; j < FG_BUNDLE; j++) if (j < pass.n_columns)
+                    pass.residuals[j * n_rows + i] = residual[j];
+            }
+        }
+    }
+#undef READ_ROW
+    d->squares[task][0] = within, d->squares[task][1] = between;
+}
+
+INLINE void demean_with(demeaning *d, int task, ptrdiff_t n_others) {
+    if (d->pass->columns && d->pass->sums) demean_groups(d, task, n_others, true, true);
+    else if (d->pass->columns) demean_groups(d, task, n_others, true, false);
+    else if (d->pass->sums) demean_groups(d, task, n_others, false, true);
+    else demean_groups(d, task, n_others, false, false);
+}
+
+static void demean_task(void *context, int task, int thread) {
+    (void)thread;
+    demeaning *d = context;
+    switch (d->rows->n_others) {
+        case 1: return demean_with(d, task, 1);
+        case 2: return demean_with(d, task, 2);
+        case 3: return demean_with(d, task, 3);
+        default: return demean_with(d, task, d->rows->n_others);
+    }
+}
+
+fg_status VARIANT(fg_demean)(const fg_grouped_rows *rows, const fg_demeaning *pass) {
+    const ptrdiff_t n_levels = pass->sums ? rows->n_levels : 0;
+    demeaning d = {rows, pass,
+                   count_tasks(rows->starts[rows->n_groups], LEAST_ROWS + ROWS_PER_LEVEL * n_levels)};
+    char *memory = malloc((d.n_tasks * n_levels + 1) * sizeof(bundle));
+    if (!memory) return FG_NO_MEMORY;
+    d.sums = (bundle *)(memory + (-(uintptr_t)memory & (sizeof(bundle) - 1)));
+    fg_parallel(demean_task, &d, d.n_tasks, fg_threads(rows->n_threads));
+
+    bundle *sums = (bundle *)pass->sums, *squares = (bundle *)pass->squares;
+    squares[0] = squares[1] = (bundle){0};
+    for (ptrdiff_t level = 0; level < n_levels; level++) sums[level] = (bundle){0};
+    for (int task = 0; task < d.n_tasks; task++) {
+        squares[0] += d.squares[task][0], squares[1] += d.squares[task][1];
+        for (ptrdiff_t level = 0; level < n_levels; level++) sums[level] += d.sums[task * n_levels + level];
+    }
+    free(memory);
+    return FG_DONE;
+}
+
+typedef struct {
+    const fg_reweighting *pass;
+    int n_tasks;
+    double losses[MOST_TASKS];
+} reweighting;
+
+INLINE vec reweight_rows(const fg_reweighting *pass, ptrdiff_t i, ptrdiff_t count) {
+#define LOAD(from) (count == LANES ? vload(from + i) : vload_first(from + i, count))
+#define STORE(to, v) (count == LANES ? vstore(to + i, v) : vstore_first(to + i, v, count))
+    const vec eta = LOAD(pass->predictor) + pass->length * LOAD(pass->step);
+    const vec prior = pass->prior ? LOAD(pass->prior) : vsplat(1);
+    const terms row = family_terms(pass->loss.family, &pass->loss, eta, LOAD(pass->y));
+    /* Where the loss is straight, a little curvature keeps the working residual finite. */
+    const vec curvature = vmax(vmax(vsplat(1e-200), vabs(row.slope) * 1e-8), row.curvature);
+    STORE(pass->moved, eta);
+    STORE(pass->weights, prior * curvature);
+    STORE(pass->working, -row.slope / curvature);
+    return vkeep(vfirst(count), prior * row.loss);
+#undef LOAD
+#undef STORE
+}
+
+static void reweight_task(void *context, int task, int thread) {
+    (void)thread;
+    reweighting *r = context;
+    const fg_reweighting pass = *r->pass;
+    const ptrdiff_t stop = pass.n_rows * (task + 1) / r->n_tasks;
+    ptrdiff_t i = pass.n_rows * task / r->n_tasks;
+    vec total = {0};
+    for (; i + LANES <= stop; i += LANES) total += reweight_rows(&pass, i, LANES);
+    if (i < stop) total += reweight_rows(&pass, i, stop - i);
+    r->losses[task] = vsum(total);
+}
+
+double VARIANT(fg_reweight)(const fg_reweighting *pass) {
+    reweighting r = {pass, count_tasks(pass->n_rows, LEAST_ROWS / 4)};
+    fg_parallel(reweight_task, &r, r.n_tasks, fg_threads(pass->n_threads));
+    double loss = 0;
+    for (int task = 0; task < r.n_tasks; task++) loss += r.losses[task];
+    return loss;
+}
+
+#endif

@@ -1,0 +1,150 @@
+# Projecting out factors. The callers see to it that every code is a valid level.
+
+
+cdef extern from "effects/demean.h" nogil:
+    enum:
+        FG_BUNDLE
+    ctypedef struct fg_grouped_rows:
+        Py_ssize_t n_groups, n_levels, n_others
+        const int64_t *starts
+        const int32_t *codes
+        const double *weights
+        int n_threads
+    ctypedef struct fg_demeaning:
+        Py_ssize_t n_columns
+        const double *columns
+        const double *effects
+        const double *inverse
+        const double *pull
+        double *sums
+        double *squares
+        double *means
+        double *residuals
+    ctypedef struct fg_reweighting:
+        Py_ssize_t n_rows
+        fg_loss loss
+        const double *y
+        const double *prior
+        const double *predictor
+        const double *step
+        double length
+        double *moved
+        double *weights
+        double *working
+        int n_threads
+    ctypedef fg_status fg_demean_kernel(const fg_grouped_rows *, const fg_demeaning *) noexcept nogil
+    ctypedef double fg_reweight_kernel(const fg_reweighting *) noexcept nogil
+    fg_demean_kernel *fg_demean()
+    fg_reweight_kernel *fg_reweight()
+
+
+cdef extern from "effects/elimination.h" nogil:
+    ctypedef struct fg_sparse_factor:
+        Py_ssize_t n, n_eliminated
+        double *diagonal
+        void *multipliers
+        fg_interrupt interrupt
+    fg_status fg_eliminate(
+        fg_sparse_factor *, const int64_t *, const int32_t *, const double *, const double *, int64_t, int64_t
+    )
+    void fg_solve_eliminated(const fg_sparse_factor *, double *)
+
+
+BUNDLE = FG_BUNDLE
+
+
+cdef class GroupedRows:
+    cdef fg_grouped_rows c
+    cdef Py_ssize_t n_rows
+    cdef tuple held
+
+    def __cinit__(self, starts, codes, Py_ssize_t n_levels, weights, int n_threads):
+        self.held = starts, codes, weights
+        self.n_rows, self.c.n_others = codes.shape
+        self.c.n_groups, self.c.n_levels, self.c.n_threads = len(starts) - 1, n_levels, n_threads
+        self.c.starts = <int64_t *>address(starts, len(starts), sizeof(int64_t))
+        self.c.codes = int32s(codes, codes.size)
+        self.c.weights = doubles(weights, self.n_rows)
+
+    def demean(self, columns, effects, inverse, pull=None, sums=None, means=None, residuals=None):
+        cdef fg_demeaning c
+        cdef Py_ssize_t by_level = self.c.n_levels * FG_BUNDLE, by_group = self.c.n_groups * FG_BUNDLE
+        c.n_columns = 0 if columns is None else len(columns)
+        if c.n_columns > FG_BUNDLE or (sums is None) == (means is None):
+            raise ValueError("a pass takes one bundle of columns, and gives either sums or means")
+        squares = numpy.empty((2, FG_BUNDLE))
+        c.columns = doubles(columns, c.n_columns * self.n_rows)
+        c.residuals = doubles(residuals, c.n_columns * self.n_rows)
+        c.effects, c.sums = doubles(effects, by_level), doubles(sums, by_level)
+        c.pull, c.means = doubles(pull, by_group), doubles(means, by_group)
+        c.inverse, c.squares = doubles(inverse, self.c.n_groups), doubles(squares, 2 * FG_BUNDLE)
+        with nogil:
+            status = fg_demean()(&self.c, &c)
+        raise_for_status(status)
+        return squares
+
+    def level_weights(self):
+        of_groups, of_levels = numpy.empty(self.c.n_groups), numpy.zeros(self.c.n_levels)
+        cdef double *groups = doubles(of_groups, self.c.n_groups)
+        cdef double *levels = doubles(of_levels, self.c.n_levels)
+        cdef fg_grouped_rows c = self.c
+        cdef Py_ssize_t group, i, f
+        cdef double total, weight
+        with nogil:
+            for group in range(c.n_groups):
+                total = 0
+                for i in range(c.starts[group], c.starts[group + 1]):
+                    weight = c.weights[i] if c.weights else 1
+                    total += weight
+                    for f in range(c.n_others):
+                        levels[c.codes[i * c.n_others + f]] += weight
+                groups[group] = total
+        return of_groups, of_levels
+
+
+def reweight(
+    str loss, double parameter, bint expected, int n_threads, y, prior, predictor, step, double length, out
+):
+    cdef fg_reweighting c
+    cdef Py_ssize_t n = len(y)
+    memset(&c, 0, sizeof(c))
+    c.n_rows, c.length, c.n_threads = n, length, n_threads
+    c.loss.family, c.loss.parameter, c.loss.n_outputs, c.loss.expected = LOSSES[loss], parameter, 1, expected
+    c.y, c.prior = doubles(y, n), doubles(prior, n)
+    c.predictor, c.step = doubles(predictor, n), doubles(step, n)
+    c.moved, c.weights, c.working = doubles(out[0], n), doubles(out[1], n), doubles(out[2], n)
+    with nogil:
+        total = fg_reweight()(&c)
+    return total
+
+
+cdef class SparseFactor:
+    cdef fg_sparse_factor c
+    cdef object diagonal
+
+    def __cinit__(self, matrix, diagonal, least, int64_t most_updates, int64_t most_fill):
+        cdef Py_ssize_t n = len(diagonal)
+        self.diagonal = numpy.array(diagonal, numpy.float64)
+        self.c.n, self.c.diagonal, self.c.interrupt.poll = n, doubles(self.diagonal, n), signal_raised
+        indptr, indices = matrix.indptr.astype(numpy.int64), matrix.indices.astype(numpy.int32, copy=False)
+        cdef int64_t *starts = <int64_t *>address(indptr, n + 1, sizeof(int64_t))
+        cdef int32_t *columns = int32s(indices, starts[n])
+        cdef double *values = doubles(matrix.data, starts[n])
+        cdef double *floor = doubles(least, n)
+        with nogil:
+            status = fg_eliminate(&self.c, starts, columns, values, floor, most_updates, most_fill)
+        raise_for_status(status)
+
+    def __dealloc__(self):
+        free(self.c.multipliers)
+
+    @property
+    def is_complete(self):
+        return self.c.n_eliminated == self.c.n
+
+    def solve(self, table):
+        solution = numpy.array(table, numpy.float64, order="C")
+        cdef double *values = doubles(solution, self.c.n * FG_BUNDLE)
+        with nogil:
+            fg_solve_eliminated(&self.c, values)
+        return solution

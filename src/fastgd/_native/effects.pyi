@@ -1,0 +1,45 @@
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+type _Array = NDArray[Any]  # contiguous
+
+BUNDLE: int
+
+class GroupedRows:
+    def __init__(
+        self, starts: _Array, codes: _Array, n_levels: int, weights: _Array | None, n_threads: int
+    ) -> None: ...
+    def demean(
+        self,
+        columns: _Array | None,
+        effects: _Array,
+        inverse: _Array,
+        pull: _Array | None = None,
+        sums: _Array | None = None,
+        means: _Array | None = None,
+        residuals: _Array | None = None,
+    ) -> _Array: ...
+    def level_weights(self) -> tuple[_Array, _Array]: ...
+
+def reweight(
+    loss: str,
+    parameter: float,
+    expected: bool,
+    n_threads: int,
+    y: _Array,
+    prior: _Array | None,
+    predictor: _Array,
+    step: _Array,
+    length: float,
+    out: Sequence[_Array],
+) -> float: ...
+
+class SparseFactor:
+    def __init__(
+        self, matrix: Any, diagonal: _Array, least: _Array, most_updates: int, most_fill: int
+    ) -> None: ...
+    @property
+    def is_complete(self) -> bool: ...
+    def solve(self, table: _Array) -> _Array: ...

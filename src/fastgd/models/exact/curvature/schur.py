@@ -1,0 +1,217 @@
+"""Weighted least squares on the indicator columns of several factors.
+
+The largest factor's block of the normal equations is diagonal, so it is eliminated exactly. What remains for
+the levels of the other factors is the Schur complement S, which conjugate gradients solve. They start with a
+diagonal preconditioner and multiply by S through the rows. If that converges slowly, the factors are poorly
+connected, and S is then sparse enough to be formed and factored.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fastgd._native._fastgd import BUNDLE, GroupedRows, SparseFactor
+from fastgd.data.block import Array
+
+EXACT = 1e-16  # the tightest tolerance: on a squared error, as a share of the squared residuals
+ROUNDING = 1e-20  # of a column's own squares, the error that is accepted however small its residuals
+SHIFT = 1e-11  # of each level's weight. S is singular, and the factor is of S plus this diagonal
+PATIENCE = 30  # products through the rows, which cost about as much as forming and factoring S
+MOST_ITERATIONS = 20_000
+
+
+@dataclass
+class Projection:
+    """Columns as the sum of effects and residuals. Each array has a line, or a number, for each column.
+
+    Attributes:
+        of_groups, of_levels: The effects of the largest factor, and of the others.
+        squares: The weighted sum of the squared residuals.
+        explained: What the solve took from the squares; all that the effects explain, if it started at zero.
+        error: By how much `squares` exceeds its minimum, as the preconditioner estimates it.
+        is_solved: Whether every column met the tolerance.
+    """
+
+    residuals: Array
+    of_groups: Array
+    of_levels: Array
+    squares: Array
+    explained: Array
+    error: Array
+    is_solved: bool = True
+
+
+class SchurSolver:
+    """For rows that are sorted into groups, the levels of the largest factor.
+
+    Attributes:
+        starts: Each group's first row, and the end of the last. No group is empty.
+        codes: Rows x other factors, whose `n_levels` levels are numbered together.
+    """
+
+    def __init__(self, starts: Array, codes: Array, n_levels: int, n_threads: int) -> None:
+        self.starts, self.codes, self.n_levels, self._n_threads = starts, codes, n_levels, n_threads
+        self._factor: SparseFactor | None = None
+        self._budget = 2 * len(codes) + 100_000  # of updates to entries, in the factorisation
+
+    @property
+    def method(self) -> str:
+        if not self.n_levels:
+            return "group means"
+        return "conjugate gradients" if self._factor is None else "a sparse factor"
+
+    def weigh(self, weights: Array | None) -> None:
+        """Set the rows' weights, which are positive. A factor for earlier ones stays as a preconditioner."""
+        self._weights = weights
+        self._rows = GroupedRows(self.starts, self.codes, self.n_levels, weights, self._n_threads)
+        of_groups, self._level_weights = self._rows.level_weights()
+        self._inverse, self.total_weight = 1 / of_groups, float(of_groups.sum())
+        self._matrix: sparse.csr_array | None = None
+
+    def project(self, columns: Array, start: Array | None = None, tolerance: float = EXACT) -> Projection:
+        """Fit the effects to each line of `columns`. `start` is an earlier result's `of_levels`."""
+        n_columns, n_groups = len(columns), len(self._inverse)
+        found = Projection(
+            np.empty_like(columns),
+            np.empty((n_columns, n_groups)),
+            np.zeros((n_columns, self.n_levels)) if start is None else start.copy(),
+            np.empty(n_columns),
+            np.empty(n_columns),
+            np.zeros(n_columns),
+        )
+        means, sums = np.empty((n_groups, BUNDLE)), np.empty((self.n_levels, BUNDLE))
+        for first in range(0, n_columns, BUNDLE):
+            lines, width = slice(first, first + BUNDLE), min(BUNDLE, n_columns - first)
+            effects = np.zeros((self.n_levels, BUNDLE))
+            effects[:, :width] = found.of_levels[lines].T
+            if self.n_levels:
+                within, between = self._rows.demean(columns[lines], effects, self._inverse, sums=sums)
+                sums[:, width:] = 0
+                floor = ROUNDING * (within + between + self._level_weights @ effects**2)
+                state = _Iterates(effects, sums, within, tolerance, floor)
+                found.is_solved &= self._solve(state)
+                found.error[lines], between = state.error[:width], between + state.gain
+            squares = self._rows.demean(
+                columns[lines], effects, self._inverse, means=means, residuals=found.residuals[lines]
+            )
+            found.of_groups[lines], found.of_levels[lines] = means.T[:width], effects.T[:width]
+            found.squares[lines] = squares[0, :width]
+            found.explained[lines] = (between if self.n_levels else squares[1])[:width]
+        return found
+
+    def _solve(self, state: _Iterates) -> bool:
+        if self._matrix is None:
+            if state.run(self._multiply_by_rows, self._precondition, PATIENCE):
+                return True
+            if not self._is_sparse():
+                return state.run(self._multiply_by_rows, self._precondition, MOST_ITERATIONS, hasty=False)
+            self._matrix = self._complement()
+            self._factorise()
+        for _ in range(2):
+            if state.run(self._matrix.__matmul__, self._precondition, 10 * PATIENCE):
+                return True
+            if self._factor is None or self._factor.is_complete:
+                break
+            self._budget *= 8
+            self._factorise()
+        return state.run(self._matrix.__matmul__, self._precondition, MOST_ITERATIONS, hasty=False)
+
+    def _multiply_by_rows(self, table: Array) -> Array:
+        sums = np.empty_like(table)
+        self._rows.demean(None, table, self._inverse, sums=sums)
+        return np.negative(sums, out=sums)
+
+    def _precondition(self, table: Array) -> Array:
+        return table / self._level_weights[:, None] if self._factor is None else self._factor.solve(table)
+
+    def _is_sparse(self) -> bool:
+        """Whether S is sure to have no more than a few entries for each row, as the levels of a group pair up."""
+        room = 8 * len(self.codes) + 1_000_000
+        if self.n_levels**2 <= room:
+            return True
+        return float(np.square(np.diff(self._links().indptr), dtype=float).sum()) <= 8 * room
+
+    def _indicators(self, starts: Array) -> sparse.csr_array:
+        """The weight that each level has in each stretch of rows."""
+        width = self.codes.shape[1]
+        values = np.ones(self.codes.size) if self._weights is None else np.repeat(self._weights, width)
+        index = np.int32 if self.codes.size < 2**31 else np.int64
+        arrays = values, self.codes.astype(index).ravel(), (starts * width).astype(index)
+        return sparse.csr_array(arrays, shape=(len(starts) - 1, self.n_levels))
+
+    def _links(self) -> sparse.csr_array:
+        links = self._indicators(self.starts)
+        links.sum_duplicates()
+        return links
+
+    def _complement(self) -> sparse.csr_array:
+        links = self._links()
+        links.data *= np.repeat(np.sqrt(self._inverse), np.diff(links.indptr))
+        rows = self._indicators(np.arange(len(self.codes) + 1))
+        np.sqrt(rows.data, out=rows.data)
+        return rows.T.tocsr() @ rows - links.T.tocsr() @ links
+
+    def _factorise(self) -> None:
+        assert self._matrix is not None
+        shift, most_fill = SHIFT * self._level_weights, 2 * len(self.codes) + 100_000
+        diagonal = self._matrix.diagonal() + shift
+        self._factor = SparseFactor(self._matrix, diagonal, shift / 2, self._budget, most_fill)
+
+
+class _Iterates:
+    """Conjugate gradients on a bundle of columns, which can go on under another preconditioner.
+
+    Attributes:
+        solution, residual: Tables by level, updated in place.
+        gain: For each column, how far its sum of `squares` has fallen.
+    """
+
+    def __init__(
+        self, solution: Array, residual: Array, squares: Array, tolerance: float, floor: Array
+    ) -> None:
+        self.solution, self.residual, self._squares = solution, residual, squares
+        self._tolerance, self._floor = tolerance, floor + np.finfo(float).tiny
+        self.error, self.gain = np.full(BUNDLE, np.inf), np.zeros(BUNDLE)
+
+    def run(
+        self,
+        multiply: Callable[[Array], Array],
+        precondition: Callable[[Array], Array],
+        most: int,
+        hasty: bool = True,
+    ) -> bool:
+        """Whether it converged. If `hasty`, it gives up once its rate would need over `most` iterations."""
+        direction, excesses = np.zeros_like(self.solution), []
+        for iteration in range(most + 1):
+            scaled, earlier = precondition(self.residual), self.error
+            self.error = _dots(self.residual, scaled)
+            excess = self.error / (self._tolerance * np.maximum(self._squares - self.gain, 0) + self._floor)
+            if not (is_open := excess > 1).any():
+                return True
+            excesses.append(math.log(excess.max()))
+            if hasty and iteration >= 4:
+                gain = (excesses[-4] - excesses[-1]) / 3
+                if excesses[-1] > gain * (most - iteration):
+                    break
+            direction *= _ratios(self.error, earlier, is_open)
+            direction += scaled
+            image = multiply(direction)
+            length = _ratios(self.error, _dots(direction, image), is_open)
+            if not length.any():
+                break
+            self.solution += length * direction
+            self.residual -= length * image
+            self.gain += length * self.error
+        return False
+
+
+def _dots(first: Array, second: Array) -> Array:
+    dots: Array = np.einsum("ij,ij->j", first, second)
+    return dots
+
+
+def _ratios(above: Array, below: Array, wanted: Array) -> Array:
+    return np.divide(above, below, out=np.zeros(BUNDLE), where=wanted & (below > 0))

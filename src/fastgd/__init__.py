@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from ._native.runtime import build_info
-from .errors import CollinearityWarning, DivergenceError, SeparationWarning
+from .errors import CollinearityWarning, CovarianceWarning, DivergenceError, SeparationWarning
 lazy from .data import scan_parquet
 lazy from .functions import check_gradient, minimize, mle, scipy_method
 lazy from .models import GLM, LinearRegression, LogisticRegression
@@ -20,6 +20,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "CollinearityWarning",
+    "CovarianceWarning",
     "DivergenceError",
     "LinearRegression",
     "LogisticRegression",

@@ -25,6 +25,10 @@ class CollinearityWarning(UserWarning):
     """Some columns are combinations of others, so the data do not determine their coefficients."""
 
 
+class CovarianceWarning(UserWarning):
+    """The data cannot support the sandwich covariance that was asked for, so part of it was changed."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Raise a warning that points at the user's line, however deep in fastgd it arises."""
     warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))

@@ -7,4 +7,5 @@ from .machine import *
 from .matrices import *
 from .passes import *
 from .steps import *
+from .sums import *
 from .vectors import *

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
 import fastgd
-from fastgd.models.inference import sandwich
+from fastgd.models.inference import rows
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The .* link function does not respect", "error::RuntimeWarning"
@@ -143,11 +143,11 @@ def test_softmax_matches_mnlogit(simulate, cov):
     assert_allclose([found.aic, found.null_deviance], [peer.aic, -2 * peer.llnull], rtol=1e-7)
 
 
-def test_weights_are_repeats(simulate, family, cov):
+def test_frequencies_are_repeats(simulate, family, cov):
     X, y = simulate(n=300, **family)
     weight, groups = np.arange(300) % 4, np.arange(300) % 28
     rows = np.repeat(np.arange(300), weight)
-    found = summarised(fastgd.GLM(**family), X, y, weight, **options(cov, groups))
+    found = summarised(fastgd.GLM(**family), X, y, weight, weights="frequency", **options(cov, groups))
     assert_same(found, summarised(fastgd.GLM(**family), X[rows], y[rows], **options(cov, groups[rows])))
 
 
@@ -283,7 +283,7 @@ def test_containers_agree(claims, container, cov, tmp_path, monkeypatch):
     X = pd.get_dummies(claims[["region", "age"]], drop_first=True).to_numpy(float)[:, [1, 2, 3, 0]]
     vectors = [claims[role].to_numpy() for role in roles]
     expected = summarised(model, X, *vectors, **options(cov, claims.broker))
-    monkeypatch.setattr(sandwich, "CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(rows, "CELLS_AT_ONCE", 1)
     if container == "sparse":
         assert_same(summarised(model, sparse.csr_array(X), *vectors, **options(cov, claims.broker)), expected)
         return
@@ -331,7 +331,10 @@ def test_text_html_and_frames(simulate):
         ({"solver": "sgd", "tol": 0.1}, {}, "solver='auto'"),
         ({}, {"sample_weight": np.arange(600) % 5}, "standard errors from the optimum"),
         ({}, {"offset": np.ones(600)}, "standard errors from the optimum"),
-        ({}, {"cov": "HC3"}, "cov must be one of"),
+        ({}, {"cov": "HC2"}, "cov must be one of"),
+        ({}, {"weights": np.ones(600)}, "what kind sample_weight is"),
+        ({}, {"weights": "sampling", "cov": "classical"}, "Sampling weights"),
+        ({"bounds": (0, 1e-6)}, {}, "on its bound"),
         ({}, {"level": 95}, "level must be"),
         ({}, {"cov": "cluster"}, "go together"),
         ({}, {"clusters": np.arange(600)}, "go together"),
@@ -349,8 +352,8 @@ def test_refusals_for_the_data(simulate):
     model = fastgd.LinearRegression().fit(X, y)
     with pytest.raises(ValueError, match="from the optimum"):
         model.summary(X[:300], y[:300])
-    with pytest.raises(ValueError, match="mean of 1"):
-        model.summary(X, y, np.full(600, 1 / 600))
+    with pytest.raises(ValueError, match="no degrees of freedom"):
+        model.summary(X, y, np.full(600, 1 / 600), weights="frequency")
     with pytest.raises(ValueError, match="NaN"):
         model.summary(np.where(X[7, 1] == X, np.nan, X), y)
     with pytest.raises(ValueError, match="5,001 coefficients"):

@@ -79,6 +79,7 @@ class LinearRegression(_Regressor):
     """
 
     __module__ = "fastgd"  # the name that stored models refer to
+    _is_least_squares = True
 
     def _family_for(self, schema: Schema) -> Family:
         return GAUSSIAN

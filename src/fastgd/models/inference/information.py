@@ -1,139 +1,169 @@
 """The information matrix at the fitted coefficients, and a square root of its inverse."""
 
 from collections.abc import Callable
-from copy import replace
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
 
-from fastgd.data import Block
-from fastgd.data.block import Array
-from fastgd.models.inference.likelihoods import Response, sum_response
-from fastgd.models.problem import passes
+from fastgd.data.block import Array, Csr
+from fastgd.models.inference.estimate import Estimate
+from fastgd.models.inference.gram import Gram
 from fastgd.models.problem.collinearity import NullSpace, find_null_space, uncertainty
 from fastgd.models.problem.column_stats import ColumnStats
-from fastgd.models.problem.design import Kernel
-from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.factorisation import EPSILON, Cholesky, whiten
 
-# The losses whose curvature does not depend on y, so that the observed information is the expected.
-CANONICAL = ("gaussian", "binomial_logit", "poisson", "gamma_inverse", "softmax")
 WEAK = 1e-7  # an eigenvalue of a matrix with a unit diagonal, below which rounding spoils its ninth digit
+
+type Multiply = Callable[[Array], Array]
+
+
+class CollinearWithLevels(Exception):
+    """The other columns nearly depend on the levels or on each other, which only a dense matrix resolves."""
 
 
 @dataclass(frozen=True)
-class Totals:
-    """All that the first pass adds up.
+class Middle:
+    """A symmetric matrix M, as much of it as H⁻¹ M H⁻¹ needs, where H⁻¹ has the root R.
 
     Attributes:
-        pearson: The weighted sum of (y - mean)² / variance, for a family with a dispersion.
-        n_certain: The rows that a log-binomial model gives a probability of one.
+        core: R' M R.
+        applied: M R, or None if there are no levels.
+        diagonal: M's, for the levels.
+        scores: Pairs (f, S) such that the levels' block is the sum of f S'S. Empty if it is diagonal.
     """
 
-    sums: passes.Sums
-    response: Response
-    pearson: float
-    n_certain: int
+    core: Array
+    applied: Array | None
+    diagonal: Array
+    scores: tuple[tuple[float, Csr], ...] = ()
 
-    def __add__(self, other: Totals) -> Totals:
-        return Totals(*(value + getattr(other, name) for name, value in vars(self).items()))
+    def __add__(self, other: Middle) -> Middle:
+        applied = None if self.applied is None else self.applied + other.applied
+        return Middle(
+            self.core + other.core, applied, self.diagonal + other.diagonal, self.scores + other.scores
+        )
 
-
-def sum_block(kernel: Kernel, coef: Array, pairs: Array, null_predictor: float, block: Block) -> Totals:
-    """The Hessian is the expected one if `kernel.expected`, and otherwise the observed."""
-    family, request = kernel.family, passes.Request(pairs=pairs)
-    at_mean = kernel.expected and family.loss not in CANONICAL
-    sums = passes.differentiate(coef, passes.Request() if at_mean else request, kernel.bind(block))
-    pearson, n_certain = 2 * sums.loss, 0
-    has_variance = family.name in ("gamma", "tweedie")
-    if at_mean or has_variance or family.loss == "binomial_log":
-        mean = kernel.map_rows(block, "mean", coef)[:, 0]
-        if block.weight is not None:
-            mean[block.weight == 0] = 0.5  # it may be infinite there
-        if at_mean:  # curvature is linear in y, so its expectation is its value at the mean
-            sums.hessian = passes.differentiate(coef, request, kernel.bind(replace(block, y=mean))).hessian
-        if has_variance:
-            variance = mean ** (2 if family.name == "gamma" else family.parameter)
-            squares = (block.y - mean) ** 2 / np.maximum(variance, 1e-300)
-            pearson = float(passes.weighted_totals(squares, block.weight)[0])
-        if family.loss == "binomial_log":
-            n_certain = int((mean > 1 - 1e-9).sum())
-    return Totals(sums, sum_response(kernel, null_predictor, block), pearson, n_certain)
-
-
-def _multiply_block(kernel: Kernel, coef: Array, directions: Array, block: Block) -> Array:
-    if kernel.expected and kernel.family.loss not in CANONICAL:
-        block = replace(block, y=kernel.map_rows(block, "mean", coef)[:, 0])
-    return passes.multiply(coef, None, directions, False, kernel.bind(block))
+    def __mul__(self, factor: float) -> Middle:
+        applied = None if self.applied is None else factor * self.applied
+        scores = tuple((factor * own, matrix) for own, matrix in self.scores)
+        return Middle(factor * self.core, applied, factor * self.diagonal, scores)
 
 
 class Information:
     """The Hessian H of the summed, penalised loss over the unknowns, factored.
 
+    H⁻¹ is R R' plus a diagonal for the levels, wherever the data determine the coefficients.
+
     Attributes:
-        root: Columns R with R' H R = I, so that R R' inverts H wherever the data determine the coefficients.
+        root: R, whose columns have R' H R = I.
+        level_variances: That diagonal.
+        diagonal: H's.
         weak: The columns of R on which a Gram matrix is mostly rounding error, and so must be measured again.
         null_space: Of the design's columns.
         flat: Other directions without curvature, as rows; separation leads along them.
-        of_data: R' H R for the loss alone, or None if there is no penalty.
-        rank: The number of free coefficients; under a penalty, the trace of `of_data`.
+        of_data: The Hessian of the loss alone, or None if there is no penalty.
+        rank: The number of free coefficients; under a penalty, the trace of H⁻¹ times `of_data`.
     """
 
-    def __init__(
-        self, stats: ColumnStats, unknowns: Unknowns, coef: Array, sums: passes.Sums, l2: Array
-    ) -> None:
-        """`l2` is each coordinate's penalty on the scale of the summed loss."""
-        assert sums.hessian is not None
-        self._design, self._unknowns, self._coef, self._l2 = stats.design, unknowns, coef, l2
-        layout, n_outputs = stats.design.layout, len(unknowns.outputs)
-        of_data = unknowns.assemble(sums.hessian.copy(), 1.0, 0 * l2) if l2.any() else None
-        matrix = unknowns.assemble(sums.hessian, 1.0, l2)
+    def __init__(self, stats: ColumnStats, estimate: Estimate, gram: Gram, weight: float, l2: Array) -> None:
+        """`gram` is the summed loss's Hessian, and `l2` each coordinate's penalty on that scale."""
+        self._design, self._estimate, self._l2 = stats.design, estimate, l2
+        self.partition = estimate.partition
+        self.null_space = NullSpace(np.empty(0, np.intp), np.empty((len(l2), 0)))
+        self.rank: float = self.partition.size
+        self.weak = np.empty(0, np.intp)
+        self.flat: Array = np.empty((0, self.partition.size))
+        self.level_variances = np.empty(0)
+        if self.partition.n_levels:
+            self._eliminate_levels(gram)
+        else:
+            self._factor_whole(stats, gram.core, weight)
+        self.of_data = None
+        if l2.any():
+            self.of_data = self.project(gram, partial(self._multiply, penalised=False))
+            self.rank = float(self.of_data.core.trace() + self.of_data.diagonal @ self.level_variances)
+
+    def solve(self, columns: Array) -> Array:
+        solution, levels = self.root @ (self.root.T @ columns), self.partition.levels
+        solution[levels] += (columns[levels].T * self.level_variances).T
+        return solution
+
+    def project(self, gram: Gram, multiply: Multiply) -> Middle:
+        """Given both a Gram matrix and a way to multiply rows by it through the data."""
+        applied = gram.times(self.partition, self.root)
+        core = self.root.T @ applied
+        if len(self.weak):
+            measured = multiply(self.root[:, self.weak].T) @ self.root
+            core[self.weak], core[:, self.weak] = measured, measured.T
+        return Middle(core, applied if self.partition.n_levels else None, gram.diagonal)
+
+    @cached_property
+    def root_without_levels(self) -> Array:
+        """A root for the model that has only the core's columns."""
+        root = np.zeros(self.root.shape)
+        if root.size:
+            root[self.partition.core] = Cholesky(self._core).inverse_root()[:, self._core.diagonal() > 0]
+        return root
+
+    def _eliminate_levels(self, gram: Gram) -> None:
+        core, levels = self.partition.core, self.partition.levels
+        self._core = gram.core + np.diag(self._l2[core])
+        self.diagonal = np.empty(self.partition.size)
+        self.diagonal[core], self.diagonal[levels] = self._core.diagonal(), gram.diagonal + self._l2[levels]
+        self.level_variances = 1 / np.where(self.diagonal[levels] > 0, self.diagonal[levels], np.inf)
+        means, used = gram.border * self.level_variances[:, None], self.diagonal[core] > 0
+        root = np.empty((len(core), 0))
+        if used.any():
+            if not (factor := _sound_factor(self._core - gram.border.T @ means, used)):
+                raise CollinearWithLevels
+            root = factor.inverse_root()[:, used]
+            if (self.diagonal[core] * np.einsum("ij,ij->i", root, root)).max() > 100 / WEAK:
+                raise CollinearWithLevels  # the subtraction left little but rounding
+        self.root = np.empty((self.partition.size, root.shape[1]))
+        self.root[core], self.root[levels] = root, -(means @ root)
+        self.null_space = NullSpace(np.flatnonzero(self.diagonal == 0), self.null_space.basis)
+        self.rank -= len(self.null_space.zero_columns)
+
+    def _factor_whole(self, stats: ColumnStats, matrix: Array, weight: float) -> None:
+        unknowns, layout = self._estimate.unknowns, stats.design.layout
+        n_outputs = len(unknowns.outputs)
+        if self._l2.any():
+            penalty = np.zeros((len(unknowns.pairs), len(self._l2), len(self._l2)))
+            matrix = matrix + unknowns.assemble(penalty, 1.0, self._l2)
         self.diagonal = matrix.diagonal().copy()
-        self.null_space = NullSpace(np.empty(0, np.intp), np.empty((layout.n_coordinates, 0)))
-        self.rank: float = len(matrix)
+        if not len(matrix):
+            self.root = matrix
+            return
 
         factor = _sound_factor(matrix, self.diagonal > 0)
-        if of_data is None and not (factor and self.diagonal.all()):
-            gram = matrix / sums.weight if stats.design.family.is_quadratic else None
-            self.null_space = find_null_space(stats.design, sums.weight, stats.epsilon, gram)
+        if not self._l2.any() and not (factor and self.diagonal.all()):
+            gram = matrix / weight if stats.design.family.is_quadratic else None
+            self.null_space = find_null_space(stats.design, weight, stats.epsilon, gram)
             redundant = np.tile(_redundant_coordinates(self.null_space, stats.max_abs), n_outputs)
             matrix[redundant] = matrix[:, redundant] = 0
             self.rank -= int(redundant.sum())
             factor = _sound_factor(matrix, ~redundant)
-
-        self.weak = np.empty(0, np.intp)
-        self.flat: Array = np.empty((0, len(matrix)))
         if factor:
             self.root = factor.inverse_root()[:, matrix.diagonal() > 0]
-        else:
-            noise = np.tile(uncertainty(layout, stats.max_abs, EPSILON), n_outputs)
-            self.root, flat = whiten(matrix, self._multiply, noise)
-            self.flat = flat.T
-            self.weak = np.flatnonzero(self.diagonal @ self.root**2 > 1 / WEAK)
-            values, vectors = linalg.eigh(self.project(matrix, self._multiply), check_finite=False)
-            self.root = self.root @ (vectors / np.sqrt(np.abs(values)) @ vectors.T)
-
-        self.of_data = None
-        if of_data is not None:
-            self.of_data = self.project(of_data, partial(self._multiply, penalised=False))
-            self.rank = float(self.of_data.trace())
-
-    def project(self, matrix: Array, multiply: Callable[[Array], Array]) -> Array:
-        """R' M R, given both a Gram matrix M and a way to multiply rows by it through the data."""
-        projected = self.root.T @ matrix @ self.root
-        if len(self.weak):
-            measured = multiply(self.root[:, self.weak].T) @ self.root
-            projected[self.weak], projected[:, self.weak] = measured, measured.T
-        return projected
+            return
+        noise = np.tile(uncertainty(layout, stats.max_abs, EPSILON), n_outputs)
+        self.root, flat = whiten(matrix, self._multiply, noise)
+        self.flat = flat.T
+        self.weak = np.flatnonzero(self.diagonal @ self.root**2 > 1 / WEAK)
+        values, vectors = linalg.eigh(
+            self.project(Gram.dense(matrix), self._multiply).core, check_finite=False
+        )
+        self.root = self.root @ (vectors / np.sqrt(np.abs(values)) @ vectors.T)
 
     def _multiply(self, rows: Array, penalised: bool = True) -> Array:
-        design, directions = self._design, np.ascontiguousarray(self._unknowns.extend(rows))
-        products = design.reduce_blocks(partial(_multiply_block, design.kernel, self._coef, directions))
+        unknowns = self._estimate.unknowns
+        directions = np.ascontiguousarray(unknowns.extend(rows))
+        products = self._design.reduce_blocks(partial(self._estimate.multiply, directions))
         if penalised:
-            products += directions * np.tile(self._l2, design.shape[0])
-        return self._unknowns.restrict(products)
+            products += directions * np.tile(self._l2, unknowns.shape[0])
+        return unknowns.restrict(products)
 
 
 def _sound_factor(matrix: Array, needed: Array) -> Cholesky | None:

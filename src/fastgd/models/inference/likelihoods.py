@@ -12,6 +12,13 @@ from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.models.exact.fit import fit_exact
 from fastgd.models.problem import passes
+from fastgd.models.problem.densities import (
+    factorial_excess,
+    saturated_binomial,
+    saturated_counts,
+    tabulated,
+    weighted_response,
+)
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
@@ -24,19 +31,20 @@ INTERCEPT_ONLY = Layout(0, 0, True, np.array([-1.0]), np.ones(1))
 
 @dataclass(frozen=True)
 class Response:
-    """Sums over y.
+    """Sums over y and the weights.
 
     Attributes:
-        n_rows, n_proportions: The rows with weight, and those of them where a binomial y is neither 0 nor 1.
-        repeats: The sum of the weights, without any class weights.
-        totals: The weighted sum of y; for softmax, each class's weight.
+        n_obs: The rows with weight, each repeated by it if weights are frequencies.
+        n_proportions: The rows in which a binomial y is neither 0 nor 1.
+        squared_weight: The sum, over those observations, of the square of each one's weight.
+        totals: The weighted sum of y, less the offset for least squares; for softmax, each class's weight.
         constant: What the log-likelihood needs beside the deviance and the dispersion.
         null_loss: The loss of a constant predictor, plus the offset.
     """
 
-    n_rows: int
+    n_obs: float
     n_proportions: int
-    repeats: float
+    squared_weight: float
     totals: Array
     constant: float
     null_loss: float
@@ -44,95 +52,103 @@ class Response:
     def __add__(self, other: Response) -> Response:
         return Response(*(value + getattr(other, name) for name, value in vars(self).items()))
 
-    @property
-    def n_obs(self) -> float:
-        """A row of proportions is one observation of many trials; any other row is repeated by its weight."""
-        return self.n_rows if self.n_proportions else self.repeats
+
+def repeats_of(kernel: Kernel, y: Array | None, weight: Array) -> Array:
+    """The weights without the factor of each row's class."""
+    if kernel.class_weight is None or y is None:
+        return weight
+    return weight / np.where(kernel.class_weight > 0, kernel.class_weight, 1)[y.astype(np.intp)]
 
 
-def weighted_response(block: Block) -> tuple[Array, Array]:
-    """y and the weights, of the rows that have any."""
-    assert block.y is not None
-    y = np.asarray(block.y, np.float64)
-    if block.weight is None:
-        return y, np.broadcast_to(1.0, len(y))
-    counted = slice(None) if block.weight.all() else block.weight > 0
-    return y[counted], np.asarray(block.weight[counted], np.float64)
-
-
-def sum_response(kernel: Kernel, predictor: float, block: Block) -> Response:
+def sum_response(kernel: Kernel, predictor: float, weights_repeat: bool, block: Block) -> Response:
     family, (y, weight) = kernel.family, weighted_response(block)
-    repeats = weight if kernel.class_weight is None else weight / kernel.class_weight[y.astype(np.intp)]
+    n_obs = squared_weight = float(len(y))
+    if block.weight is not None:
+        repeats = repeats_of(kernel, y, weight) if weights_repeat else np.ones(len(y))
+        n_obs, squared_weight = float(repeats.sum()), float(weight @ (weight / repeats))
     if family.n_outputs > 1:
-        totals = np.bincount(y.astype(np.intp), weight, family.n_outputs)
-        return Response(len(y), 0, float(repeats.sum()), totals, 0.0, 0.0)
-    n_rows, totals, n_proportions = len(y), passes.weighted_totals(y, weight)[:1], 0
+        totals = np.bincount(y.astype(np.intp), None if block.weight is None else weight, family.n_outputs)
+        return Response(n_obs, 0, squared_weight, totals.astype(np.float64), 0.0, 0.0)
+    assert block.y is not None
+    totals, n_proportions = passes.weighted_totals(y, None if block.weight is None else weight)[:1], 0
+    if family.is_quadratic and block.offset is not None:
+        totals -= passes.weighted_totals(block.offset, block.weight)[0]
     if family.name == "binomial":
         mixed = (y > 0) & (y < 1)
         y, weight, n_proportions = y[mixed], weight[mixed], int(mixed.sum())
-    constant, null_loss = _constant(family, y, weight), _loss_of_constant(kernel, predictor, block)
-    return Response(n_rows, n_proportions, float(repeats.sum()), totals, constant, null_loss)
+    constant = _constant(family, y, weight, weights_repeat or block.weight is None)
+    null_loss = _loss_of_constant(kernel, predictor, block)
+    return Response(n_obs, n_proportions, squared_weight, totals, constant, null_loss)
 
 
-def _constant(family: Family, y: Array, weight: Array) -> float:
-    """Without a dispersion, a perfect fit's log-likelihood. With one, the sum of log y if that is needed."""
+def _constant(family: Family, y: Array, weight: Array, weights_repeat: bool) -> float:
+    """Without a dispersion, a perfect fit's log-likelihood. With one, the terms that are free of it."""
     if family.name == "binomial":
-        ways = gammaln(weight + 1) - gammaln(weight * y + 1) - gammaln(weight * (1 - y) + 1)
-        return float(ways.sum() + weight @ (xlogy(y, y) + xlogy(1 - y, 1 - y)))
-    if family.needs_positive_y:
-        return float(weight @ np.log(y))
-    if family.estimates_dispersion:
-        return 0.0
-    if y.max(initial=0) < len(y) and np.array_equal(counts := y.astype(np.intp), y):
-        weight = np.bincount(counts, weight)  # the special functions cost more than a pass over X
-        y = np.arange(len(weight), dtype=np.float64)
-    terms = xlogy(y, y) - gammaln(y + 1)
-    if family.loss == "poisson":
-        return float(weight @ (terms - y))
-    size = 1 / family.parameter
-    terms += gammaln(y + size) - gammaln(size) - y * math.log(size) - (y + size) * np.log1p(y / size)
-    return float(weight @ terms)
+        return float(
+            (weight * saturated_binomial(y, 1) if weights_repeat else saturated_binomial(y, weight)).sum()
+        )
+    if not family.estimates_dispersion:
+        return saturated_counts(*tabulated(y, weight), family.parameter)
+    power = _power(family)
+    constant = 0.0 if weights_repeat or power not in (0, 3) else float(np.log(weight).sum()) / 2
+    if power in (2, 3):
+        constant -= power / 2 * float((weight * np.log(y) if weights_repeat else np.log(y)).sum())
+    return constant
+
+
+def _power(family: Family) -> float:
+    return {"gaussian": 0, "gamma": 2}.get(family.name, family.parameter)
 
 
 def log_likelihood(
-    design: Design, response: Response, weight: float, deviance: float, dispersion: float
+    design: Design, response: Response, deviance: float, dispersion: float, are_precisions: bool
 ) -> float:
-    """At the given dispersion, except that least squares uses its maximum-likelihood variance."""
-    family = design.family
+    """At the given dispersion, except that least squares uses its maximum-likelihood variance.
+
+    If the weights `are_precisions`, a row's own dispersion is that over its weight.
+    """
+    family, power = design.family, _power(design.family)
     if not family.estimates_dispersion:
         return response.constant - deviance / 2
     if family.is_quadratic:
-        dispersion = deviance / weight
+        dispersion = deviance / response.n_obs
     if dispersion <= 0:
         return math.inf
-    perfect = -weight / 2 * math.log(2 * math.pi * dispersion)
-    if family.name == "gaussian":
-        return perfect - deviance / (2 * dispersion)
-    power = 2 if family.name == "gamma" else family.parameter
-    if power == 3:  # the inverse Gaussian
-        perfect -= 1.5 * response.constant
-    elif power == 2 and dispersion < 1e-4:  # Stirling's series, since the exact form would cancel
-        perfect -= response.constant + weight * dispersion / 12
+    if power in (0, 3):
+        perfect = -response.n_obs / 2 * math.log(2 * math.pi * dispersion)
+    elif power == 2 and not are_precisions:
+        perfect = response.n_obs * float(_perfect_gamma(np.array(1 / dispersion)))
     elif power == 2:
-        shape = 1 / dispersion
-        perfect = weight * (shape * math.log(shape) - shape - math.lgamma(shape)) - response.constant
+        perfect = design.reduce_blocks(partial(_perfect_weighted_gamma, dispersion))
     elif power < 2:
-        perfect = design.reduce_blocks(partial(_perfect_compound_poisson, power, dispersion))
+        perfect = design.reduce_blocks(partial(_perfect_compound_poisson, power, dispersion, are_precisions))
     else:
         return math.nan
-    return perfect - deviance / (2 * dispersion)
+    return response.constant + perfect - deviance / (2 * dispersion)
 
 
-def _perfect_compound_poisson(power: float, dispersion: float, block: Block) -> float:
+def _perfect_gamma(shape: Array) -> Array:
+    """log(y * density) at mean = y."""
+    return np.log(shape) - factorial_excess(shape)
+
+
+def _perfect_weighted_gamma(dispersion: float, block: Block) -> float:
+    weight = weighted_response(block)[1]
+    weight, count = tabulated(weight, np.ones(len(weight)))
+    return float(count @ _perfect_gamma(weight / dispersion))
+
+
+def _perfect_compound_poisson(power: float, dispersion: float, are_precisions: bool, block: Block) -> float:
     """Tweedie's log-density at mean = y, which is zero for y = 0."""
     y, weight = weighted_response(block)
-    y, inverse = np.unique(y, return_inverse=True)
-    y, weight = y[y > 0], np.bincount(inverse, weight)[y > 0]
-    shape, total = (2 - power) / (power - 1), -float(weight @ np.log(y))
-    for start in range(0, len(y), SERIES_ROWS):
+    y, weight = y[y > 0], weight[y > 0]
+    precision, repeats = (weight, np.ones(len(y))) if are_precisions else (1, weight)
+    shape, total = (2 - power) / (power - 1), -float(repeats @ np.log(y))
+    rate, inverse = np.unique(precision * y ** (2 - power) / (dispersion * (2 - power)), return_inverse=True)
+    repeats = np.bincount(inverse, repeats)
+    for start in range(0, len(rate), SERIES_ROWS):
         rows = slice(start, start + SERIES_ROWS)
-        rate = y[rows, None] ** (2 - power) / (dispersion * (2 - power))
-        total += float(weight[rows] @ _log_series(rate, shape))
+        total += float(repeats[rows] @ _log_series(rate[rows, None], shape))
     return total
 
 
@@ -143,8 +159,8 @@ def _log_series(rate: Array, shape: float) -> Array:
     so a wide one is summed from evenly spaced terms, at least two to a standard deviation.
     """
     step = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 2), 1)
-    max_abs = min(math.ceil(8 + 7 * math.sqrt(rate.max() / (1 + shape))), 32)
-    count = np.maximum(np.round(rate) - max_abs * step, 1) + step * np.arange(2 * max_abs + 1)
+    reach = min(math.ceil(8 + 7 * math.sqrt(rate.max() / (1 + shape))), 32)
+    count = np.maximum(np.round(rate) - reach * step, 1) + step * np.arange(2 * reach + 1)
     terms = (
         count * (np.log(rate) + shape * np.log(shape * rate)) - gammaln(count + 1) - gammaln(shape * count)
     )
@@ -161,11 +177,10 @@ def null_deviance(
         return -2 * float(xlogy(response.totals, shares).sum())
     if not layout.has_intercept:
         return 2 * response.null_loss
-    if has_offset:
+    if has_offset and not design.family.is_quadratic:
         null = design.with_layout(layout.restricted(np.array([layout.intercept.start])))
-        exact = replace(
-            settings, alpha=0.0, solver="auto", max_iter=None, tol=None, precondition=True, options={}
-        )
+        plain = replace(settings, alpha=0.0, bounds=None, precondition=True, options=frozendict())
+        exact = replace(plain, solver="auto", max_iter=None, tol=None)
         return 2 * weight * fit_exact(null, exact, None, Progress(False, 0, "pass", None)).loss_curve[-1]
     # The deviance about any constant is that about the mean, plus the mean's own about that constant.
     excess = _loss_of_constant(design.kernel, predictor, Block(1, y=response.totals / weight))

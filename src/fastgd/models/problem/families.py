@@ -92,6 +92,16 @@ class Family:
         """A bound on the loss's second derivative in the predictor, where there is one."""
         return _GREATEST_CURVATURE.get(self.loss)
 
+    def variance(self, mean: Array) -> Array:
+        """Of y, at a dispersion of 1. For softmax it is each class's divisor in Pearson's statistic."""
+        if self.name == "binomial":
+            return mean * (1 - mean)
+        if self.name == "negative_binomial":
+            return mean * (1 + self.parameter * mean)
+        return mean ** {"poisson": 1, "multinomial": 1, "gamma": 2, "tweedie": self.parameter}.get(
+            self.name, 0
+        )
+
     def predictor_of(self, mean: float, n_rows: int) -> float:
         """The link of a sample's mean, kept half a row away from the ends of its range."""
         if self.name == "binomial":

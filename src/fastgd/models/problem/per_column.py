@@ -53,7 +53,7 @@ def _by_column(setting: str, given: Any, schema: Schema, default: Array, entry: 
     result = np.full((schema.n_columns, *default.shape), default)
     if isinstance(given, Mapping) or _is_named_series(given):
         # A whole term comes first, so that one of its levels can differ from the rest.
-        terms, single = _terms(schema), {name: j for j, name in enumerate(schema.names())}
+        terms, single = term_columns(schema), {name: j for j, name in enumerate(schema.names())}
         for name, value in sorted(given.items(), key=lambda item: item[0] not in terms):
             columns = terms.get(name, single.get(name))
             if columns is None:
@@ -69,7 +69,7 @@ def _by_column(setting: str, given: Any, schema: Schema, default: Array, entry: 
         result[:] = values
     elif values.shape == result.shape:
         result[slice(None) if schema.order is None else schema.order] = values
-    elif values.shape == (len(terms := _terms(schema)), *default.shape):
+    elif values.shape == (len(terms := term_columns(schema)), *default.shape):
         for columns, value in zip(terms.values(), values, strict=True):
             result[columns] = value
     else:
@@ -84,7 +84,7 @@ def _is_named_series(given: Any) -> bool:
     return hasattr(given, "items") and all(isinstance(name, str) for name, _ in given.items())
 
 
-def _terms(schema: Schema) -> dict[str, list[int]]:
+def term_columns(schema: Schema) -> dict[str, list[int]]:
     """The design's columns for each input column, in the order of the input."""
     numbers, terms = iter(range(schema.n_dense)), {}
     for position in range(schema.n_features_in):

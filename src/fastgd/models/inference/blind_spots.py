@@ -1,0 +1,111 @@
+"""The coefficients whose variance a sandwich cannot see.
+
+If some change of coefficients moves the predictions of only one cluster, the fit zeroes that cluster's score
+along it, whatever the noise. The same goes for a single row. The sandwich then leaves that noise out.
+
+To find such changes, give each cluster its own mark m. A change v is confined to one cluster just if m Z v is
+itself of the form Z u, so that regressing it on Z leaves nothing. Two more Gram matrices decide that.
+"""
+
+from collections.abc import Callable
+from copy import replace
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from fastgd.data import Block
+from fastgd.data.block import Array
+from fastgd.data.factors import factorize
+from fastgd.models.inference.clusters import ways_of
+from fastgd.models.inference.estimate import Estimate
+from fastgd.models.inference.gram import Gram
+from fastgd.models.inference.information import Information, Middle
+from fastgd.models.problem.design import Design
+
+GOLDEN = (5**0.5 - 1) / 2  # its multiples' fractions lie as far apart as any
+CONFINED = 1e-7  # a variance of the marks; it is 1/12 along a direction that all clusters share
+
+type Numbering = Callable[[Block], Array]
+
+
+@dataclass(frozen=True)
+class BlindSpots:
+    """Changes of the unknowns that are confined to single clusters, each of unit length under H.
+
+    Attributes:
+        levels: A mask of the levels that are such a change by themselves.
+        spans: Matrices of orthogonal columns. Different matrices may overlap.
+    """
+
+    levels: Array
+    spans: list[Array]
+
+
+def row_numbers(block: Block) -> Array:
+    return np.arange(block.first_row, block.first_row + block.n_rows)
+
+
+def cluster_numbers(way: int, labels: Array, block: Block) -> Array:
+    """The same for a label in every block, given all the `labels`."""
+    own = ways_of(block)[way]
+    joint = factorize(np.concatenate([labels, own.values]))
+    number = np.zeros(len(joint.values), np.int64)
+    number[joint.codes[: len(labels)]] = np.arange(len(labels))
+    return number[joint.codes[len(labels) :]][own.codes]
+
+
+def find_blind_spots(
+    design: Design,
+    estimate: Estimate,
+    information: Information,
+    scatter: Middle,
+    noise: float,
+    numbering: Numbering,
+) -> BlindSpots | None:
+    """Tries only the directions in which the `scatter` is no more than `noise`. Most fits have none."""
+    partition, variances = information.partition, information.level_variances
+    levels = (variances > 0) & (scatter.diagonal * variances <= noise)
+    spans = [information.root @ _vanishing(scatter.core, noise)]
+    if scatter.applied is not None:  # the root's columns all move the levels too
+        root = information.root_without_levels
+        mixed = root.T @ scatter.applied
+        square = mixed @ mixed.T
+        spans.append(root @ _vanishing(square, noise**2 + 1e-13 * square.trace()))
+    spans = [span for span in spans if span.size]
+    if not (spans or levels.any()):
+        return None
+
+    marked = design.reduce_blocks(partial(_Marked.of, estimate, numbering))
+    for index, span in enumerate(spans):
+        moved = marked.once.times(partition, span)
+        left = span.T @ marked.twice.times(partition, span) - moved.T @ information.solve(moved)
+        spans[index] = span @ _vanishing(left, CONFINED)
+    levels &= marked.twice.diagonal * variances - (marked.once.diagonal * variances) ** 2 < CONFINED
+    return BlindSpots(levels, spans)
+
+
+def _vanishing(matrix: Array, bound: float) -> Array:
+    """The eigenvectors whose values are at most `bound`."""
+    if not matrix.size or not linalg.lapack.dpotrf(matrix - bound * np.eye(len(matrix)))[1]:
+        return np.empty((len(matrix), 0))
+    values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
+    return vectors[:, values <= bound]
+
+
+@dataclass(frozen=True)
+class _Marked:
+    """The Hessian with each row's weight times its mark, and times the mark's square."""
+
+    once: Gram
+    twice: Gram
+
+    @classmethod
+    def of(cls, estimate: Estimate, numbering: Numbering, block: Block) -> _Marked:
+        marks = (numbering(block) + 1.0) * GOLDEN % 1
+        weight = marks if block.weight is None else marks * block.weight
+        return cls(*(estimate.hessian(replace(block, weight=w)) for w in (weight, weight * marks)))
+
+    def __add__(self, other: _Marked) -> _Marked:
+        return _Marked(self.once + other.once, self.twice + other.twice)

@@ -1,0 +1,171 @@
+"""The middle of a sandwich covariance for clusters of rows, in one way or several."""
+
+from collections.abc import Iterator, Sequence
+from copy import replace
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import combinations
+from operator import add
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fastgd.data import Block
+from fastgd.data.block import Array
+from fastgd.data.factors import Factor, factorize
+from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
+from fastgd.models.inference import rows
+from fastgd.models.inference.estimate import Estimate
+from fastgd.models.inference.information import Information, Middle
+from fastgd.models.inference.rows import Rows, ScaledRows
+from fastgd.models.problem.design import Design
+
+
+def ways_of(block: Block) -> tuple[Factor, ...]:
+    """Each row's cluster, in each way of clustering."""
+    assert block.clusters is not None
+    return (factorize(block.clusters),)
+
+
+def _crossed(ways: Sequence[Factor]) -> tuple[Array, int]:
+    """Each row's combination of clusters, and a bound on their number."""
+    codes, count = ways[0].codes, len(ways[0].values)
+    for way in ways[1:]:
+        values, codes = np.unique(codes.astype(np.int64) * len(way.values) + way.codes, return_inverse=True)
+        count = len(values)
+    return codes, count
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Scores, of rows or of groups of rows that share all their clusters.
+
+    Attributes:
+        has_weight: Which of them count, or None for all.
+    """
+
+    ways: tuple[Factor, ...]
+    scores: Rows | ScaledRows
+    has_weight: Array | None = None
+
+    @classmethod
+    def of(cls, design: Design, estimate: Estimate) -> Clusters:
+        if design.in_memory:  # every cluster is whole, so none has to be kept
+            return cls._of_block(estimate, design.block)
+        return design.reduce_blocks(partial(_Cells.of_block, estimate)).merged()
+
+    @classmethod
+    def _of_block(cls, estimate: Estimate, block: Block) -> Clusters:
+        ways, scores = ways_of(block), ScaledRows(estimate.kernel, block, estimate.slopes(block))
+        has_weight = None if block.weight is None or block.weight.all() else block.weight > 0
+        is_reused_and_small = len(ways) > 1 and estimate.coef.size <= rows.CELLS_PER_ROW
+        return cls(ways, scores.whole() if is_reused_and_small else scores, has_weight)
+
+    def count(self, codes: Array, bound: int) -> int:
+        """How many of the groups have weight."""
+        return len(Factor(self._counted(codes), np.empty(bound, bool)).present)
+
+    def contains(self, groups: Array) -> bool:
+        """Whether, in some way, each of the rows' groups lies within one cluster."""
+        groups = self._counted(groups)
+        cluster_of = np.empty(int(groups.max()) + 1, np.int32)
+
+        def is_nested(codes: Array, head: slice) -> bool:
+            cluster_of[groups[head]] = codes[head]
+            return bool((cluster_of[groups[head]] == codes[head]).all())
+
+        all_codes = (self._counted(way.codes) for way in self.ways)
+        return any(is_nested(codes, slice(1 << 14)) and is_nested(codes, slice(None)) for codes in all_codes)
+
+    def scatters(self, information: Information) -> Iterator[tuple[int, int, Middle]]:
+        """For each set of ways, single ones first: its size, and its clusters' number and scatter."""
+        for size in range(1, len(self.ways) + 1):
+            for ways in combinations(self.ways, size):
+                codes, bound = _crossed(ways)
+                batches = (_scatter(sums, information) for sums in self.scores.sums(codes, bound))
+                yield size, self.count(codes, bound), reduce(add, batches)
+
+    def merged(self) -> Clusters:
+        """With one line of scores for each combination of clusters that has weight."""
+        codes, bound = _crossed(self.ways)
+        member = np.full(bound, -1)
+        member[self._counted(codes)] = self._counted(np.arange(len(codes)))
+        used = member >= 0
+        # Rows without weight have no score, so it does not matter which line they are added to.
+        lines = np.maximum(np.cumsum(used) - 1, 0)[codes]
+        sums = Rows.stacked(list(self.scores.sums(lines, max(int(used.sum()), 1))))
+        ways = tuple(factorize(way.values[way.codes[member[used]]]) for way in self.ways)
+        return Clusters(ways, sums[0 : int(used.sum())])
+
+    def _counted(self, values: Array) -> Array:
+        return values if self.has_weight is None else values[self.has_weight]
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """The merged clusters of several blocks, which other blocks may add to."""
+
+    parts: list[Clusters]
+
+    @classmethod
+    def of_block(cls, estimate: Estimate, block: Block) -> _Cells:
+        is_empty = block.weight is not None and not block.weight.any()
+        return cls([] if is_empty else [Clusters._of_block(estimate, block).merged()])
+
+    def __add__(self, other: _Cells) -> _Cells:
+        # Merging only when the size has doubled keeps the work linear in the number of blocks.
+        both = _Cells(self.parts + other.parts)
+        sizes = [len(part.ways[0]) for part in both.parts]
+        return _Cells([both.merged()]) if sizes and sum(sizes) > 2 * sizes[0] else both
+
+    def merged(self) -> Clusters:
+        by_way = zip(*(part.ways for part in self.parts), strict=True)
+        ways = tuple(factorize(np.concatenate([part.decode() for part in way])) for way in by_way)
+        scores = Rows.stacked([part.scores for part in self.parts if isinstance(part.scores, Rows)])
+        return Clusters(ways, scores).merged()
+
+
+def _scatter(scores: Rows, information: Information) -> Middle:
+    """Of the lines of `scores`."""
+    root, partition = information.root, information.partition
+    applied = np.zeros(root.shape) if partition.n_levels else None
+    if _is_very_sparse(scores, root.shape[1]) and not len(information.weak):
+        matrix = sparse.hstack([sparse.csr_array(scores.dense), scores.sparse], format="csr")
+        gram, order = matrix.T @ matrix, np.concatenate([scores.dense_at, scores.sparse_at])
+        product = np.empty(root.shape)
+        product[order] = (gram.toarray() if len(order) <= LARGEST_HESSIAN else gram) @ root[order]
+        core, applied = root.T @ product, None if applied is None else product
+    else:
+        core = np.zeros((root.shape[1],) * 2)
+        step = max(rows.CELLS_AT_ONCE // max(root.shape[1], 1), len(root))
+        for start in range(0, len(scores), step):
+            whitened = (part := scores[start : start + step]) @ root
+            core += whitened.T @ whitened
+            if applied is not None:
+                part.add_transposed_product(whitened, applied)
+    if not partition.n_levels:
+        return Middle(core, None, np.empty(0))
+    of_levels = scores.sparse_columns(np.r_[partition.levels])
+    diagonal = np.bincount(of_levels.indices, of_levels.data**2, partition.n_levels)
+    return Middle(core, applied, diagonal, ((1.0, of_levels),))
+
+
+def _is_very_sparse(scores: Rows, width: int) -> bool:
+    """Whether multiplying each line's entries in pairs costs less than making it a dense line of `width`."""
+    if scores.sparse is None or len(scores) < width:
+        return False
+    lengths = np.diff(scores.sparse.indptr) + float(scores.dense.shape[1])
+    return bool(100 * np.mean(lengths**2) < width**2)
+
+
+def repaired(middle: Middle, one_way_sum: Middle) -> Middle | None:
+    """With `one_way_sum`'s variance along each direction where it is negative, or None if there is none."""
+    if not middle.core.size:
+        return None
+    floor = -1e-10 * one_way_sum.core.diagonal().max()
+    if not linalg.lapack.dpotrf(middle.core - floor * np.eye(len(middle.core)))[1]:
+        return None
+    values, vectors = linalg.eigh(middle.core, check_finite=False)
+    values, vectors = values[values < floor], vectors[:, values < floor]
+    safe = np.einsum("ij,ij->j", vectors, one_way_sum.core @ vectors)
+    return replace(middle, core=middle.core + vectors * (safe - values) @ vectors.T) if len(values) else None

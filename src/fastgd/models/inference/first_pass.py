@@ -1,0 +1,260 @@
+"""The first pass over the data, what follows from it, and the checks that errors would mean something."""
+
+import math
+from copy import replace
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastgd.data import Block
+from fastgd.data.block import Array
+from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
+from fastgd.models.inference.estimate import Estimate
+from fastgd.models.inference.fitted import Arrangement, Fitted, Request
+from fastgd.models.inference.gram import Gram, Partition
+from fastgd.models.inference.information import CollinearWithLevels, Information
+from fastgd.models.inference.likelihoods import Response, sum_response
+from fastgd.models.inference.residuals import pearson_residuals
+from fastgd.models.problem import passes
+from fastgd.models.problem.column_stats import column_stats, null_model, pilot_rows, with_weight
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.families import GAUSSIAN
+from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.penalty import Penalty
+from fastgd.models.problem.per_column import term_columns
+from fastgd.solvers.factorisation import EPSILON
+
+FARTHEST = 0.1  # from the optimum, in standard errors
+LARGEST_BORDER = 1 << 26  # the levels of the largest factor, times all other coefficients
+
+SAME_DATA = "Pass the X, y, sample_weight and offset that the model was fitted to"
+REFIT = "refit with solver='auto' and the default tol and max_iter (warm_start=True starts from this fit)"
+
+
+@dataclass(frozen=True)
+class Totals:
+    """All that the pass adds up.
+
+    Attributes:
+        pearson: The weighted sum of (y - mean)² / variance, or where that is not needed the deviance.
+        n_certain: The rows that a log-binomial model gives a probability of one.
+    """
+
+    sums: passes.Sums
+    hessian: Gram
+    response: Response
+    pearson: float
+    n_certain: int
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(*(value + getattr(other, name) for name, value in vars(self).items()))
+
+
+def _sum_block(estimate: Estimate, request: Request, null_predictor: float, block: Block) -> Totals:
+    family, (sums, hessian) = estimate.kernel.family, estimate.derivatives(block)
+    pearson, n_certain = 2 * sums.loss, 0
+    if not (family.is_quadratic or estimate.equation) and (
+        family.estimates_dispersion or request.cov == "quasi"
+    ):
+        pearson = float((pearson_residuals(family, block, estimate.means(block)) ** 2).sum())
+    if family.loss == "binomial_log":
+        n_certain = int((estimate.means(block) > 1 - 1e-9).sum())
+    kernel = replace(estimate.kernel, family=GAUSSIAN) if estimate.equation else estimate.kernel
+    response = sum_response(kernel, null_predictor, request.weights_repeat, block)
+    return Totals(sums, hessian, response, pearson, n_certain)
+
+
+def _sum_curvatures(estimate: Estimate, block: Block) -> Array:
+    """The weighted sums of an M-estimator's curvatures and their squares, and the total weight."""
+    assert estimate.equation
+    curvature = np.asarray(estimate.equation.curvature(estimate.residuals(block)), np.float64)
+    return np.append(*(passes.weighted_totals(curvature**k, block.weight) for k in (1, 2)))[[0, 2, 3]]
+
+
+class FirstPass:
+    """Vectors are in scaled coordinates.
+
+    Attributes:
+        step, decrement: Newton's, for the summed objective.
+        rank: The number of free coefficients, absorbed effects included.
+    """
+
+    def __init__(self, fitted: Fitted, request: Request) -> None:
+        self.fitted, self.request, self.absorbed = fitted, request, fitted.absorbed
+        design = fitted.design.with_kernel(
+            replace(fitted.design.kernel, expected=request.uses_expected_curvature)
+        )
+        self.stats = column_stats(design, pilot_rows(design), fitted.settings.alpha)
+        self.design = design = self.stats.design
+        self.arrangement = Arrangement(design.source.schema, design.layout.has_intercept)
+        self.terms = term_columns(design.source.schema)
+        unknowns = self.arrangement.unknowns(design.shape)
+        coef = design.layout.from_raw(fitted.raw)
+        self.estimate = Estimate(design.kernel, coef, unknowns, Partition(unknowns.size), fitted.equation)
+        self._curvature_spread = self._measure_equation() if fitted.equation else 0.0
+        self._penalty = Penalty.of(fitted.settings, design)
+        self._refuse_active_bounds()
+        try:
+            self._run(self._partition())
+        except CollinearWithLevels:
+            self._run(Partition(unknowns.size))
+
+        self.n_obs = self.totals.response.n_obs
+        self.rank = self.information.rank + (self.absorbed.rank if self.absorbed else 0)
+        self.df_resid = self.n_obs - self.rank
+        if self.df_resid <= 0 and (self.has_dispersion or request.is_sandwich):
+            raise ValueError(
+                f"{self.n_obs:g} observations leave no degrees of freedom beside {self.rank:g} coefficients. "
+                "Use more rows or fewer columns; if the weights count repeats, say weights='frequency'."
+            )
+        self._check_optimal()
+
+    @property
+    def has_dispersion(self) -> bool:
+        return bool(
+            self.design.family.estimates_dispersion or self.request.cov == "quasi" or self.fitted.equation
+        )
+
+    @cached_property
+    def dispersion(self) -> float:
+        if not self.has_dispersion:
+            return 1.0
+        if not (equation := self.fitted.equation):
+            return self.totals.pearson / (self.df_resid * len(self.arrangement.compared) + self._softmax_df)
+        correction = 1 + self.rank / (self.n_obs - 1) * self._curvature_spread * equation.corrects
+        return self.totals.pearson / self.df_resid * correction**2 / self.estimate.mean_curvature
+
+    @property
+    def _softmax_df(self) -> float:
+        """Each row has an outcome for every class but one, while the coefficients are counted once."""
+        return self.rank * (len(self.arrangement.compared) - 1)
+
+    @property
+    def mean_deviance(self) -> float:
+        """The size of a whitened score's square."""
+        return 2 * max(self.totals.sums.loss, 0.0) / self.n_obs / self.estimate.mean_curvature
+
+    @property
+    def typical_score(self) -> float:
+        """The scores' scatter as a multiple of the information, if the model's variance holds."""
+        response = self.totals.response
+        if (
+            self.design.family.is_categorical and not response.n_proportions
+        ):  # the mean then fixes the variance
+            return response.squared_weight / self.totals.sums.weight
+        return self.totals.pearson / self.df_resid / self.estimate.mean_curvature
+
+    @cached_property
+    def rounding(self) -> float:
+        """The deviance that would come of an error in the last place of every predictor."""
+        layout, max_abs = self.design.layout, self.stats.max_abs
+        largest = max_abs / layout.coordinate_scale
+        largest[: layout.intercept.start] += np.abs(layout.shift[: layout.intercept.start])
+        predictor = (np.abs(self.fitted.raw[:, layout.columns]) @ largest).max()
+        block = self.stats.sample.block
+        if block.offset is not None:
+            predictor += np.abs(block.counted(block.offset)).max()
+        return (
+            self._total_curvature * float(EPSILON * (predictor + (not self.design.family.is_quadratic))) ** 2
+        )
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are no more than rounding error and the solver's tolerance leave."""
+        return (
+            not self.fitted.equation and 2 * self.totals.sums.loss <= 256 * self.rounding + 2 * self.decrement
+        )
+
+    @cached_property
+    def null(self) -> tuple[Design, float]:
+        """The design that the null model is part of, and about its predictor."""
+        design, null = self.design, self.stats.null
+        if self.absorbed:
+            block = replace(design.block, offset=self.absorbed.offset)
+            design = design.on(block).with_layout(Layout.plain(design.source.schema, block, True))
+            null = null_model(with_weight(design, pilot_rows(design)))
+        return design, float(design.layout.to_raw(null)[0, -1]) if design.layout.has_intercept else 0.0
+
+    @cached_property
+    def _total_curvature(self) -> float:
+        if self.design.family.is_quadratic or not self.design.size:
+            return self.totals.sums.weight
+        diagonal = self.information.diagonal.reshape(-1, self.design.layout.n_coordinates)
+        return float((diagonal / self.stats.max_abs**2).max())
+
+    def _measure_equation(self) -> float:
+        """Sets the mean curvature, and returns the curvatures' variance relative to its square."""
+        total, squares, weight = self.design.reduce_blocks(partial(_sum_curvatures, self.estimate))
+        if not total > 0:
+            raise ValueError(f"Too few residuals lie near zero to give standard errors. {SAME_DATA}.")
+        self.estimate = replace(self.estimate, mean_curvature=float(total / weight))
+        return float(squares * weight / total**2 - 1)
+
+    def _refuse_active_bounds(self) -> None:
+        if (bounds := self._penalty.bounds) is None:
+            return
+        is_held = ((self.estimate.coef <= bounds[0]) | (self.estimate.coef >= bounds[1])).any(axis=0)
+        if is_held.any():
+            name = self.design.source.schema.names()[self.design.layout.columns[is_held.argmax()]]
+            raise ValueError(
+                f"The coefficient of {name} is on its bound, where standard errors are not valid. Refit "
+                "without that bound, or with the column's term as an offset."
+            )
+
+    def _partition(self) -> Partition:
+        design = self.design
+        if design.shape[0] > 1 or not (design.family.is_convex or design.kernel.expected):
+            return self.estimate.partition  # a Gram matrix takes no negative curvature
+        return Partition.at_largest_factor(design, self.stats.sample.block, self.terms)
+
+    def _run(self, partition: Partition) -> None:
+        n_core = partition.size - partition.n_levels
+        if n_core > LARGEST_HESSIAN or n_core * partition.n_levels > LARGEST_BORDER:
+            raise ValueError(
+                f"The covariance of {partition.size:,} coefficients is too large. The limit is "
+                f"{LARGEST_HESSIAN:,}, beside the levels of one factor that no other column is collinear with. "
+                "Absorb the large factors (absorb=), or use fewer columns or classes."
+            )
+        self.estimate = estimate = replace(self.estimate, partition=partition)
+        predictor = 0.0 if self.absorbed else self.null[1]
+        self.totals = self.design.reduce_blocks(partial(_sum_block, estimate, self.request, predictor))
+        self._check_totals()
+        sums = self.totals.sums
+        l2 = sums.weight * self._penalty.l2
+        self.information = Information(self.stats, estimate, self.totals.hessian, sums.weight, l2)
+        gradient = estimate.unknowns.restrict((sums.gradient + l2 * estimate.coef).ravel())
+        self.step = self.information.solve(gradient)
+        self.decrement = abs(float(gradient @ self.step)) + (self.absorbed.decrement if self.absorbed else 0)
+
+    def _check_totals(self) -> None:
+        totals = self.totals
+        if not (math.isfinite(totals.sums.loss) and np.isfinite(totals.sums.gradient).all()):
+            self.design.raise_if_not_finite()
+            raise ValueError(f"The model's loss on these data is not finite. {SAME_DATA}.")
+        if totals.n_certain:
+            raise ValueError(
+                f"The fitted probability is 1 in {totals.n_certain} rows, on the edge of the "
+                "log link's range, where standard errors are not valid. Use link='logit', or for ratios "
+                f"family='poisson' with cov='HC0'. If these are other data: {SAME_DATA}."
+            )
+
+    def _check_optimal(self) -> None:
+        """Newton's decrement over the dispersion is the squared distance to go, in standard errors."""
+        if (equation := self.fitted.equation) and not equation.corrects:
+            self.decrement = 0.0  # scores that jump need not sum to zero at the optimum
+        unit = self.dispersion
+        if not self.has_dispersion and self.request.weights == "sampling":
+            unit = self.totals.sums.weight / self.n_obs
+        if self.decrement <= FARTHEST**2 * unit:
+            return
+        # A perfect fit has no dispersion, and is as far from its optimum as rounding the predictors puts it.
+        slack = 256 * self.rounding + (
+            0 if self.design.family.is_quadratic else 1e-18 * self._total_curvature
+        )
+        if self.decrement > FARTHEST**2 * unit + slack:
+            distance = math.sqrt(self.decrement / unit) if unit else math.inf
+            raise ValueError(
+                f"The coefficients are {distance:.2g} standard errors from the optimum for these data, so "
+                f"the errors would not be valid. {SAME_DATA}; if you did, {REFIT}."
+            )

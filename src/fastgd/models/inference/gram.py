@@ -1,0 +1,116 @@
+"""Weighted Gram matrices of the design, with the levels of its largest factor kept apart.
+
+No row has two levels of one factor, so their block is diagonal and costs nothing to hold or to invert.
+"""
+
+from copy import replace
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastgd.data import Block
+from fastgd.data.block import Array
+from fastgd.models.inference.rows import Rows, ScaledRows
+from fastgd.models.problem import passes
+from fastgd.models.problem.design import Design, Kernel
+from fastgd.models.problem.families import GAUSSIAN
+
+FEWEST_LEVELS = 200  # a smaller factor is quicker as part of one dense matrix
+ONE_PAIR = passes.Request(pairs=np.zeros((1, 2), np.int32))
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The unknowns, as a run of `levels` and the `core` of all others.
+
+    Attributes:
+        factor: The column of a block's codes that holds the levels.
+    """
+
+    size: int
+    levels: slice = slice(0, 0)
+    factor: int | None = None
+
+    @classmethod
+    def at_largest_factor(cls, design: Design, sample: Block, terms: dict[str, Array]) -> Partition:
+        """For a single output. `terms` has each term's columns in storage order."""
+        layout, best = design.layout, cls(design.size)
+        if sample.codes is None or design.size < FEWEST_LEVELS:
+            return best
+        for factor, code in enumerate(sample.codes[:4096].max(axis=0).tolist()):
+            for columns in terms.values() if code >= 0 else ():
+                if (
+                    len(columns) >= max(FEWEST_LEVELS, best.n_levels)
+                    and layout.n_stored_dense + code in columns
+                ):
+                    run = np.flatnonzero(np.isin(layout.columns[layout.n_dense :], columns)) + layout.n_dense
+                    best = cls(design.size, slice(int(run[0]), int(run[-1]) + 1), factor)
+        return best
+
+    @property
+    def n_levels(self) -> int:
+        return self.levels.stop - self.levels.start
+
+    @cached_property
+    def core(self) -> Array:
+        return np.r_[: self.levels.start, self.levels.stop : self.size]
+
+    def level_of_rows(self, kernel: Kernel, block: Block) -> Array:
+        """Counted from the first of the run; `n_levels` for a row that has none."""
+        assert block.codes is not None
+        layout = kernel.layout
+        table = np.full(layout.n_columns - layout.n_stored_dense + 1, self.n_levels, np.int32)
+        table[layout.columns[self.levels] - layout.n_stored_dense] = np.arange(self.n_levels)
+        return table[block.codes[:, self.factor]]
+
+
+@dataclass(frozen=True)
+class Gram:
+    """A symmetric matrix over a partition: `border` is levels x core, and `diagonal` is the levels' block."""
+
+    core: Array
+    border: Array
+    diagonal: Array
+
+    @classmethod
+    def dense(cls, matrix: Array) -> Gram:
+        return cls(matrix, np.empty((0, len(matrix))), np.empty(0))
+
+    def __add__(self, other: Gram) -> Gram:
+        return Gram(self.core + other.core, self.border + other.border, self.diagonal + other.diagonal)
+
+    def times(self, partition: Partition, columns: Array) -> Array:
+        if not partition.n_levels:
+            return self.core @ columns
+        product, core, levels = np.empty(columns.shape), columns[partition.core], columns[partition.levels]
+        product[partition.core] = self.core @ core + self.border.T @ levels
+        product[partition.levels] = self.border @ core + self.diagonal[:, None] * levels
+        return product
+
+
+def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Array | None) -> Gram:
+    """The sum of weight * z z' over the rows, for one output."""
+    kernel, block = replace(kernel, family=GAUSSIAN), replace(block, y=None, offset=None, weight=weight)
+    if not partition.n_levels:
+        return Gram.dense(_dense_gram(kernel, block))
+    levels, n_levels = partition.level_of_rows(kernel, block), partition.n_levels
+    diagonal = np.bincount(levels, weight, n_levels + 1)[:n_levels].astype(np.float64)
+    if not len(partition.core):
+        return Gram(np.empty((0, 0)), np.empty((n_levels, 0)), diagonal)
+    kernel = replace(kernel, layout=kernel.layout.restricted(partition.core))
+    assert block.codes is not None
+    if block.codes.shape[1] == 1 and not len(kernel.layout.promoted_columns):
+        block = replace(block, codes=None)
+    factors = np.ones(block.n_rows) if weight is None else weight.astype(np.float64, copy=False)
+    sums = Rows.stacked(list(ScaledRows(kernel, block, factors[:, None]).sums(levels, n_levels + 1)))
+    border = sums.dense if sums.sparse is None else np.hstack([sums.dense, sums.sparse.toarray()])
+    return Gram(_dense_gram(kernel, block), border[:n_levels], diagonal)
+
+
+def _dense_gram(kernel: Kernel, block: Block) -> Array:
+    blocks = passes.differentiate(
+        np.zeros((1, kernel.layout.n_coordinates)), ONE_PAIR, kernel.bind(block)
+    ).hessian
+    assert blocks is not None
+    return blocks[0]

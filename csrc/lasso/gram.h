@@ -18,7 +18,6 @@ typedef struct {
     double *factor;   /* n x n */
     double *scratch;  /* 5 x n */
     double jitter;
-    double weakest; /* the least share of a member's curvature that the earlier members did not explain */
 } fg_active_set;
 
 /* An active-set method, whose pace does not depend on how correlated the unknowns are. H may be singular.

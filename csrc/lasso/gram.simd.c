@@ -69,7 +69,6 @@ static void admit(pivoting *p, ptrdiff_t j, double side) {
     divide_forward(p, p->column);
     const double curvature = curvature_of(p, j), own = fmax(curvature - dot(p->column, p->column, last), 0);
     p->column[last] = sqrt(own + set->jitter * curvature);
-    set->weakest = fmin(set->weakest, own / curvature);
     for (ptrdiff_t i = 0; i <= last; i++) set->factor[i * n + last] = p->column[i];
     set->members[set->count++] = j, p->side[j] = side, p->n_pivots++;
 }

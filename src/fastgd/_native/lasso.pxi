@@ -18,7 +18,7 @@ cdef extern from "lasso/gram.h" nogil:
         int64_t *members
         double *factor
         double *scratch
-        double jitter, weakest
+        double jitter
     ctypedef c_bool fg_gram_descent_kernel(fg_subproblem *, const double *, double *, int) noexcept
     ctypedef c_bool fg_gram_pivots_kernel(
         fg_subproblem *, const double *, double *, fg_active_set *, Py_ssize_t
@@ -51,6 +51,48 @@ cdef extern from "lasso/columns.h" nogil:
     fg_copy_columns_kernel *fg_copy_columns()
     fg_column_diagonal_kernel *fg_column_diagonal()
     fg_column_descent_kernel *fg_column_descent()
+
+
+cdef extern from "lasso/models.h" nogil:
+    ctypedef enum fg_models_job:
+        FG_LOSSES
+        FG_SHIFTS
+        FG_SHIFTED_SLOPES
+        FG_GIVEN_SLOPES
+    ctypedef struct fg_models:
+        fg_models_job job
+        int n_models
+        c_bool trusts_curvature
+        const double *coef
+        double *totals
+        double *slopes
+        double *gradient
+    ctypedef fg_status fg_evaluate_models_kernel(fg_problem *, const fg_models *) noexcept
+    fg_evaluate_models_kernel *fg_evaluate_models()
+
+
+MODELS_JOBS = {
+    "losses": FG_LOSSES, "shifts": FG_SHIFTS, "shifted slopes": FG_SHIFTED_SLOPES, "given slopes": FG_GIVEN_SLOPES
+}
+
+
+def evaluate_models(Problem problem, str job, int n_models, bint trusts_curvature, coef, slopes, gradient):
+    cdef fg_problem bound = problem.c
+    cdef Py_ssize_t n_given = n_models if job == "losses" else 2 * n_models + 1
+    coef, totals = aligned(coef), numpy.zeros(n_models + 1)
+    cdef fg_models request = fg_models(
+        MODELS_JOBS[job],
+        n_models,
+        trusts_curvature,
+        doubles(coef, n_given * problem.size),
+        doubles(totals, n_models + 1),
+        doubles(slopes, n_models * bound.loss.n_outputs * bound.block.n_rows),
+        doubles(gradient, n_models * problem.size),
+    )
+    with nogil:
+        status = fg_evaluate_models()(&bound, &request)
+    raise_for_status(status)
+    return totals
 
 
 cdef int bind_subproblem(fg_subproblem *s, terms) except -1:
@@ -107,18 +149,14 @@ cdef class ActiveSet:
     cdef Py_ssize_t n
     cdef list held
 
-    def __cinit__(self, Py_ssize_t n, members, factor, double jitter, double weakest):
+    def __cinit__(self, Py_ssize_t n, members, factor, double jitter):
         cdef Py_ssize_t count = len(members)
         self.held = [numpy.empty(n, numpy.int64), numpy.empty((n, n)), numpy.empty(5 * n)]
         places, room, scratch = self.held
         places[:count], room[:count, :count] = members, factor
-        self.n, self.c.count, self.c.jitter, self.c.weakest = n, count, jitter, weakest
+        self.n, self.c.count, self.c.jitter = n, count, jitter
         self.c.members = <int64_t *>address(places, n, sizeof(int64_t))
         self.c.factor, self.c.scratch = doubles(room, n * n), doubles(scratch, 5 * n)
-
-    @property
-    def weakest(self):
-        return self.c.weakest
 
     def pivot(self, terms, hessian, slope, Py_ssize_t max_pivots):
         cdef fg_subproblem s
@@ -157,6 +195,10 @@ cdef class Columns:
         self.c.dense, self.c.values = doubles(dense, n_dense * n_rows), doubles(values, size)
         self.copy(problem)
         self.lengths = numpy.concatenate([numpy.full(n_dense, n_rows), ends - starts])
+
+    @property
+    def n_rows(self):
+        return self.c.n_rows
 
     cdef copy(self, Problem problem):
         cdef fg_problem bound = problem.c

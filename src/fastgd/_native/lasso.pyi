@@ -3,6 +3,17 @@ from numpy.typing import NDArray
 
 from .passes import Problem, _Doubles
 
+def evaluate_models(
+    problem: Problem,
+    job: str,
+    n_models: int,
+    trusts_curvature: bool,
+    coef: _Doubles | None,
+    slopes: _Doubles | None,
+    gradient: _Doubles | None,
+) -> _Doubles:
+    """Returns the totals. See csrc/lasso/models.h."""
+
 def steepest_slopes(terms: _Doubles, slope: _Doubles) -> _Doubles:
     """The subgradient nearest to zero, where `slope` is gradient + H step."""
 
@@ -14,17 +25,14 @@ def gram_descent(terms: _Doubles, hessian: _Doubles, slope: _Doubles, max_sweeps
 class ActiveSet:
     """See csrc/lasso/gram.h. `factor` is that of the `members`, among n unknowns."""
 
-    def __init__(
-        self, n: int, members: NDArray[np.intp], factor: _Doubles, jitter: float, weakest: float
-    ) -> None: ...
-    @property
-    def weakest(self) -> float: ...
+    def __init__(self, n: int, members: NDArray[np.intp], factor: _Doubles, jitter: float) -> None: ...
     def pivot(self, terms: _Doubles, hessian: _Doubles, slope: _Doubles, max_pivots: int) -> bool: ...
 
 class Columns:
     """A copy of a problem's rows by columns, with the `lengths` of these."""
 
     lengths: NDArray[np.int64]
+    n_rows: int
     def __init__(self, problem: Problem) -> None: ...
 
 class ColumnHessian:

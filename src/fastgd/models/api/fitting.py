@@ -22,23 +22,21 @@ def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: 
     fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
     progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
     with progress, serial_blas(design.n_rows, design.size):
-        if (
-            warm is not None
-            or not settings.alpha
-            or settings.varies_by_column
-            or not _is_mostly_empty(design)
-        ):
+        # A warm start need not be zero in the empty columns, and only an exact solver would make it so.
+        part, columns = used_part(design, settings) if warm is None or fit is exact else (design, None)
+        if columns is None:
             return fit(design, settings, warm, progress)
-        # A penalty holds the coefficient of an empty column at zero.
-        part, columns = narrowed(design)
-        solution, raw = (
-            fit(part, settings, None, progress),
-            np.zeros((design.shape[0], design.layout.n_columns + 1)),
-        )
-        raw[:, np.append(columns, -1)] = solution.raw
+        solution = fit(part, settings, None if warm is None else warm[:, columns], progress)
+        raw = np.zeros((design.shape[0], design.layout.n_columns + 1))
+        raw[:, columns] = solution.raw
         return replace(solution, raw=raw)
 
 
-def _is_mostly_empty(design: Design) -> bool:
+def used_part(design: Design, settings: Settings) -> tuple[Design, Array | None]:
+    """If most columns are empty and the penalty holds them at zero: the others, and their raw positions."""
     matrix = design.block.sparse if design.in_memory else None
-    return matrix is not None and matrix.shape[1] > max(matrix.nnz / 2, LEAST_NARROWED)
+    is_mostly_empty = matrix is not None and matrix.shape[1] > max(matrix.nnz / 2, LEAST_NARROWED)
+    if not (is_mostly_empty and settings.alpha) or settings.varies_by_column:
+        return design, None
+    part, columns = narrowed(design)
+    return part, np.append(columns, -1)

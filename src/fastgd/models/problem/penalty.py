@@ -57,7 +57,8 @@ class Penalty:
             weights(alpha * (1 - l1_ratio), 2), weights(alpha * l1_ratio, 1) if alpha * l1_ratio else None
         )
 
-    def times(self, factor: float) -> Penalty:
+    def times(self, factor: float | Array) -> Penalty:
+        """Factors of the shape (models, 1, 1) give weights for a stack of models."""
         return Penalty(self.l2 * factor, None if self.l1 is None else self.l1 * factor, self.bounds)
 
     def restricted(self, coordinates: Array) -> Penalty:
@@ -78,7 +79,7 @@ class Penalty:
     @cached_property
     def l1_weights(self) -> Array:
         """`l1`, or zeros."""
-        return np.zeros(len(self.l2)) if self.l1 is None else self.l1
+        return np.zeros(self.l2.shape) if self.l1 is None else self.l1
 
     @cached_property
     def unpenalised(self) -> Array:
@@ -98,7 +99,7 @@ class Penalty:
             pull = np.abs(gradient)
         else:
             pull = np.maximum(gradient * (self.bounds[0] < 0), -gradient * (self.bounds[1] > 0))
-        return pull[0] if len(pull) == 1 else pull.max(axis=0)
+        return pull[..., 0, :] if pull.shape[-2] == 1 else pull.max(axis=-2)
 
     def least_shifted(self, coef: Array) -> Array:
         """Softmax ignores a shift of all classes alike, so make the shift that this penalty likes best."""

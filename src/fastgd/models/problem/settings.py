@@ -107,6 +107,10 @@ class Settings:
         has_factors = self.standardize or self.penalty_factor is not None
         return (has_factors and self.alpha > 0) or self.bounds is not None
 
+    def require_exact_solver(self, what: str) -> None:
+        if self.solver in ("gd", *MINI_BATCH_SOLVERS):
+            raise ValueError(f"solver={self.solver!r} does not support {what}; use solver='auto'.")
+
     def require_one_penalty(self, method: str, remedy: str) -> None:
         """For a method that knows only a given alpha on every raw coefficient."""
         asked = {

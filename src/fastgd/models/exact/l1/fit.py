@@ -1,12 +1,13 @@
-"""One fit under an L1 penalty or bounds, and the gap of any other solver's point."""
+"""One fit under an L1 penalty or bounds."""
 
-import math
+from copy import replace
 
 import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.certificate import Certificate, conclude, why_it_stopped
-from fastgd.models.exact.l1.solver import Goal, Result, Solver
+from fastgd.models.exact.l1.models import restricted
+from fastgd.models.exact.l1.solver import Goal, Points, Result, Solver
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
@@ -26,50 +27,35 @@ def fit_l1(design: Design, settings: Settings, warm: Array | None, progress: Pro
         given = np.zeros(design.shape)
     solver.start(penalty, given)
     goal = goal_of(settings, Goal())
-    return solution_of(solver, penalty, solver.solve(penalty, goal, progress.advance), settings, goal)
-
-
-def gap_of(design: Design, settings: Settings, raw: Array, max_iter: int = 300) -> tuple[float, float]:
-    """The objective at some raw coefficients, and a bound on how far that is above the optimum.
-
-    The lower bound comes from up to `max_iter` Newton steps, and is tight if these converge.
-    """
-    stats = column_stats(design, pilot_rows(design), settings.alpha)
-    solver, penalty = Solver(stats), Penalty.of(settings, stats.design)
-    coef = stats.design.layout.from_raw(raw)
-    at = solver.start(penalty, coef)
-    value = at.loss + penalty(coef) if np.array_equal(at.coef, coef) else math.inf
-    result = solver.solve(penalty, Goal(1e-7, 1e-8, cheap=0, max_iter=max_iter))
-    return value, max(value - result.value + result.gap, 0.0)
+    result = solver.solve(penalty, goal, progress.advance)
+    [solution] = solutions_of(solver, result.as_points(), settings.tol, goal)
+    solution.separated = separated_columns(solver, penalty, result)
+    return solution
 
 
 def goal_of(settings: Settings, default: Goal) -> Goal:
-    max_iter, tol = settings.max_iter or default.max_iter, settings.tol
-    if tol is None:
-        return Goal(default.gap, default.decrement, default.cheap_decrement, default.cheap, max_iter)
-    return Goal(tol, tol, tol, 0, max_iter)
+    goal, tol = replace(default, max_iter=settings.max_iter or default.max_iter), settings.tol
+    return goal if tol is None else Goal(tol, tol, tol, 0, goal.max_iter)
 
 
-def solution_of(solver: Solver, penalty: Penalty, result: Result, settings: Settings, goal: Goal) -> Solution:
-    design, hessian = solver.design, result.hessian
-    layout, family = design.layout, design.family
+def solutions_of(
+    solver: Solver, points: Points, tol: float | None, goal: Goal, *, with_raw: bool = True
+) -> list[Solution]:
+    layout, solutions = restricted(solver.design, points.coordinates).layout, []
     # An exact fit's objective is all rounding error, and so is its gap.
-    floor = (4e-16 * float((np.abs(result.coef) @ solver.stats.max_abs).max())) ** 2
-    is_convex = family.loss != "gaussian_log" and not (family.name == "tweedie" and family.parameter > 2)
-    certificate = Certificate(result.gap / result.value if result.gap > floor else 0.0, is_convex)
-    solution = conclude(
-        layout.to_raw(result.coef),
-        result.curve or [result.value],
-        hessian.method,
-        certificate,
-        settings.tol,
-        why_it_stopped(len(result.curve), goal.max_iter),
-    )
-    if family.can_separate:
-        at = hessian.coordinates
-        curvature = hessian.diagonal.reshape(len(result.coef), -1).min(axis=0) * design.n_rows
-        is_lost = (curvature < SATURATED * solver.stats.max_abs[at] ** 2) & result.coef[:, at].any(axis=0)
-        if penalty.bounds is not None:
-            is_lost &= np.isinf(penalty.bounds[:, at]).any(axis=0)
-        solution.separated = layout.columns[at[is_lost & penalty.unpenalised[at]]]
-    return solution
+    floors = (4e-16 * np.abs(points.coef).dot(solver.stats.max_abs[points.coordinates]).max(axis=1)) ** 2
+    for coef, curve, gap, floor in zip(points.coef, points.curves, points.gap, floors, strict=True):
+        certificate = Certificate(float(gap / curve[-1]) if gap > floor else 0.0, solver.design.family.is_convex)
+        raw, trouble = layout.to_raw(coef) if with_raw else np.empty(0), why_it_stopped(len(curve), goal.max_iter)
+        solutions.append(conclude(raw, curve, points.method, certificate, tol, trouble))
+    return solutions
+
+
+def separated_columns(solver: Solver, penalty: Penalty, result: Result) -> Array:
+    """Those that nothing holds back, and whose rows have all lost their curvature."""
+    design, at = solver.design, result.hessian.coordinates
+    curvature = result.hessian.diagonal.reshape(len(result.coef), -1).min(axis=0) * design.n_rows
+    is_lost = (curvature < SATURATED * solver.stats.max_abs[at] ** 2) & result.coef[:, at].any(axis=0)
+    if penalty.bounds is not None:
+        is_lost &= np.isinf(penalty.bounds[:, at]).any(axis=0)
+    return design.layout.columns[at[is_lost & penalty.unpenalised[at] & design.family.can_separate]]

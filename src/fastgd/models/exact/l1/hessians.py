@@ -1,5 +1,6 @@
 """Three forms of the working set's Hessian, each with its way to solve the subproblem."""
 
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,13 @@ from scipy.linalg import lapack
 from fastgd._native._fastgd import ActiveSet, ColumnHessian, Columns, best_alone, gram_descent
 from fastgd.data.block import Array
 from fastgd.models.exact.l1.loss import Iterate
+from fastgd.models.exact.l1.models import restricted, shifts
 from fastgd.models.exact.l1.subproblem import Subproblem, descend_by_products
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.unknowns import Unknowns
 
 JITTER = 1e-12  # of a Gram matrix's diagonal: more than its rounding error, so that it can be factored
-WEAK = 1e-9  # a column that adds less than this share to the others has lost most digits in a Gram matrix
 MOST_REFINEMENTS = 50
 
 
@@ -40,10 +41,18 @@ class Anchor:
     ) -> Array:
         """By the Hessian of these rows' mean loss; or by that of `coordinates`, whose design is `part`."""
         coef = self.coef if coordinates is None else self.coef.take(coordinates, axis=1)
+        if len(coef) > 1:  # softmax ignores a shift of all classes, which would only add rounding error
+            direction = (lines := direction.reshape(coef.shape)) - np.median(lines, axis=0)
         product = (part or self.rows).multiply(coef, direction.reshape(1, -1), self.curvature)
         if len(coef) > 1:  # softmax's classes sum to zero, but for rounding error
             product = product.reshape(coef.shape) - product.reshape(coef.shape).mean(axis=0)
-        return product.reshape(direction.shape) / self.weight
+        return product.ravel() / self.weight
+
+    def shifts(self, coef: Array, step: Array, whole_weight: float) -> tuple[Array, Array]:
+        """The cost and the M d of gap.py, for a stack of models."""
+        # Some rows' share of the whole Hessian is that much smaller than their own, and its step longer.
+        sums = shifts(self.rows, coef, step * (whole_weight / self.weight), self.coef)
+        return sums.totals / whole_weight, sums.gradient / whole_weight
 
 
 class Hessian(ABC):
@@ -66,7 +75,7 @@ class Hessian(ABC):
             return self.anchor.multiply(direction, self.coordinates, self._part)
         whole = np.zeros(self.anchor.coef.shape)
         whole[:, self.coordinates] = direction.reshape(len(whole), -1)
-        return self.anchor.multiply(whole).take(self.coordinates, axis=1).ravel()
+        return self.anchor.multiply(whole).reshape(whole.shape).take(self.coordinates, axis=1).ravel()
 
     @cached_property
     def _part(self) -> Design | None:
@@ -78,8 +87,8 @@ class Hessian(ABC):
 class GramHessian(Hessian):
     """A matrix. Coordinate descent finds most signs, and an active-set method finishes where that crawls.
 
-    The factor is kept for the next subproblem. If it shows columns that nearly cancel, it serves only to
-    precondition products with the rows.
+    The factor is kept for the next subproblem. Along columns that nearly cancel, its jitter would
+    shorten the step; it then serves only to precondition products with the rows.
     """
 
     method = "proximal Newton on a Gram matrix"
@@ -91,21 +100,23 @@ class GramHessian(Hessian):
         self._factored_ridge = np.empty(0)
 
     @classmethod
-    def measure(cls, rows: Design, coef: Array, coordinates: Array) -> GramHessian:
+    def measure(cls, rows: Design, coef: Array, coordinates: Array) -> tuple[GramHessian, Iterate]:
+        """With the point itself, as these rows and coordinates see it."""
         unknowns = Unknowns((len(coef), len(coordinates)))
         request = Request(
             pairs=unknowns.pairs, curvature=rows.can_keep_curvature and not rows.family.is_quadratic
         )
-        sums = restricted(rows, coordinates).differentiate(coef.take(coordinates, axis=1), request)
+        inside = coef.take(coordinates, axis=1)
+        sums = restricted(rows, coordinates).differentiate(inside, request)
         assert sums.hessian is not None
         matrix = unknowns.assemble(sums.hessian, sums.weight or 1.0, np.zeros(len(coordinates)))
-        return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix)
+        return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix), Iterate.of(inside, sums)
 
     def solve(self, sub: Subproblem, max_sweeps: float) -> float:
         slope = sub.gradient + self.matrix.dot(sub.step) if sub.step.any() else sub.gradient.copy()
         start = sub.step.copy()
         self._descend(sub, slope)
-        if self._active is not None and self._active.weakest < WEAK:
+        if JITTER * (sub.step * sub.step).dot(self.diagonal) > 1e-3 * sub.decrement:
             sub.step[:] = start
 
             def propose(slope: Array, _: float) -> Array:
@@ -118,25 +129,56 @@ class GramHessian(Hessian):
             descend_by_products(sub, slope, self.multiply, propose, MOST_REFINEMENTS)
         return 0.0
 
+    def solve_each(self, sub: Subproblem, *, in_reverse: bool, share_origin: bool) -> None:
+        """For a stack of models with one ridge, each of which takes over the factor from its neighbour."""
+        order = range(len(sub.terms))[:: -1 if in_reverse else 1]
+        self._factor(sub.ridge[0], sub.is_free(sub.step)[order[0]])
+        assert self._active is not None
+        slopes = sub.gradient.copy()
+        for model in order:
+            if share_origin and model != order[0]:
+                before = model - order.step
+                sub.step[model] = sub.step[before]
+                slopes[model] += slopes[before] - sub.gradient[before]
+            self._active.pivot(sub.terms[model], self.matrix, slopes[model], 4 * len(self.matrix) + 100)
+
     def _descend(self, sub: Subproblem, slope: Array) -> None:
         n = len(slope)
-        if self._active is None or not np.array_equal(sub.ridge, self._factored_ridge):
+        if not self._has_factor(sub.ridge):
             # About as much work as the factorisation that it may save.
             if gram_descent(sub.terms, self.matrix, slope, 30 + n // 16):
                 return
-            self._active, self._factored_ridge = self._factor(sub), sub.ridge.copy()
+            self._factor(sub.ridge, sub.is_free(sub.step))
+        assert self._active is not None
         self._active.pivot(sub.terms, self.matrix, slope, 4 * n + 100)
 
-    def _factor(self, sub: Subproblem) -> ActiveSet:
-        curvature = self.diagonal + sub.ridge
-        members = np.flatnonzero(sub.is_free(sub.step) & (curvature > 0))
-        part, curvature = self.matrix.take(members, axis=0).take(members, axis=1), curvature[members]
-        part.flat[:: len(part) + 1] = curvature * (1 + JITTER)
+    def _has_factor(self, ridge: Array) -> bool:
+        return self._active is not None and np.array_equal(ridge, self._factored_ridge)
+
+    def _factor(self, ridge: Array, is_free: Array) -> None:
+        if self._has_factor(ridge):
+            return
+        curvature = self.diagonal + ridge
+        members = np.flatnonzero(is_free & (curvature > 0))
+        part = self.matrix.take(members, axis=0).take(members, axis=1)
+        part.flat[:: len(part) + 1] = curvature[members] * (1 + JITTER)
         factor, failed = lapack.dpotrf(part.T, lower=True, overwrite_a=True, clean=False)
-        if failed:  # they are then admitted one by one
-            return ActiveSet(len(self.matrix), members[:0], factor[:0, :0], JITTER, 0.0)
-        weakest = float((factor.diagonal() ** 2 / curvature).min(initial=1))
-        return ActiveSet(len(self.matrix), members, factor.T, JITTER, weakest)
+        n = 0 if failed else len(members)  # the others are admitted one by one
+        self._active = ActiveSet(len(self.matrix), members[:n], factor.T[:n, :n], JITTER)
+        self._factored_ridge = ridge.copy()
+
+
+class ColumnCopy:
+    """A design's data by columns, made when first needed. Its folds share it."""
+
+    def __init__(self, design: Design) -> None:
+        self._design, self._lock = design, threading.Lock()
+        self._columns: Columns | None = None
+
+    def get(self) -> Columns:
+        with self._lock:
+            self._columns = self._columns or Columns(self._design.problem)
+            return self._columns
 
 
 class SparseHessian(Hessian):
@@ -147,12 +189,15 @@ class SparseHessian(Hessian):
     def __init__(self, design: Design, at: Iterate, coordinates: Array, columns: Columns) -> None:
         super().__init__(Anchor(design, at.coef, at.weight, at.curvature), coordinates)
         assert at.curvature is not None
-        curvature = lines = at.curvature / at.weight
+        curvature = at.curvature / at.weight
         if len(curvature) > 1:  # probabilities, which may be anything in a row without weight
             if (weight := design.block.weight) is not None:
                 weight = design.block.counted(weight)
                 curvature = np.where(weight > 0, curvature * weight, 0.0)
-            lines = np.vstack([curvature, -curvature.sum(axis=0)])
+        if columns.n_rows > design.n_rows:  # a fold, to which the other rows add nothing
+            curvature, counted = np.zeros((len(curvature), columns.n_rows)), curvature
+            curvature[:, design.block.rows] = counted
+        lines = curvature if len(curvature) == 1 else np.vstack([curvature, -curvature.sum(axis=0)])
         inverse = np.divide(1, lines, out=np.zeros(lines.shape), where=np.abs(lines) > 1e-300)
         self._native = ColumnHessian(columns, coordinates, curvature, inverse)
         self.diagonal = self._native.diagonal
@@ -183,9 +228,3 @@ class ImplicitHessian(Hessian):
             return best_alone(sub.terms, slope, curvature / length)
 
         return descend_by_products(sub, self._followed[1], self.multiply, propose, int(max_sweeps))
-
-
-def restricted(design: Design, coordinates: Array) -> Design:
-    if len(coordinates) == design.shape[1]:
-        return design
-    return design.with_layout(design.layout.restricted(coordinates))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,49 +32,72 @@ class Iterate:
 
     @classmethod
     def of(cls, coef: Array, sums: Sums) -> Iterate:
-        return cls(coef, sums.loss / sums.weight, sums.gradient / sums.weight, sums.weight, sums.curvature)
+        weight = sums.weight or math.nan
+        return cls(coef, sums.loss / weight, sums.gradient / weight, sums.weight, sums.curvature)
 
     @property
     def is_finite(self) -> bool:
         return math.isfinite(self.loss + self.gradient.sum())
 
 
+@dataclass
+class Quadratic:
+    """The mean loss of least squares, from one point and the mean of z z' over the rows.
+
+    Its methods take one model or a stack, and return None where too many digits would cancel.
+    """
+
+    known: Iterate
+    gram: Array
+
+    @classmethod
+    def of(cls, coef: Array, sums: Sums) -> Quadratic:
+        """From a `GRAM` pass at `coef`."""
+        assert sums.hessian is not None
+        return cls(Iterate.of(coef, sums), sums.hessian[0] / sums.weight)
+
+    def at(self, coef: Array) -> tuple[Array, Array] | None:
+        """The loss and the gradient."""
+        known, change = self.known, (coef - self.known.coef)[..., 0, :]
+        image = change.dot(self.gram)
+        loss = known.loss + np.vecdot(change, known.gradient[0] + image / 2)
+        if not (known.loss + self._size_of_terms(change) <= MOST_CANCELLATION * loss).all():
+            return None
+        return loss, known.gradient + image[..., None, :]
+
+    def along(self, step: Array, value: Array | float) -> tuple[Array, Array] | None:
+        """Half of step' gram step, and gram step, for a model whose objective is `value`."""
+        step = step[..., 0, :]
+        if not (self._size_of_terms(step) <= MOST_CANCELLATION * value).all():
+            return None
+        image = step.dot(self.gram)
+        return np.abs(np.vecdot(step, image)) / 2, image[..., None, :]
+
+    def _size_of_terms(self, change: Array) -> Array:
+        return np.abs(change).dot(self._root_diagonal) ** 2
+
+    @cached_property
+    def _root_diagonal(self) -> Array:
+        return np.sqrt(self.gram.diagonal())
+
+
 class MeanLoss:
-    """Evaluates by a pass over the rows, or, for least squares whose Gram matrix is known, without one.
+    """Evaluates by a pass over the rows, or, once least squares is known as a `quadratic`, without one.
 
     Attributes:
-        gram: The mean of z z' over the rows, or None.
         keeps_curvature: Whether a pass should keep the rows' curvatures.
     """
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        self.gram: Array | None = None
+        self.quadratic: Quadratic | None = None
         self.keeps_curvature = False
-        self._measured: Iterate | None = None
-
-    def know(self, at: Iterate, gram: Array) -> None:
-        self.gram, self._measured = gram, at
-
-    def adopt(self, coef: Array, sums: Sums) -> Iterate:
-        """Take the sums of a `GRAM` pass at `coef`."""
-        assert sums.hessian is not None
-        self.know(at := Iterate.of(coef, sums), sums.hessian[0] / sums.weight)
-        return at
 
     def at(self, coef: Array) -> Iterate:
-        if self.gram is not None and (known := self._measured) is not None:
-            change = (coef - known.coef)[0]
-            image = self.gram.dot(change)
-            loss = known.loss + float(change.dot(known.gradient[0] + image / 2))
-            if known.loss + self.terms_of(change) <= MOST_CANCELLATION * loss:
-                return Iterate(coef, loss, known.gradient + image, known.weight)
+        quadratic = self.quadratic
+        if quadratic is not None and (known := quadratic.at(coef)) is not None:
+            return Iterate(coef, float(known[0]), known[1], quadratic.known.weight)
         found = Iterate.of(coef, self.design.differentiate(coef, Request(curvature=self.keeps_curvature)))
-        if self.gram is not None and found.is_finite:
-            self._measured = found
+        if quadratic is not None and found.is_finite:
+            quadratic.known = found
         return found
-
-    def terms_of(self, change: Array) -> float:
-        """A bound on the size of all the terms of change' gram change."""
-        assert self.gram is not None
-        return float(np.abs(change).dot(np.sqrt(self.gram.diagonal()))) ** 2

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE
-from fastgd.models.exact.l1.gap import curvature_ratio, duality_gap
+from fastgd.models.exact.l1.gap import duality_gap, gradient_noise
 from fastgd.models.exact.l1.hessians import GramHessian, Hessian
-from fastgd.models.exact.l1.loss import GRAM, MOST_CANCELLATION, Iterate, MeanLoss
+from fastgd.models.exact.l1.loss import GRAM, Iterate, MeanLoss, Quadratic
 from fastgd.models.exact.l1.search import LineSearch
 from fastgd.models.exact.l1.subproblem import Subproblem
 from fastgd.models.exact.l1.working_sets import WorkingSets
@@ -19,8 +19,6 @@ from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 
-EPSILON = 2.0**-52
-ROUNDING = 64 * EPSILON  # of a gradient, as a share of the sum of its terms' sizes
 LONGEST_STEP = 30  # in a predictor, unless the coefficient is larger still
 ROUGH = 0.1  # the share of the steepest slope that an iterative solve may leave, far from the optimum
 PATIENCE = 20  # steps near the optimum that gain nothing visible
@@ -44,6 +42,23 @@ class Goal:
 
 
 @dataclass
+class Points:
+    """The solutions for one or more consecutive alphas.
+
+    Attributes:
+        coef: Models x outputs x `coordinates`; the other coordinates are zero.
+        curves: Each ends with the objective at the solution.
+        gap: Bounds on how far those are above the optimum.
+    """
+
+    coordinates: Array
+    coef: Array
+    curves: list[list[float]]
+    gap: Array
+    method: str
+
+
+@dataclass
 class Result:
     """The last point of a solve.
 
@@ -60,14 +75,22 @@ class Result:
     curve: list[float]
     hessian: Hessian
 
+    def as_points(self) -> Points:
+        coordinates, curve = self.hessian.coordinates, self.curve or [self.value]
+        return Points(coordinates, self.coef[None, :, :].take(coordinates, axis=2), [curve], np.array([self.gap]), self.hessian.method)
+
 
 class Solver:
     """Minimises one design's mean loss plus any penalty. Each solve starts where the last one ended, and
     reuses its gradient, Gram matrix, factor and copy of the columns.
     """
 
-    def __init__(self, stats: ColumnStats, n_solves: int = 1) -> None:
-        """`n_solves` is how many to expect, which decides what is worth preparing."""
+    def __init__(self, stats: ColumnStats, n_solves: int = 1, n_at_once: int = 1) -> None:
+        """`n_solves` is how many to expect, which decides what is worth preparing.
+
+        `n_at_once` solvers share the room for copies of the data.
+        """
+        self.n_at_once = n_at_once
         self.stats, self.design = stats, stats.design
         self.loss = MeanLoss(stats.design)
         self.sets = WorkingSets(self.loss, stats, n_solves)
@@ -80,17 +103,18 @@ class Solver:
             self.at = sampled
             return sampled
         for coef in [null] if given is None else [penalty.clip(given), null]:
-            if design.family.is_quadratic and self.sets.takes_all and self.loss.gram is None:
-                at = self.loss.adopt(coef, design.differentiate(coef, GRAM))
+            if design.family.is_quadratic and self.sets.takes_all and self.loss.quadratic is None:
+                self.loss.quadratic = Quadratic.of(coef, design.differentiate(coef, GRAM))
+                at = self.loss.quadratic.known
             else:
                 at = self.loss.at(coef)
             if at.is_finite:
-                if self.loss.gram is not None:
-                    design.raise_if_too_large(self.loss.gram.diagonal())
+                if self.loss.quadratic is not None:
+                    design.raise_if_too_large(self.loss.quadratic.gram.diagonal())
                 self.at = at
                 return at
             design.raise_if_not_finite()
-            self.loss.gram = None
+            self.loss.quadratic = None
         raise ValueError(
             f"The {design.family.name} loss is not finite at the start of the fit. "
             "Rescale y and the offset, or, if the link restricts the predictor, fit an intercept."
@@ -122,7 +146,7 @@ class Solver:
         before, n_idle, was_fresh = math.inf, 0, False
         while True:
             hessian = sets.hessian(at, penalty)
-            is_cheap = sets.price + sets.one_pass < goal.cheap or self.loss.gram is not None
+            is_cheap = sets.price + sets.one_pass < goal.cheap or self.loss.quadratic is not None
             aim = goal.cheap_decrement if is_cheap else goal.decrement
             precision = min(goal.gap / 2, 1e-2 * aim**0.5 if is_cheap else 1e-2)
             sub, noise = self._step(at, value, penalty, hessian, precision, aim)
@@ -174,7 +198,7 @@ class Solver:
             coef, gradient = at.coef.take(coordinates, axis=1), at.gradient.take(coordinates, axis=1)
             sub = Subproblem(coef, gradient, penalty.restricted(coordinates))
         size = np.sqrt(diagonal + sub.ridge)
-        noise = ROUNDING * math.sqrt(2 * abs(value)) * size
+        noise = gradient_noise(value, size * size)
         tight = noise / 4 + precision * sub.l1
         if len(at.coef) > 1:
             sub.hold_reference_class(diagonal, noise)
@@ -219,23 +243,22 @@ class Solver:
         noise: Array,
         enough: float,
     ) -> float:
-        coordinates, anchor, gram = hessian.coordinates, hessian.anchor, self.loss.gram
         if enough == math.inf:
             return value
-        if not sub.step.any():
-            return duality_gap(at, penalty, at.gradient, 0.0, coordinates, noise)
-        step = np.zeros(self.design.shape)
-        step[:, coordinates] = sub.step.reshape(len(step), -1)
-        if gram is not None and self.loss.terms_of(step[0]) <= MOST_CANCELLATION * value:
-            image = step.dot(gram)
-        else:
-            image = anchor.multiply(step)
-        # Some rows' share of the whole Hessian is that much smaller than their own, and its step longer.
-        share = anchor.weight / at.weight
-        if rho := curvature_ratio(anchor, at, step / share):
-            cost = abs(float(np.vdot(step, image))) / (2 * rho * share)
-            gap = duality_gap(at, penalty, at.gradient + image, cost, coordinates, noise)
-            if gap <= enough * value:
-                return gap
-            value = min(value, gap)
-        return min(value, duality_gap(at, penalty, at.gradient, 0.0, coordinates, noise))
+
+        def gap_with(v: Array, cost: float) -> float:
+            matters = penalty.pull(v) > penalty.l1_weights
+            matters[hessian.coordinates] = True
+            kept = np.flatnonzero(matters)
+            blur = np.zeros((len(v), len(kept)))
+            blur[:, kept.searchsorted(hessian.coordinates)] = noise.reshape(len(v), -1)
+            return float(duality_gap(at.coef[:, kept], at.loss, penalty.restricted(kept), v[:, kept], cost, blur))
+
+        gap, quadratic = value, self.loss.quadratic
+        if sub.step.any():
+            step = np.zeros((1, *self.design.shape))
+            step[0][:, hessian.coordinates] = sub.step.reshape(len(at.coef), -1)
+            along = None if quadratic is None else quadratic.along(step, value)
+            cost, image = along or hessian.anchor.shifts(at.coef[None], step, at.weight)
+            gap = min(gap, gap_with(at.gradient + image[0], cost[0]))
+        return gap if gap <= enough * value and sub.step.any() else min(gap, gap_with(at.gradient, 0.0))

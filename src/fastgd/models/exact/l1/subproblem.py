@@ -1,6 +1,7 @@
 """The subproblem of proximal Newton: a quadratic model of the loss, plus the penalty, on a working set."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,18 @@ from fastgd.models.problem.penalty import Penalty
 class Subproblem:
     """The arrays of `fg_subproblem` in csrc/lasso/subproblem.h, as the lines of `terms`.
 
-    The unknowns are the working set's coordinates for the first output, then for the second, and so on.
+    The unknowns are the working set's coordinates for the first output, then for the second, and so on. For a
+    stack of models, every array has a further axis in front.
     """
 
     def __init__(self, coef: Array, gradient: Array, penalty: Penalty) -> None:
         """All three are of the working set alone."""
         self.coef, self.penalty = coef, penalty
-        table = np.zeros((8, *coef.shape))
+        stack = coef.shape[:-2]
+        self.terms = np.zeros((*stack, 8, coef.shape[-2] * coef.shape[-1]))
+        lines = self.terms.swapaxes(0, -2)
+        self.gradient, self.ridge, self.l1, self.kink, self.lower, self.upper, self.tolerance, self.step = lines
+        table = lines.reshape(8, *coef.shape, copy=False)
         table[0], table[2], table[3] = gradient, penalty.l1_weights, -coef
         if penalty.has_l2:
             table[0] += penalty.l2 * coef
@@ -26,28 +32,22 @@ class Subproblem:
         if penalty.bounds is None:
             table[4], table[5] = -np.inf, np.inf
         else:
-            table[4:6] = penalty.bounds[:, None] - coef
-        self.terms = table.reshape(8, -1)
-        self.gradient, self.ridge, self.l1, self.kink, self.lower, self.upper, self.tolerance, self.step = (
-            self.terms
-        )
+            table[4], table[5] = penalty.bounds[0] - coef, penalty.bounds[1] - coef
 
     def hold_reference_class(self, diagonal: Array, noise: Array) -> None:
         """Softmax ignores a shift of all classes alike, so rounding error would drive one without limit.
 
-        Where no bound prevents that, and no penalty that stands out from the `noise`, one class is held still.
+        Where no bound prevents that, nor a penalty that stands out from the `noise`, one class is held still.
         Its slope is minus the sum of the others', so it gets the sum of their noise.
         """
-        shape, penalty = self.coef.shape, self.penalty
-        total = noise.reshape(shape).sum(axis=0)
-        is_loose = penalty.l1_weights + penalty.l2 * np.abs(self.coef).max(axis=0) <= total
-        is_loose &= penalty.l2 <= total
+        coef, penalty = self.coef, self.penalty
+        n_classes, total = coef.shape[-2], noise.reshape(coef.shape).sum(axis=-2, keepdims=True)
+        is_loose = penalty.l1_weights + penalty.l2 * np.abs(coef).max(axis=-2, keepdims=True, initial=1) <= total
         if penalty.bounds is not None:
             is_loose &= np.isinf(penalty.bounds).all(axis=0)
-        loose = np.flatnonzero(is_loose)
-        held = diagonal.reshape(shape)[:, loose].argmax(axis=0) * shape[1] + loose
-        self.lower[held] = self.upper[held] = 0
-        noise[held] = shape[0] * total[loose]
+        is_held = is_loose & (np.arange(n_classes)[:, None] == diagonal.reshape(n_classes, -1).argmax(axis=0))
+        noise += (is_held * n_classes * total).reshape(noise.shape)
+        self.lower[is_held.reshape(noise.shape)] = self.upper[is_held.reshape(noise.shape)] = 0
 
     def steepest(self, slope: Array) -> Array:
         """The subgradient nearest to zero, where `slope` is gradient + H step."""
@@ -56,15 +56,15 @@ class Subproblem:
     def is_free(self, step: Array) -> Array:
         return ((step != self.kink) | (self.l1 == 0)) & (self.lower < step) & (step < self.upper)
 
-    def gain(self, slope: Array, start: Array | float, end: Array) -> float:
+    def gain(self, slope: Array, start: Array | float, end: Array) -> Any:
         """What a move gains if the smooth terms keep their `slope`."""
         # Away from the kink the L1 term's change is the move's, whose digits a difference would lose.
         side, change = np.sign(end - self.kink), end - start
         crossed = np.abs(start - self.kink) - side * (start - self.kink)
-        return float(self.l1.dot(crossed) - change.dot(slope + self.l1 * side))
+        return np.vecdot(self.l1, crossed) - np.vecdot(change, slope + self.l1 * side)
 
     @property
-    def decrement(self) -> float:
+    def decrement(self) -> Any:
         """At least the step's gain on the model, and for a Newton step twice that."""
         return self.gain(self.gradient, 0.0, self.step)
 

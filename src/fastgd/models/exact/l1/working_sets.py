@@ -7,8 +7,8 @@ import numpy as np
 from fastgd._native._fastgd import Columns
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
-from fastgd.models.exact.l1.hessians import Anchor, GramHessian, Hessian, ImplicitHessian, SparseHessian
-from fastgd.models.exact.l1.loss import Iterate, MeanLoss
+from fastgd.models.exact.l1.hessians import Anchor, ColumnCopy, GramHessian, Hessian, ImplicitHessian, SparseHessian
+from fastgd.models.exact.l1.loss import Iterate, MeanLoss, Quadratic
 from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
@@ -33,25 +33,26 @@ class WorkingSets:
         design = self._design = loss.design
         self.one_pass = Costs(design, stats.entries_per_row).one_pass
         self.price, self.max_sweeps = np.inf, float(MOST_SWEEPS)
+        self.columns = ColumnCopy(design)
         self._everything = np.arange(design.shape[1])
         self._kept: GramHessian | None = None
         self._may_sample = not design.family.is_quadratic
         self._wasted = 0.0  # on steps that a new matrix would have saved
         self._sweeps, self._last_size = 0.0, 0
-        self._whole_price = self._gram_price(self._everything, self.rows_for(design.size))
+        self.whole_price = self.gram_price(self._everything, self.rows_for(design.size))
         n_passes = 3 + n_solves / 2 if design.family.is_quadratic else 0.5
-        self.takes_all = self._whole_price < max(n_passes * self.one_pass, NEGLIGIBLE / 10)
+        self.takes_all = self.whole_price < max(n_passes * self.one_pass, NEGLIGIBLE / 10)
 
     def hessian(self, at: Iterate, penalty: Penalty) -> Hessian:
         """At a point whose curvatures it may fill in."""
         design, kept = self._design, self._kept
         if kept is not None and len(kept.coordinates) == design.shape[1]:
             return kept
-        if self._loss.gram is not None:
+        if self._loss.quadratic is not None:
             self._kept = GramHessian(
-                Anchor(design, at.coef, at.weight, None), self._everything, self._loss.gram
+                Anchor(design, at.coef, at.weight, None), self._everything, self._loss.quadratic.gram
             )
-            self.price = self._whole_price
+            self.price = self.whole_price
             return self._kept
         coordinates = self._everything
         if not self.takes_all:
@@ -63,27 +64,32 @@ class WorkingSets:
                     return kept
             coordinates = self._choose(pull, active, penalty.l1_weights, NEARLY_ENTERING)
             rows = self.rows_for(design.shape[0] * len(coordinates))
-            price, sweep = self._gram_price(coordinates, rows), self._sweep_price(coordinates)
+            price, sweep = self.gram_price(coordinates, rows), self.sweep_price(coordinates)
             if price > max(sweep * max(USUAL_SWEEPS, self._sweeps), NEGLIGIBLE / 10):
                 self.max_sweeps = min(max(price / sweep, 3 * USUAL_SWEEPS), MOST_SWEEPS)
                 self._kept, self.price = None, np.inf
                 return self._iterative(at, coordinates)
             if self._n_solves > 1 and design.family.is_quadratic:  # room for the alphas to come
                 roomy = self._choose(pull, active, penalty.l1_weights, 0.0)
-                coordinates = roomy if self._gram_price(roomy, rows) < np.inf else coordinates
-            if self._whole_price < 2 * self._gram_price(coordinates, rows):
+                coordinates = roomy if self.gram_price(roomy, rows) < np.inf else coordinates
+            if self.whole_price < 2 * self.gram_price(coordinates, rows):
                 coordinates = self._everything
         rows = self.rows_for(design.shape[0] * len(coordinates))
         self._kept = None  # so that two matrices are never held
-        kept = GramHessian.measure(rows, at.coef, coordinates)
+        kept, _ = GramHessian.measure(rows, at.coef, coordinates)
         if rows is not design and not (kept.anchor.weight > 0 and np.isfinite(kept.diagonal).all()):
             self._may_sample = False
             return self.hessian(at, penalty)
         design.raise_if_too_large(self._spread(kept))
-        self._kept, self.price, self._wasted = kept, self._gram_price(coordinates, rows), 0.0
+        self._kept, self.price, self._wasted = kept, self.gram_price(coordinates, rows), 0.0
         if design.family.is_quadratic and len(coordinates) == design.shape[1]:
-            self._loss.know(at, kept.matrix)
+            self._loss.quadratic = Quadratic(at, kept.matrix)
         return kept
+
+    def takes_all_folds(self, n_folds: int) -> bool:
+        """Whether a whole Gram matrix pays for that many folds too, and one for each can be held."""
+        can_hold = Costs(self._design, 0).can_hold(self._design.size, 2 * n_folds)
+        return can_hold and self.whole_price < max(self._n_solves / 2 * self.one_pass * n_folds**0.5, NEGLIGIBLE)
 
     def record(self, sweeps: float) -> None:
         """Take note of an iterative solve. A matrix that never changes would have saved all of them."""
@@ -127,7 +133,7 @@ class WorkingSets:
         return rows if rows.n_rows > ROWS_PER_UNKNOWN / 10 * n_unknowns else design
 
     def _choose(self, pull: Array, active: Array, l1: Array, threshold: float) -> Array:
-        """The active coordinates, and those whose pull is most above the share `threshold` of their weight."""
+        """The active coordinates, and those whose pull is most above `threshold` times their weight."""
         entering, n_active = np.flatnonzero((pull > threshold * l1) & ~active), int(np.count_nonzero(active))
         # If most of the last set proved useful, many more will.
         is_growing = 0.7 * self._last_size < n_active < self._design.n_rows / 4 and self._n_solves == 1
@@ -162,7 +168,7 @@ class WorkingSets:
         diagonal[:, hessian.coordinates] = hessian.diagonal.reshape(len(diagonal), -1)
         return diagonal
 
-    def _gram_price(self, coordinates: Array, rows: Design) -> float:
+    def gram_price(self, coordinates: Array, rows: Design) -> float:
         n_outputs, part = self._design.shape[0], self._design.layout.n_dense
         size = n_outputs * len(coordinates)
         if not Costs(self._design, 0).can_hold(size):
@@ -172,7 +178,13 @@ class WorkingSets:
         read = self.one_pass * rows.n_rows / self._design.n_rows * min(1, (3 * n_dense + 1) / (part + 1))
         return read + rows.n_rows * block * n_outputs * (n_outputs + 1) / 2 + size**2 * (size / 6 + 100)
 
-    def _sweep_price(self, coordinates: Array) -> float:
+    def step_price(self, coordinates: Array) -> float:
+        """Of one model's step in a batch."""
+        n_dense, entries = self._widths(coordinates)
+        n_outputs = self._design.shape[0]
+        return n_outputs * self._design.n_rows * (3 * n_dense + 10 * entries + 100) + 20 * (n_outputs * len(coordinates)) ** 2 + NEGLIGIBLE / 20
+
+    def sweep_price(self, coordinates: Array) -> float:
         design, (n_dense, entries) = self._design, self._widths(coordinates)
         if self._has_columns:
             return design.shape[0] * (design.n_rows * (10 * n_dense + 30 * entries) + 400 * len(coordinates))
@@ -198,7 +210,7 @@ class WorkingSets:
 
     @cached_property
     def _columns(self) -> Columns:
-        return Columns(self._design.problem)
+        return self.columns.get()
 
     @cached_property
     def _inverse_size(self) -> Array:

@@ -1,0 +1,97 @@
+"""Passes that serve several models in one read. Coefficients are models x outputs x coordinates."""
+
+from copy import replace
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastgd._native._fastgd import Problem, evaluate_models
+from fastgd.data import Block
+from fastgd.data.block import Array
+from fastgd.data.source import MemorySource
+from fastgd.models.problem.design import Design, Kernel
+from fastgd.models.problem.layout import Layout
+
+
+@dataclass(slots=True)
+class ModelSums:
+    """The rows' weight, and a total and a gradient for each model. See csrc/lasso/models.h."""
+
+    weight: float
+    totals: Array
+    gradient: Array
+
+    def __add__(self, other: ModelSums) -> ModelSums:
+        return ModelSums(
+            self.weight + other.weight, self.totals + other.totals, self.gradient + other.gradient
+        )
+
+
+def losses(design: Design, coef: Array, *, with_gradient: bool = True) -> ModelSums:
+    """Each model's summed loss."""
+    return _reduce(partial(_sums, "losses", coef, len(coef), False, with_gradient), design)
+
+
+def shifts(design: Design, coef: Array, step: Array, anchor: Array) -> ModelSums:
+    """The Hessian at `anchor` times each step, with the Fenchel gap of shifting the slopes by that."""
+    table = np.concatenate([coef, step, anchor[None]])
+    return _reduce(partial(_sums, "shifts", table, len(coef), _trusts_curvature(design), True), design)
+
+
+def shifted_gradients(design: Design, part: Design, coef: Array, step: Array, anchor: Array) -> ModelSums:
+    """The same plus the gradient, for all the design's coordinates, from models in those of its `part`."""
+    table = np.concatenate([coef, step, anchor[None]])
+    through = partial(_through_slopes, table, len(coef), _trusts_curvature(design), design.shape)
+    return _reduce(through, part, design)
+
+
+def restricted(design: Design, coordinates: Array) -> Design:
+    if len(coordinates) == design.shape[1]:
+        return design
+    return design.with_layout(design.layout.restricted(coordinates))
+
+
+def compacted(design: Design, coordinates: Array) -> Design:
+    """The same for many passes: dense columns in memory are copied side by side."""
+    part = restricted(design, coordinates)
+    if part is design or not (design.in_memory and design.layout.is_all_dense):
+        return part
+    block, n = design.block, len(coordinates)
+    y, weight, offset = (None if v is None else block.counted(v) for v in (block.y, block.weight, block.offset))
+    copy = Block(design.n_rows, part.kernel.map_rows(block, "coordinates"), y=y, weight=weight, offset=offset)
+    kernel = replace(design.kernel, layout=Layout(n, n, False, np.zeros(n), np.ones(n)))
+    return Design(MemorySource(design.source.schema, copy), kernel, prepared=True)
+
+
+def _trusts_curvature(design: Design) -> bool:
+    """For least squares that is exact, and without convexity there is only a local test."""
+    return design.family.is_quadratic or not design.family.is_convex
+
+
+def _sums(job: str, table: Array, n_models: int, trusts: bool, with_gradient: bool, problem: Problem) -> ModelSums:
+    gradient = np.zeros((n_models, *table.shape[1:]) if with_gradient else 0)
+    totals = evaluate_models(
+        problem, job, n_models, trusts, np.ascontiguousarray(table), None, gradient if with_gradient else None
+    )
+    return ModelSums(totals[0], totals[1:], gradient)
+
+
+def _through_slopes(
+    table: Array, n_models: int, trusts: bool, shape: tuple[int, int], part: Problem, whole: Problem
+) -> ModelSums:
+    slopes, gradient = np.empty((n_models, shape[0], part.n_rows)), np.zeros((n_models, *shape))
+    totals = evaluate_models(part, "shifted slopes", n_models, trusts, table, slopes, None)
+    evaluate_models(whole, "given slopes", n_models, trusts, None, slopes, gradient)
+    return ModelSums(totals[0], totals[1:], gradient)
+
+
+def _reduce(function: partial[ModelSums], *designs: Design) -> ModelSums:
+    """Of each block, bound to each of the designs, which have the same rows."""
+    if designs[0].in_memory:
+        return function(*(design.problem for design in designs))
+    return designs[0].reduce_blocks(partial(_on_bound, function, [design.kernel for design in designs]))
+
+
+def _on_bound(function: partial[ModelSums], kernels: list[Kernel], block: Block) -> ModelSums:
+    return function(*(kernel.bind(block) for kernel in kernels))

@@ -1,0 +1,175 @@
+"""The optimum for each of a falling sequence of alphas, in batches where a Gram matrix pays."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE
+from fastgd.models.exact.l1.batch import Batch, WorkingSet
+from fastgd.models.exact.l1.hessians import Anchor, GramHessian
+from fastgd.models.exact.l1.loss import Iterate
+from fastgd.models.exact.l1.models import compacted, restricted
+from fastgd.models.exact.l1.solver import Goal, Points, Solver
+from fastgd.models.exact.l1.working_sets import FIRST_WORKING_SET, NEARLY_ENTERING, USUAL_SWEEPS
+from fastgd.models.problem.penalty import Penalty
+
+LARGEST_BATCH = 16
+WIDEST_SPAN = 3.0  # the ratio of a batch's first alpha to its last
+MOST_CELLS = 1 << 23  # in a table with a line for each output of a batch
+USUAL_STEPS = 3
+
+
+@dataclass
+class _Solved:
+    """A point of the path, whose `gradient` need only be good enough for screening."""
+
+    alpha: float
+    coef: Array
+    gradient: Array
+
+
+class PathSolver:
+    """Follows the penalty `unit` times alpha, from the solver's present point."""
+
+    def __init__(self, solver: Solver, unit: Penalty, goal: Goal) -> None:
+        assert solver.at is not None
+        self._solver, self._sets, self._design = solver, solver.sets, solver.design
+        self._unit, self._goal = unit, goal
+        self._at: Iterate | None = solver.at  # the last point, if its loss and whole gradient are known
+        self._last = self._earlier = _Solved(math.nan, solver.at.coef, solver.at.gradient)
+        self._working: WorkingSet | None = None
+        self._missed = np.zeros(self._design.shape[1], bool)  # by the last working set
+        self._span, self._wasted, self._caution = WIDEST_SPAN, 0.0, 2.0
+
+    def follow(self, alphas: Array) -> Iterator[Points]:
+        while len(alphas):
+            n_cells = self._design.shape[0] * max(self._design.shape[1], self._rows_held)
+            most = min(LARGEST_BATCH, max(MOST_CELLS // n_cells, 1))
+            batch = alphas[: min(int((alphas * self._span >= alphas[0]).sum()), most)]
+            working = self._working_set(batch)
+            points = None if working is None else self._together(working, batch)
+            points = points or self._alone(alphas[0])
+            alphas = alphas[len(points.coef) :]
+            yield points
+
+    @property
+    def _rows_held(self) -> int:
+        return 0 if self._sets.takes_all or not self._design.in_memory else self._design.n_rows
+
+    def _alone(self, alpha: float) -> Points:
+        solver, penalty = self._solver, self._unit.times(alpha)
+        self._working = None
+        if self._at is None:
+            self._at = solver.loss.at(self._last.coef)
+        solver.at = self._at
+        if (guess := self._extrapolated(alpha)) is not self._last.coef:
+            ahead = solver.loss.at(guess)
+            if ahead.is_finite and ahead.loss + penalty(guess) < self._at.loss + penalty(self._at.coef):
+                solver.at = ahead
+        result = solver.solve(penalty, self._goal)
+        self._at = solver.at
+        self._earlier, self._last = self._last, _Solved(alpha, result.coef, self._at.gradient)
+        self._span = min(max(self._span, 1.01) ** 1.5, WIDEST_SPAN)
+        return result.as_points()
+
+    def _together(self, working: WorkingSet, alphas: Array) -> Points | None:
+        """Those of the alphas before the first that fails."""
+        goal, design, at = self._goal, self._design, working.coordinates
+        batch = Batch(design, working, self._unit, alphas)
+        # A Hessian from a share of the rows gives a gap of about the decrement over that share.
+        share = working.hessian.anchor.weight / working.base.weight
+        is_cheap = self._sets.one_pass * len(alphas) < goal.cheap
+        aim = np.full(len(alphas), min(goal.gap * share / self._caution, goal.cheap_decrement if is_cheap else 1))
+        for _ in range(3):
+            batch.descend(aim, min(goal.gap, aim.min()) / 4)
+            gap, v, entering = batch.gaps()
+            is_short = ~(gap <= goal.gap * batch.value)
+            n_done = int(np.append(is_short | entering.any(axis=1), True).argmax())
+            if n_done == len(alphas) or entering[n_done].any() or np.isnan(batch.decrement[n_done]):
+                break
+            aim[is_short] = np.minimum(aim, np.abs(batch.decrement))[is_short] / 8
+            self._caution = min(2 * self._caution, 16)
+
+        self._missed = entering.any(axis=0)
+        has_failed = n_done < len(alphas) and not entering[n_done].any()
+        is_slow = batch.n_steps.max() > 3 * USUAL_STEPS and not is_cheap
+        self._span = self._span**0.5 if has_failed or is_slow else min(self._span**1.25, WIDEST_SPAN)
+        if not design.family.is_quadratic:
+            spare_steps = np.maximum(batch.n_steps - USUAL_STEPS + 1, 0).sum()
+            self._wasted += math.inf if has_failed else spare_steps * self._sets.step_price(at)
+        if not n_done:
+            return None
+        last, coef = n_done - 1, np.zeros(design.shape)
+        coef[:, at] = batch.coef[last]
+        working.base = Iterate(batch.coef[last], batch.loss[last], batch.gradient[last], working.base.weight)
+        self._at = working.base if working.part is design else None
+        if n_done > 1:
+            first = max(n_done // 2 - 1, 0)
+            self._last = _Solved(alphas[first], np.zeros(design.shape), v[first].copy())
+            self._last.coef[:, at] = batch.coef[first]
+        self._earlier, self._last = self._last, _Solved(alphas[last], coef, v[last].copy())
+        done = slice(n_done)
+        return Points(at, batch.coef[done], batch.value[done, None].tolist(), gap[done], working.hessian.method)
+
+    def _working_set(self, alphas: Array) -> WorkingSet | None:
+        """For a batch; or None if its Hessian would cost more than iterative solves."""
+        design, sets, kept = self._design, self._sets, self._working
+        everything, quadratic = np.arange(design.shape[1]), self._solver.loss.quadratic
+        if quadratic is not None:
+            if kept is None:
+                anchor = Anchor(design, quadratic.known.coef, quadratic.known.weight, None)
+                hessian = GramHessian(anchor, everything, quadratic.gram)
+                kept = self._working = WorkingSet(everything, design, hessian, self._known())
+            return kept
+        coordinates = everything if sets.takes_all else self._screened(alphas[-1])
+        price = sets.gram_price(coordinates, design)
+        if kept is not None and self._wasted < min(price, sets.whole_price):
+            if len(kept.coordinates) == len(everything) or np.isin(coordinates, kept.coordinates).all():
+                return kept
+        if min(price, sets.whole_price) > max(
+            len(alphas) * USUAL_STEPS * USUAL_SWEEPS * sets.sweep_price(coordinates), NEGLIGIBLE
+        ):
+            return None
+        self._working, self._wasted, kept = None, 0.0, None  # so that two are never held
+        coordinates, rows = (everything, sets.rows_for(design.size)) if sets.whole_price < 2 * price else (coordinates, design)
+        may_copy = len(coordinates) * self._solver.n_at_once < design.shape[1]
+        part = (compacted if may_copy else restricted)(design, coordinates)
+        middle = self._extrapolated(math.sqrt(alphas[0] * alphas[-1])).take(coordinates, axis=1)
+        hessian, base = GramHessian.measure(part if rows is design else rows, middle, np.arange(len(coordinates)))
+        if not (base.is_finite and np.isfinite(hessian.diagonal).all()):
+            return None
+        self._working = WorkingSet(coordinates, part, hessian, base if rows is design else self._known())
+        return self._working
+
+    def _known(self) -> Iterate:
+        self._at = self._at or self._solver.loss.at(self._last.coef)
+        return self._at
+
+    def _screened(self, alpha: float) -> Array:
+        """The coordinates that are active, and those most likely to be by `alpha`."""
+        last, earlier, l1 = self._last, self._earlier, self._unit.l1_weights
+        gradient = last.gradient + self._reach(alpha) * (last.gradient - earlier.gradient)
+        pull, active = self._unit.pull(gradient), last.coef.any(axis=0) | (l1 == 0)
+        pull[self._missed] = np.inf
+        entering = np.flatnonzero((pull > NEARLY_ENTERING * alpha * l1) & ~active)
+        if len(entering) > (room := max(FIRST_WORKING_SET, int(active.sum()))):
+            entering = entering[np.argpartition(-pull[entering] / l1[entering], room)[:room]]
+        active[entering] = True
+        active[0] |= not active.any()  # never no coordinate
+        return np.flatnonzero(active)
+
+    def _extrapolated(self, alpha: float) -> Array:
+        """A guess at the coefficients, none of which changes sign."""
+        last, earlier = self._last, self._earlier
+        if not earlier.alpha > last.alpha:
+            return last.coef
+        reach = min(math.log(last.alpha / alpha) / math.log(earlier.alpha / last.alpha), 2)
+        guess = last.coef + reach * (last.coef - earlier.coef)
+        return self._unit.clip(guess * ((guess * last.coef > 0) | (self._unit.l1_weights == 0)))
+
+    def _reach(self, alpha: float) -> float:
+        last, earlier = self._last.alpha, self._earlier.alpha
+        return min((last - alpha) / (earlier - last), 2) if earlier > last else 0.0

@@ -21,9 +21,9 @@ FG_FLOAT64_KERNEL(fg_status, fg_copy_columns, (fg_problem * problem, fg_columns 
 /* Unknown k * n_chosen + j is output k's coefficient of column chosen[j].
  *
  * With one output, C is diag(curvature). With several, a row's C is diag(c) - c c' / sum(c), as for softmax.
- * `image` has a line of n_rows for each output, which holds curvature * (Z step), and with several outputs one
- * more for their sum. `inverse` has as many, of 1 / curvature and then -1 / sum(c), or 0 in place of infinity.
- * So step' H step is the sum of inverse * image^2. */
+ * `image` has a line of n_rows for each output, which holds curvature * (Z step), and with several outputs
+ * one more for their sum. `inverse` has as many, of 1 / curvature and then -1 / sum(c), or 0 in place of
+ * infinity. So step' H step is the sum of inverse * image^2. */
 typedef struct {
     const fg_columns *columns;
     ptrdiff_t n_chosen, n_outputs;

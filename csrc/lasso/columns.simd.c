@@ -27,23 +27,24 @@ static column column_of(const fg_column_hessian *h, ptrdiff_t unknown) {
     return (column){c->ends[at] - c->starts[at], line, c->rows + c->starts[at], c->values + c->starts[at]};
 }
 
-/* Runs `statement` for each entry z of a column, in row i. Four `lane`s keep sums from waiting on each other. */
-#define EACH_ENTRY_OF(c, row_of_e, statement)                     \
-    {                                                             \
-        ptrdiff_t e = 0;                                          \
-        while (e + 4 <= c.n) UNROLL                               \
-            for (int lane = 0; lane < 4; lane++, e++) {           \
-                const ptrdiff_t i = row_of_e;                     \
-                const double z = c.values[e];                     \
-                statement;                                        \
-            }                                                     \
-        for (const int lane = 0; e + lane < c.n; e++) {           \
-            const ptrdiff_t i = row_of_e;                         \
-            const double z = c.values[e];                         \
-            statement;                                            \
-        }                                                         \
+/* Runs `statement` for each entry z of a column, in row i. Four `lane`s keep sums from waiting on each other.
+ */
+#define EACH_ENTRY_OF(c, row_of_e, statement)           \
+    {                                                   \
+        ptrdiff_t e = 0;                                \
+        while (e + 4 <= c.n) UNROLL                     \
+        for (int lane = 0; lane < 4; lane++, e++) {     \
+            const ptrdiff_t i = row_of_e;               \
+            const double z = c.values[e];               \
+            statement;                                  \
+        }                                               \
+        for (const int lane = 0; e + lane < c.n; e++) { \
+            const ptrdiff_t i = row_of_e;               \
+            const double z = c.values[e];               \
+            statement;                                  \
+        }                                               \
     }
-#define EACH_ENTRY(c, statement)                         \
+#define EACH_ENTRY(c, statement)                       \
     if (c.rows) EACH_ENTRY_OF(c, c.rows[e], statement) \
     else EACH_ENTRY_OF(c, e, statement)
 
@@ -82,7 +83,8 @@ void VARIANT(fg_column_diagonal)(const fg_column_hessian *h) {
         if (h->n_outputs == 1) {
             EACH_ENTRY(c, sum[lane] += z * z * curvature[i])
         } else {
-            EACH_ENTRY(c, sum[lane] += z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON))
+            EACH_ENTRY(c,
+                       sum[lane] += z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON))
         }
         h->diagonal[j] = total(sum);
     }
@@ -184,7 +186,8 @@ static plane plane_of(const descent *d, direction a, direction b) {
  * move which meets no stop. */
 static double aim(descent *d, double a, double b) {
     const fg_subproblem *s = d->s;
-    for (ptrdiff_t i = 0; i < d->n_cells; i++) d->further.image[i] = a * d->swept.image[i] + b * d->earlier.image[i];
+    for (ptrdiff_t i = 0; i < d->n_cells; i++)
+        d->further.image[i] = a * d->swept.image[i] + b * d->earlier.image[i];
     double share = 1;
     for (ptrdiff_t i = 0; i < d->n_visited; i++) {
         const ptrdiff_t j = d->visited[i];

@@ -8,7 +8,8 @@
 #include "lasso/subproblem.h"
 
 /* Cyclic coordinate descent. */
-FG_FLOAT64_KERNEL(bool, fg_gram_descent, (fg_subproblem * s, const double *hessian, double *slope, int max_sweeps))
+FG_FLOAT64_KERNEL(bool, fg_gram_descent,
+                  (fg_subproblem * s, const double *hessian, double *slope, int max_sweeps))
 
 /* The upper triangle of `factor` holds the Cholesky factor of H + diag(ridge) over the first `count` of
  * `members`, with its diagonal raised by the share `jitter`. */
@@ -22,8 +23,10 @@ typedef struct {
 
 /* An active-set method, whose pace does not depend on how correlated the unknowns are. H may be singular.
  * It makes the free unknowns the members; goes to their best values, dropping each that is stopped on the
- * way; admits the steepest of the others; and so on. The set can be passed again with the same H and ridge. */
+ * way; admits the steepest of the others; and so on. The set can be passed again with the same H and ridge.
+ */
 FG_FLOAT64_KERNEL(bool, fg_gram_pivots,
-                  (fg_subproblem * s, const double *hessian, double *slope, fg_active_set *set, ptrdiff_t max_pivots))
+                  (fg_subproblem * s, const double *hessian, double *slope, fg_active_set *set,
+                   ptrdiff_t max_pivots))
 
 #endif

@@ -56,7 +56,9 @@ static void divide_backward(const pivoting *p, double *vector) {
     }
 }
 
-static double curvature_of(const pivoting *p, ptrdiff_t j) { return p->hessian[j * p->s->n + j] + p->s->ridge[j]; }
+static double curvature_of(const pivoting *p, ptrdiff_t j) {
+    return p->hessian[j * p->s->n + j] + p->s->ridge[j];
+}
 
 static double steepest_of(const pivoting *p, ptrdiff_t j) {
     return fg_steepest(p->s, j, p->slope[j] + p->s->ridge[j] * p->s->step[j]);
@@ -124,7 +126,8 @@ static bool descend(pivoting *p) {
         ptrdiff_t first = -1;
         for (ptrdiff_t i = 0; i < set->count; i++) {
             const ptrdiff_t j = set->members[i];
-            const double stop = fg_stop(s, j, p->side[j], p->move[i]), room = (stop - s->step[j]) / p->move[i];
+            const double stop = fg_stop(s, j, p->side[j], p->move[i]),
+                         room = (stop - s->step[j]) / p->move[i];
             if (p->move[i] != 0 && room < share) share = fmax(room, 0), end = stop, first = i;
         }
         for (ptrdiff_t i = 0; i < set->count; i++)

@@ -8,8 +8,9 @@
 typedef enum {
     /* `coef` holds the models. Totals are their losses. */
     FG_LOSSES,
-    /* `coef` holds the models, then a step for each, then an anchor. A row's slope is shifted by its curvature
-     * at the anchor times the step's change of its predictor. Totals are upper bounds on the rows' Fenchel gaps
+    /* `coef` holds the models, then a step for each, then an anchor. A row's slope is shifted by its
+     * curvature at the anchor times the step's change of its predictor. Totals are upper bounds on the rows'
+     * Fenchel gaps
      *
      *     loss(eta) + conjugate(shifted slope) - eta * shifted slope,
      *

@@ -8,7 +8,8 @@
 
 enum { TILE_ROWS = 48 };
 
-/* The products see all the models' outputs as those of one. A partial has the totals and then the gradient. */
+/* The products see all the models' outputs as those of one. A partial has the totals and then the gradient.
+ */
 typedef struct {
     const fg_models *request;
     const fg_loss *loss;
@@ -29,7 +30,8 @@ static real losses_of(const models_pass *pass, workspace *w, int model) {
 
 #define AT(name, model, output) (table_row(of_model(pass, w->name, model), output) + i)
 
-/* The Fenchel gap is the Kullback-Leibler divergence of the shifted probabilities, and chi-square is above it. */
+/* The Fenchel gap is the Kullback-Leibler divergence of the shifted probabilities, and chi-square is above
+ * it. */
 static real shift_softmax(const models_pass *pass, workspace *w, int model, int step, int anchor) {
     vec total = {0};
     for (ptrdiff_t i = 0; i < w->tile.count; i += LANES) {
@@ -39,8 +41,10 @@ static real shift_softmax(const models_pass *pass, workspace *w, int model, int 
             mean = vfma(vload(AT(curvature, anchor, k)), vload(AT(eta, step, k)), mean);
         for (int k = 0; k < pass->loss->n_outputs; k++) {
             const vec chance = vload(AT(curvature, model, k));
-            const vec change = vkeep(weight > 0, vload(AT(curvature, anchor, k)) * (vload(AT(eta, step, k)) - mean));
-            const vec gap = vselect(chance + change >= 0, weight * change * change / chance, vsplat(INFINITY));
+            const vec change =
+                vkeep(weight > 0, vload(AT(curvature, anchor, k)) * (vload(AT(eta, step, k)) - mean));
+            const vec gap =
+                vselect(chance + change >= 0, weight * change * change / chance, vsplat(INFINITY));
             total += vkeep(change != 0, gap);
             vstore(AT(spare, model, k), weight * change);
         }
@@ -77,7 +81,8 @@ static real shift_single(const models_pass *pass, workspace *w, int model, int s
 
 static real shift_slopes(const models_pass *pass, workspace *w, int model) {
     const int n = pass->request->n_models;
-    const real gap = (pass->loss->family == FG_SOFTMAX ? shift_softmax : shift_single)(pass, w, model, n + model, 2 * n);
+    const real gap =
+        (pass->loss->family == FG_SOFTMAX ? shift_softmax : shift_single)(pass, w, model, n + model, 2 * n);
     const bool keeps = pass->request->job == FG_SHIFTED_SLOPES;
     for (int k = 0; k < pass->loss->n_outputs; k++)
         for (ptrdiff_t i = 0; i < w->tile.count; i++)
@@ -119,21 +124,24 @@ static void merge_models(const sweep *s, const real *partial) {
 fg_status VARIANT(fg_evaluate_models)(fg_problem *problem, const fg_models *request) {
     const fg_loss loss = problem->loss;
     const bool shifts = request->job == FG_SHIFTS || request->job == FG_SHIFTED_SLOPES;
-    models_pass pass = {request, &loss, {problem->block, problem->layout, loss}, .gradient_at = padded(request->n_models + 1)};
+    models_pass pass = {request,
+                        &loss,
+                        {problem->block, problem->layout, loss},
+                        .gradient_at = padded(request->n_models + 1)};
     pass.backward.loss.n_outputs *= request->n_models;
     problem->loss.n_outputs *= shifts ? 2 * request->n_models + 1 : request->n_models;
     coordinate_tables given = {0};
     fg_status status = FG_NO_MEMORY;
     if (!request->coef || borrow_coordinates(&given, problem, request->coef, NULL)) {
         pass.coef = given.first;
-        const sweep s = {
-            problem,
-            evaluate_tile,
-            &pass,
-            .merge = merge_models,
-            .least_tile_rows = TILE_ROWS,
-            .work_per_row = work_to_read_row(problem) * problem->loss.n_outputs,
-            .partial_size = pass.gradient_at + (request->gradient ? coordinate_table_size(&pass.backward) : 0)};
+        const sweep s = {problem,
+                         evaluate_tile,
+                         &pass,
+                         .merge = merge_models,
+                         .least_tile_rows = TILE_ROWS,
+                         .work_per_row = work_to_read_row(problem) * problem->loss.n_outputs,
+                         .partial_size = pass.gradient_at +
+                                         (request->gradient ? coordinate_table_size(&pass.backward) : 0)};
         status = run_sweep(&s);
     }
     free(given.memory);

@@ -23,7 +23,9 @@ typedef struct {
     fg_interrupt interrupt;
 } fg_subproblem;
 
-static inline double fg_clamp(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
+static inline double fg_clamp(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
 
 /* Whether unknown j rests at its kink or a bound. The others are free. */
 static inline bool fg_is_held(const fg_subproblem *s, ptrdiff_t j) {
@@ -34,7 +36,8 @@ static inline bool fg_is_held(const fg_subproblem *s, ptrdiff_t j) {
 /* The subgradient nearest to zero, given the `slope` of the smooth terms. */
 static inline double fg_steepest(const fg_subproblem *s, ptrdiff_t j, double slope) {
     const double d = s->step[j], l1 = s->l1[j];
-    const double rightward = slope + (d >= s->kink[j] ? l1 : -l1), leftward = slope + (d > s->kink[j] ? l1 : -l1);
+    const double rightward = slope + (d >= s->kink[j] ? l1 : -l1),
+                 leftward = slope + (d > s->kink[j] ? l1 : -l1);
     return rightward < 0 && d < s->upper[j] ? rightward : leftward > 0 && d > s->lower[j] ? leftward : 0;
 }
 

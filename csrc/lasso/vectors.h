@@ -8,7 +8,8 @@ INLINE void add_multiple(real *restrict to, real factor, const real *restrict fr
     ptrdiff_t i = 0;
     for (; i + LANES <= n; i += LANES) vstore(to + i, vfma(vsplat(factor), vload(from + i), vload(to + i)));
     if (i < n)
-        vstore_first(to + i, vfma(vsplat(factor), vload_first(from + i, n - i), vload_first(to + i, n - i)), n - i);
+        vstore_first(to + i, vfma(vsplat(factor), vload_first(from + i, n - i), vload_first(to + i, n - i)),
+                     n - i);
 }
 
 INLINE real dot(const real *a, const real *b, ptrdiff_t n) {

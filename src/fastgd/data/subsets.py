@@ -85,7 +85,9 @@ class RowSubset(Source):
         return int(self._n_rows), 0
 
     def reduce[T](self, function: Callable[[Block], T]) -> T:
-        result: T = self._reads.reduce(function if self._bits is None else partial(_on_rows, self._bits, function))
+        result: T = self._reads.reduce(
+            function if self._bits is None else partial(_on_rows, self._bits, function)
+        )
         return result
 
     def sample(self, n_rows: int, seed: int | None) -> Block:

@@ -87,7 +87,9 @@ class SelectionMixin(LinearModel):
         solution = fit_design(design, copy.replace(settings, alpha=alpha, selection=None), warm, False)
         return Fit(design, solution, {"alpha_": alpha, "_path_": arrays})
 
-    def _fit_path(self, design: Design, settings: Settings, grid: int | Array, cv: Any, *, deepens: bool) -> PathFit:
+    def _fit_path(
+        self, design: Design, settings: Settings, grid: int | Array, cv: Any, *, deepens: bool
+    ) -> PathFit:
         """`deepens` starts again with smaller alphas if the best seems to lie beyond the last."""
         part, columns = used_part(design, settings)
         with serial_blas(design.n_rows, design.size):

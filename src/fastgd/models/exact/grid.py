@@ -27,7 +27,9 @@ def checked_grid(alphas: Any) -> int | Array:
     if grid.ndim != 1 or not len(grid):
         raise ValueError(f"alphas must be a count, or a list of at least one number; got {alphas!r}.")
     if (wrong := ~(np.isfinite(grid) & (grid > 0))).any():
-        raise ValueError(f"alphas must be positive and finite, but alphas[{wrong.argmax()}] is {grid[wrong][0]}.")
+        raise ValueError(
+            f"alphas must be positive and finite, but alphas[{wrong.argmax()}] is {grid[wrong][0]}."
+        )
     return np.unique(grid)[::-1].copy()
 
 

@@ -64,13 +64,23 @@ class PreparedPath:
             self._at_once = 1 if folds is None else min(settings.n_threads or get_threads(), len(folds) + 1)
         solver = self._solver(design)
         self._parts: list[Sums] = []
-        if folds and folds.is_partition and design.family.is_quadratic and solver.sets.takes_all_folds(len(folds)):
-            self._parts = folds.reads.run([partial(self._gram_of, fold) for fold in range(len(folds))], self._at_once if not design.in_memory else 1)
+        if (
+            folds
+            and folds.is_partition
+            and design.family.is_quadratic
+            and solver.sets.takes_all_folds(len(folds))
+        ):
+            self._parts = folds.reads.run(
+                [partial(self._gram_of, fold) for fold in range(len(folds))],
+                self._at_once if not design.in_memory else 1,
+            )
             solver.loss.quadratic = Quadratic.of(stats.null, reduce(add, self._parts))
         # The smallest weight keeps these coordinates out of the working set, and adds nothing.
         rest = unit.clip(np.zeros(design.shape[1]))
         free = np.array([[-np.inf], [np.inf]]) if unit.bounds is None else unit.bounds
-        held = Penalty(np.zeros(len(rest)), 1e-300 * ~unit.unpenalised, np.where(unit.unpenalised, free, rest))
+        held = Penalty(
+            np.zeros(len(rest)), 1e-300 * ~unit.unpenalised, np.where(unit.unpenalised, free, rest)
+        )
         solver.start(held, stats.null)
         null = solver.solve(held, Goal(decrement=1e-19))
         self._separated = separated_columns(solver, held, null)
@@ -83,7 +93,9 @@ class PreparedPath:
             return lasso_grid(count, self._stats, self._unit, self._null.gradient, depth)
         sums = self._stats.sample.differentiate(self._null.coef, Request(brief=True))
         assert sums.total_curvature is not None
-        return ridge_grid(count, self._stats, self._unit, float(sums.total_curvature.max()) / sums.weight, depth)
+        return ridge_grid(
+            count, self._stats, self._unit, float(sums.total_curvature.max()) / sums.weight, depth
+        )
 
     def fit(self, alphas: Array, on_fit: Callable[[float], None]) -> PathFit:
         folds, design = self._folds, self._design
@@ -96,7 +108,9 @@ class PreparedPath:
                 if folds is not None:
                     folds.reads.raise_if_cancelled()
                 if fold is not None and result.cv_loss is not None:
-                    result.cv_loss[fold, done : done + len(solutions)] = np.nan_to_num(2 * held_out_loss(), nan=np.inf, posinf=np.inf)
+                    result.cv_loss[fold, done : done + len(solutions)] = np.nan_to_num(
+                        2 * held_out_loss(), nan=np.inf, posinf=np.inf
+                    )
                 for solution in solutions:
                     if fold is None:
                         np.copyto(raw[done], solution.raw, where=solution.raw != 0)  # leaves pages untouched
@@ -112,7 +126,9 @@ class PreparedPath:
             folds.reads.run([partial(follow, fold) for fold in (None, *range(len(folds)))], self._at_once)
         return result
 
-    def _follow(self, fold: int | None, alphas: Array) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
+    def _follow(
+        self, fold: int | None, alphas: Array
+    ) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
         """Some solutions at a time, with a function for their mean losses on the fold's held-out rows."""
         settings, folds = self._settings, self._folds
         design = test = self._design
@@ -122,7 +138,9 @@ class PreparedPath:
             design = Design(RowSubset(folds.reads), design.kernel, design.preview)
         solver, held_out = self._solver(design), None
         if not self._suits(solver):
-            yield from self._one_by_one(design.with_layout(self._given.layout), test.with_layout(self._given.layout), alphas)
+            yield from self._one_by_one(
+                design.with_layout(self._given.layout), test.with_layout(self._given.layout), alphas
+            )
             return
         solver.sets.columns = self._columns
         unit = Penalty.of(settings, design) if fold is not None and settings.standardize else self._unit
@@ -143,14 +161,23 @@ class PreparedPath:
         """A ridge leaves out no column, so the path solver needs the whole Hessian to be worth having."""
         if self._settings.solver == "lbfgs":
             return False
-        return not self._unit.is_smooth or solver.sets.whole_price < 200 * solver.sets.one_pass or solver.sets.takes_all
+        return (
+            not self._unit.is_smooth
+            or solver.sets.whole_price < 200 * solver.sets.one_pass
+            or solver.sets.takes_all
+        )
 
-    def _one_by_one(self, design: Design, test: Design, alphas: Array) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
+    def _one_by_one(
+        self, design: Design, test: Design, alphas: Array
+    ) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
         warm = None
         for alpha in alphas:
             solution = self._refit(design, replace(self._settings, alpha=float(alpha)), warm)
             warm = solution.raw
-            yield [solution], partial(_mean_losses, test, np.arange(test.shape[1]), test.layout.from_raw(warm)[None], None)
+            yield (
+                [solution],
+                partial(_mean_losses, test, np.arange(test.shape[1]), test.layout.from_raw(warm)[None], None),
+            )
 
     def _solver(self, design: Design) -> Solver:
         return Solver(replace(self._stats, design=design), n_solves=100, n_at_once=self._at_once)

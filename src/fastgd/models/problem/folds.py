@@ -48,14 +48,21 @@ class Folds:
         """`cv` is a count, a splitter, or pairs of indices. Any groups are the blocks' `clusters`."""
         self.reads = SharedReads(design.source)
         blocks = design.reduce_blocks(_Outline.of)
-        y, has_weight, kept = (np.concatenate([getattr(b, name) for b in blocks]) for name in ("y", "has_weight", "kept"))
+        y, has_weight, kept = (
+            np.concatenate([getattr(b, name) for b in blocks]) for name in ("y", "has_weight", "kept")
+        )
         groups = None if blocks[0].groups is None else np.concatenate([block.groups for block in blocks])
         classes = design.source.schema.classes
-        self._keys, self._ends = [block.key for block in blocks], np.cumsum([len(block.y) for block in blocks])
+        self._keys, self._ends = (
+            [block.key for block in blocks],
+            np.cumsum([len(block.y) for block in blocks]),
+        )
         self._bits: list[tuple[Array, Array]] = []
         times_held, self.is_partition = np.zeros(len(y), np.int32), True
         labels = None if classes is None else y.astype(np.intp)
-        for fold, (train, test) in enumerate(_masks(cv, y if labels is None else labels, groups, kept, classes is not None)):
+        for fold, (train, test) in enumerate(
+            _masks(cv, y if labels is None else labels, groups, kept, classes is not None)
+        ):
             for mask, name in ((train, "training"), (test, "held-out")):
                 if not (mask & has_weight).any():
                     raise ValueError(f"Fold {fold} of cv has no {name} row with any weight; use fewer folds.")
@@ -89,7 +96,9 @@ class Folds:
         return Design(RowSubset(self.reads, masks), design.kernel)
 
 
-def _masks(cv: Any, y: Array, groups: Array | None, kept: Array, has_classes: bool) -> Iterator[tuple[Array, Array]]:
+def _masks(
+    cv: Any, y: Array, groups: Array | None, kept: Array, has_classes: bool
+) -> Iterator[tuple[Array, Array]]:
     """A count splits the rows that were kept. Anything else may hold indices, so it sees all that were given."""
     if groups is not None:
         groups = np.unique(groups, return_inverse=True)[1]

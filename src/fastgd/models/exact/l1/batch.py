@@ -88,7 +88,9 @@ class Batch:
             return
         hessian, scale, value = self._working.hessian, self.scale[live], self.value[live]
         # Dividing all else by the scale keeps the matrix, and so its factor, the same for every model.
-        sub = Subproblem(self.coef[live], self.gradient[live] / scale, self._unit.times(self._alphas[live] / scale))
+        sub = Subproblem(
+            self.coef[live], self.gradient[live] / scale, self._unit.times(self._alphas[live] / scale)
+        )
         sub.ridge[:] = self._ridge
         noise = gradient_noise(value[:, None], scale[:, 0] * (hessian.diagonal + self._ridge))
         sub.tolerance[:] = noise / (4 * scale[:, 0]) + precision * sub.l1

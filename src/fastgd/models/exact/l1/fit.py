@@ -45,8 +45,13 @@ def solutions_of(
     # An exact fit's objective is all rounding error, and so is its gap.
     floors = (4e-16 * np.abs(points.coef).dot(solver.stats.max_abs[points.coordinates]).max(axis=1)) ** 2
     for coef, curve, gap, floor in zip(points.coef, points.curves, points.gap, floors, strict=True):
-        certificate = Certificate(float(gap / curve[-1]) if gap > floor else 0.0, solver.design.family.is_convex)
-        raw, trouble = layout.to_raw(coef) if with_raw else np.empty(0), why_it_stopped(len(curve), goal.max_iter)
+        certificate = Certificate(
+            float(gap / curve[-1]) if gap > floor else 0.0, solver.design.family.is_convex
+        )
+        raw, trouble = (
+            layout.to_raw(coef) if with_raw else np.empty(0),
+            why_it_stopped(len(curve), goal.max_iter),
+        )
         solutions.append(conclude(raw, curve, points.method, certificate, tol, trouble))
     return solutions
 

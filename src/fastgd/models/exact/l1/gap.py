@@ -29,7 +29,9 @@ def gradient_noise(value: Array | float, curvature: Array) -> Array:
     return ROUNDING * np.sqrt(2 * np.abs(value) * curvature)
 
 
-def duality_gap(x: Array, loss: Array | float, penalty: Penalty, v: Array, cost: Array | float, noise: Array) -> Array:
+def duality_gap(
+    x: Array, loss: Array | float, penalty: Penalty, v: Array, cost: Array | float, noise: Array
+) -> Array:
     """For outputs x coordinates, or for each model in a stack of those. `v` is exact only up to `noise`.
 
     A coordinate may be left out if it is zero and v does not pull it away.

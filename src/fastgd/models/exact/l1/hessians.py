@@ -110,7 +110,9 @@ class GramHessian(Hessian):
         sums = restricted(rows, coordinates).differentiate(inside, request)
         assert sums.hessian is not None
         matrix = unknowns.assemble(sums.hessian, sums.weight or 1.0, np.zeros(len(coordinates)))
-        return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix), Iterate.of(inside, sums)
+        return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix), Iterate.of(
+            inside, sums
+        )
 
     def solve(self, sub: Subproblem, max_sweeps: float) -> float:
         slope = sub.gradient + self.matrix.dot(sub.step) if sub.step.any() else sub.gradient.copy()

@@ -58,7 +58,9 @@ def compacted(design: Design, coordinates: Array) -> Design:
     if part is design or not (design.in_memory and design.layout.is_all_dense):
         return part
     block, n = design.block, len(coordinates)
-    y, weight, offset = (None if v is None else block.counted(v) for v in (block.y, block.weight, block.offset))
+    y, weight, offset = (
+        None if v is None else block.counted(v) for v in (block.y, block.weight, block.offset)
+    )
     copy = Block(design.n_rows, part.kernel.map_rows(block, "coordinates"), y=y, weight=weight, offset=offset)
     kernel = replace(design.kernel, layout=Layout(n, n, False, np.zeros(n), np.ones(n)))
     return Design(MemorySource(design.source.schema, copy), kernel, prepared=True)
@@ -69,7 +71,9 @@ def _trusts_curvature(design: Design) -> bool:
     return design.family.is_quadratic or not design.family.is_convex
 
 
-def _sums(job: str, table: Array, n_models: int, trusts: bool, with_gradient: bool, problem: Problem) -> ModelSums:
+def _sums(
+    job: str, table: Array, n_models: int, trusts: bool, with_gradient: bool, problem: Problem
+) -> ModelSums:
     gradient = np.zeros((n_models, *table.shape[1:]) if with_gradient else 0)
     totals = evaluate_models(
         problem, job, n_models, trusts, np.ascontiguousarray(table), None, gradient if with_gradient else None

@@ -81,8 +81,10 @@ class PathSolver:
         batch = Batch(design, working, self._unit, alphas)
         # A Hessian from a share of the rows gives a gap of about the decrement over that share.
         share = working.hessian.anchor.weight / working.base.weight
-        is_cheap = self._sets.one_pass * len(alphas) < goal.cheap
-        aim = np.full(len(alphas), min(goal.gap * share / self._caution, goal.cheap_decrement if is_cheap else 1))
+        is_cheap = self._sets.one_pass * len(alphas) < goal.cheap or self._solver.loss.quadratic is not None
+        aim = np.full(
+            len(alphas), min(goal.gap * share / self._caution, goal.cheap_decrement if is_cheap else 1)
+        )
         for _ in range(3):
             batch.descend(aim, min(goal.gap, aim.min()) / 4)
             gap, v, entering = batch.gaps()
@@ -112,7 +114,9 @@ class PathSolver:
             self._last.coef[:, at] = batch.coef[first]
         self._earlier, self._last = self._last, _Solved(alphas[last], coef, v[last].copy())
         done = slice(n_done)
-        return Points(at, batch.coef[done], batch.value[done, None].tolist(), gap[done], working.hessian.method)
+        return Points(
+            at, batch.coef[done], batch.value[done, None].tolist(), gap[done], working.hessian.method
+        )
 
     def _working_set(self, alphas: Array) -> WorkingSet | None:
         """For a batch; or None if its Hessian would cost more than iterative solves."""
@@ -134,11 +138,17 @@ class PathSolver:
         ):
             return None
         self._working, self._wasted, kept = None, 0.0, None  # so that two are never held
-        coordinates, rows = (everything, sets.rows_for(design.size)) if sets.whole_price < 2 * price else (coordinates, design)
+        coordinates, rows = (
+            (everything, sets.rows_for(design.size))
+            if sets.whole_price < 2 * price
+            else (coordinates, design)
+        )
         may_copy = len(coordinates) * self._solver.n_at_once < design.shape[1]
         part = (compacted if may_copy else restricted)(design, coordinates)
         middle = self._extrapolated(math.sqrt(alphas[0] * alphas[-1])).take(coordinates, axis=1)
-        hessian, base = GramHessian.measure(part if rows is design else rows, middle, np.arange(len(coordinates)))
+        hessian, base = GramHessian.measure(
+            part if rows is design else rows, middle, np.arange(len(coordinates))
+        )
         if not (base.is_finite and np.isfinite(hessian.diagonal).all()):
             return None
         self._working = WorkingSet(coordinates, part, hessian, base if rows is design else self._known())

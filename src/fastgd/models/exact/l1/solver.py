@@ -77,7 +77,13 @@ class Result:
 
     def as_points(self) -> Points:
         coordinates, curve = self.hessian.coordinates, self.curve or [self.value]
-        return Points(coordinates, self.coef[None, :, :].take(coordinates, axis=2), [curve], np.array([self.gap]), self.hessian.method)
+        return Points(
+            coordinates,
+            self.coef[None, :, :].take(coordinates, axis=2),
+            [curve],
+            np.array([self.gap]),
+            self.hessian.method,
+        )
 
 
 class Solver:
@@ -252,7 +258,9 @@ class Solver:
             kept = np.flatnonzero(matters)
             blur = np.zeros((len(v), len(kept)))
             blur[:, kept.searchsorted(hessian.coordinates)] = noise.reshape(len(v), -1)
-            return float(duality_gap(at.coef[:, kept], at.loss, penalty.restricted(kept), v[:, kept], cost, blur))
+            return float(
+                duality_gap(at.coef[:, kept], at.loss, penalty.restricted(kept), v[:, kept], cost, blur)
+            )
 
         gap, quadratic = value, self.loss.quadratic
         if sub.step.any():

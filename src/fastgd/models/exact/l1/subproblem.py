@@ -23,7 +23,9 @@ class Subproblem:
         stack = coef.shape[:-2]
         self.terms = np.zeros((*stack, 8, coef.shape[-2] * coef.shape[-1]))
         lines = self.terms.swapaxes(0, -2)
-        self.gradient, self.ridge, self.l1, self.kink, self.lower, self.upper, self.tolerance, self.step = lines
+        self.gradient, self.ridge, self.l1, self.kink, self.lower, self.upper, self.tolerance, self.step = (
+            lines
+        )
         table = lines.reshape(8, *coef.shape, copy=False)
         table[0], table[2], table[3] = gradient, penalty.l1_weights, -coef
         if penalty.has_l2:
@@ -42,7 +44,9 @@ class Subproblem:
         """
         coef, penalty = self.coef, self.penalty
         n_classes, total = coef.shape[-2], noise.reshape(coef.shape).sum(axis=-2, keepdims=True)
-        is_loose = penalty.l1_weights + penalty.l2 * np.abs(coef).max(axis=-2, keepdims=True, initial=1) <= total
+        is_loose = (
+            penalty.l1_weights + penalty.l2 * np.abs(coef).max(axis=-2, keepdims=True, initial=1) <= total
+        )
         if penalty.bounds is not None:
             is_loose &= np.isinf(penalty.bounds).all(axis=0)
         is_held = is_loose & (np.arange(n_classes)[:, None] == diagonal.reshape(n_classes, -1).argmax(axis=0))

@@ -7,7 +7,14 @@ import numpy as np
 from fastgd._native._fastgd import Columns
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
-from fastgd.models.exact.l1.hessians import Anchor, ColumnCopy, GramHessian, Hessian, ImplicitHessian, SparseHessian
+from fastgd.models.exact.l1.hessians import (
+    Anchor,
+    ColumnCopy,
+    GramHessian,
+    Hessian,
+    ImplicitHessian,
+    SparseHessian,
+)
 from fastgd.models.exact.l1.loss import Iterate, MeanLoss, Quadratic
 from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
@@ -89,7 +96,9 @@ class WorkingSets:
     def takes_all_folds(self, n_folds: int) -> bool:
         """Whether a whole Gram matrix pays for that many folds too, and one for each can be held."""
         can_hold = Costs(self._design, 0).can_hold(self._design.size, 2 * n_folds)
-        return can_hold and self.whole_price < max(self._n_solves / 2 * self.one_pass * n_folds**0.5, NEGLIGIBLE)
+        return can_hold and self.whole_price < max(
+            self._n_solves / 2 * self.one_pass * n_folds**0.5, NEGLIGIBLE
+        )
 
     def record(self, sweeps: float) -> None:
         """Take note of an iterative solve. A matrix that never changes would have saved all of them."""
@@ -182,7 +191,11 @@ class WorkingSets:
         """Of one model's step in a batch."""
         n_dense, entries = self._widths(coordinates)
         n_outputs = self._design.shape[0]
-        return n_outputs * self._design.n_rows * (3 * n_dense + 10 * entries + 100) + 20 * (n_outputs * len(coordinates)) ** 2 + NEGLIGIBLE / 20
+        return (
+            n_outputs * self._design.n_rows * (3 * n_dense + 10 * entries + 100)
+            + 20 * (n_outputs * len(coordinates)) ** 2
+            + NEGLIGIBLE / 20
+        )
 
     def sweep_price(self, coordinates: Array) -> float:
         design, (n_dense, entries) = self._design, self._widths(coordinates)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from numpy import arctan, cos, exp, pi, sin, sqrt
+from numpy import arctan, cos, exp, inf, pi, sin, sqrt
+from scipy.optimize import Bounds, least_squares
 
 
 @dataclass
@@ -150,6 +151,71 @@ CLASSICS = [
     ("variably dimensioned", variably_dimensioned, 1 - np.arange(1, 11) / 10),
     ("Broyden tridiagonal", broyden_tridiagonal, -np.ones(20)),
 ]
+
+
+def hs25(x, i=np.arange(1, 100)):  # noqa: B008
+    return -0.01 * i + exp(-((25 + (-50 * np.log(0.01 * i)) ** (2 / 3) - x[1]) ** x[2]) / x[0])
+
+
+def hs110(x):
+    return (np.log(x - 2) ** 2 + np.log(10 - x) ** 2).sum() - x.prod() ** 0.2
+
+
+def torsion(x, side=10):
+    """A membrane under even load. Its bounds are the distance from the edge."""
+    grid = np.pad(x.reshape(side, side), 1)
+    return sum((np.diff(grid, axis=axis) ** 2).sum() for axis in (0, 1)) / 2 - 5 * x.sum() / (side + 1) ** 2
+
+
+def squared(residuals):
+    return lambda x: (np.array(residuals(x)) ** 2).sum()
+
+
+@dataclass
+class BoundedProblem:
+    """Any function that takes complex input, within bounds."""
+
+    name: str
+    function: Callable
+    x0: np.ndarray
+    bounds: Bounds
+
+    def both(self, x):
+        with np.errstate(all="ignore"):
+            slopes = [self.function(row).imag for row in x + 1e-100j * np.eye(x.size)]
+            return self.function(x), np.array(slopes) * 1e100
+
+
+EDGE = np.minimum(np.arange(1, 11), np.arange(10, 0, -1)) / 11
+DISTANCE = np.minimum.outer(EDGE, EDGE).ravel()
+# Hock and Schittkowski's problems that have bounds alone, and two larger ones.
+BOUNDED = [
+    ("HS1", squared(rosenbrock), [-2, 1], [-inf, -1.5], inf),
+    ("HS2", squared(rosenbrock), [-2, 1], [-inf, 1.5], inf),
+    ("HS3", lambda x: x[1] + 1e-5 * (x[1] - x[0]) ** 2, [10, 1], [-inf, 0], inf),
+    ("HS4", lambda x: (x[0] + 1) ** 3 / 3 + x[1], [1.125, 0.125], [1, 0], inf),
+    ("HS5", lambda x: sin(x.sum()) + (x[0] - x[1]) ** 2 + x @ [-1.5, 2.5] + 1, [0, 0], [-1.5, -3], [4, 3]),
+    ("HS25", squared(hs25), [100, 12.5, 3], [0.1, 0, 0], [100, 25.6, 5]),
+    ("HS38", squared(wood), [-3, -1, -3, -1], -10, 10),
+    ("HS45", lambda x: 2 - x.prod() / 120, [2] * 5, 0, np.arange(1, 6)),
+    ("HS110", hs110, [9] * 10, 2.001, 9.999),
+    ("torsion", torsion, np.zeros(100), -DISTANCE, DISTANCE),
+    ("Rosenbrock-25", squared(rosenbrock), [3] * 25, np.resize([1, -100], 25), 100),
+]
+
+
+@pytest.fixture(scope="session")
+def bounded_problems(classic_problems):
+    """Those above, and each classic with every other variable stopped short of its minimum."""
+    problems = [BoundedProblem(n, f, np.array(x0, float), Bounds(*sides)) for n, f, x0, *sides in BOUNDED]
+    for p in classic_problems:
+        best = least_squares(lambda x, p=p: np.array(p.residuals(x)), p.x0, method="lm").x
+        wall, is_walled = best + 0.1 * (p.x0 - best) + 0.1 * (p.x0 == best), np.arange(best.size) % 2 == 0
+        lower, upper = (
+            np.where(is_walled & side, wall, end) for side, end in [(wall > best, -inf), (wall < best, inf)]
+        )
+        problems.append(BoundedProblem(f"walled {p.name}", squared(p.residuals), p.x0, Bounds(lower, upper)))
+    return problems
 
 
 @pytest.fixture(scope="session")

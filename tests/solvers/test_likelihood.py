@@ -62,3 +62,9 @@ def test_no_standard_errors_without_a_proper_maximum(n_derivatives, flaw):
 def test_a_negated_likelihood_fails():
     with pytest.warns(RuntimeWarning, match="sign"):
         assert not fastgd.mle(lambda p: p @ p, [1.0, 2.0]).success
+
+
+def test_a_series_of_terms_does_not_hide_the_edge_of_the_domain():
+    waits = pytest.importorskip("pandas").Series([10.0, 20.0, 30.0])
+    fit = fastgd.mle(lambda rate: np.log(rate) - waits * float(rate), 0.9)
+    assert_allclose([fit.params, fit.std_errors], [0.05, 0.05 / np.sqrt(3)], rtol=1e-5)

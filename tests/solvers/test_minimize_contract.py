@@ -284,11 +284,10 @@ def test_inside_scipy(settings):
 @pytest.mark.parametrize(
     "limits",
     [
-        {"bounds": [(0, 1)]},
         {"constraints": {"type": "eq", "fun": np.sum}},
         {"constraints": optimize.LinearConstraint([[1]], 0, 1)},
     ],
 )
-def test_scipy_method_refuses_limits(limits):
+def test_scipy_method_refuses_constraints(limits):
     with pytest.raises(ValueError, match=next(iter(limits))):
         optimize.minimize(squares, [0.5], method=fastgd.scipy_method("adam"), **limits)

@@ -40,7 +40,8 @@ def test_full_steps_converge_quadratically(route):
     assert result.success
     assert_allclose(result.path[1:4], [1.865672, 1.538439, 1.427802], atol=1e-6)
     errors = abs(result.path[:6] - np.sqrt(2))
-    assert (errors[1:] < 1.2 * errors[:-1] ** 2).all()
+    hessian_error = 1e-4 if route == "nothing" else 0
+    assert (errors[1:] < errors[:-1] * (1.2 * errors[:-1] + hessian_error)).all()
 
 
 @every_route

@@ -127,8 +127,16 @@ cdef class History:
 
     def newest(self):
         self.require_pair()
-        offset = <char *>self.state.changes[self.state.count - 1] - <char *>self.like.view.buf
-        return self.vectors[offset // self.vectors.strides[0]], self.state.curvature
+        return self.vectors[self.row_of(self.state.changes[self.state.count - 1])], self.state.curvature
+
+    def pairs(self):
+        steps = [self.row_of(self.state.steps[i]) for i in range(self.state.count)]
+        changes = [self.row_of(self.state.changes[i]) for i in range(self.state.count)]
+        bends = numpy.array([self.state.bends[i] for i in range(self.state.count)])
+        return self.vectors[steps], self.vectors[changes], bends
+
+    def squares(self):
+        return self.vectors[self.row_of(self.state.step_squares):]
 
     def direction(self, gradient, out):
         self.reduce(gradient, out, FG_SUBTRACT | FG_SCALE | FG_PROJECT)
@@ -140,6 +148,9 @@ cdef class History:
     def second_loop(self, q, double scale):
         self.reduce(q, q, FG_PROJECT)
         self.combine(q, scale)
+
+    cdef Py_ssize_t row_of(self, void *vector):
+        return (<char *>vector - <char *>self.like.view.buf) // self.vectors.strides[0]
 
     cdef require_pair(self):
         if self.state.count == 0:

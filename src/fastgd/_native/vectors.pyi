@@ -30,6 +30,12 @@ class History:
     def newest(self) -> tuple[_Floats, float]:
         """The newest pair's y, as a view, and its s . y."""
 
+    def pairs(self) -> tuple[_Floats, _Floats, _Floats]:
+        """Copies of every s and y, as rows from the oldest on, and each step's correction of curvature."""
+
+    def squares(self) -> _Floats:
+        """A view of two rows, the fading sums of s² / s.y and y² / s.y. Only `direction` fills them."""
+
     def direction(self, gradient: _Floats, out: _Floats) -> None:
         """Run both loops around the learnt initial matrix."""
 

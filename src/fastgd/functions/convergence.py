@@ -1,86 +1,157 @@
-"""When a run of `minimize` should end."""
+"""How near the minimum is near enough, and when a run should stop to find out whether it is there."""
 
 import math
 
 import numpy as np
 
+from ..solvers.box import projected_gradient
 from ..solvers.driver import Status
 from ..solvers.objective import Point, Vector
 from ..solvers.vectors import dot, norm
-from .objective import FLOAT32_EPS, UserObjective
-from .probes import gradient_noise, scale_of, turns_within
+from .local_model import Forecast, LocalModel
+from .objective import UserObjective
 
 RUNAWAY = 1e30  # growth by this factor, of the position or of the fall in value, has no end
-PATIENCE = 30  # iterations that may pass without a lower value or gradient before a search counts as stalled
+PATIENCE = 30  # iterations without a lower value or gradient, after which a search counts as stalled
+SETTLED = 1e-4  # the longest step that may remain, in sizes of the variables
+WITHIN_NOISE = 4.0  # a gain of no more than this many times the noise cannot be told from none
+
+
+class Precision:
+    """The default goal: the gain and the step that remain are negligible, or the noise hides them.
+
+    A gain is measured against the fall so far, which no constant added to the function changes, and also
+    against the value, since a poor start makes any gain look small.
+    """
+
+    def __init__(self, objective: UserObjective, start: Point) -> None:
+        self._objective, self._start = objective, start
+        self._gain, self._step = (1e-14, 1e-7) if objective.x0.dtype == np.float64 else (1e-8, 1e-4)
+
+    def fall(self, point: Point) -> float:
+        """Return how far the run has lowered the value; by the first slope where the noise hides that."""
+        start = self._start
+        if abs(fall := start.value - point.value) > point.noise or not self._objective.has_gradient:
+            return max(fall, 0.0)
+        return min(abs(dot(start.gradient, point.x - start.x)) / 2, point.noise)
+
+    def negligible_gain(self, point: Point, gain: float, slack: float = 1.0) -> float:
+        """Return the largest gain that is not worth having, for a run that expects `gain` more."""
+        fall, size = self.fall(point), abs(point.value)
+        vanishes = size <= min(
+            math.sqrt(slack) * self._gain * fall, 1e6 * gain
+        )  # nothing is small beside zero
+        return slack * self._gain * (fall if vanishes else min(fall, size))
+
+    def is_reached(self, point: Point, forecast: Forecast, slack: float = 1.0) -> bool:
+        """Say whether both the step and its gain are negligible, give or take a factor of `slack` in gain."""
+        return self._is_small(point, forecast, slack, min(math.sqrt(slack), 100) * self._step)
+
+    def is_enough(self, point: Point, forecast: Forecast) -> bool:
+        """Say whether a measured forecast leaves no gain worth having, and the variables settled.
+
+        This is less than `is_reached` asks, which would take long where the minimum is as flat as x⁴.
+        """
+        return self._is_small(point, forecast, 1.0, SETTLED)
+
+    def _is_small(self, point: Point, forecast: Forecast, slack: float, step: float) -> bool:
+        if not forecast.gain <= self.negligible_gain(point, forecast.gain, slack):
+            return False
+        return bool((np.abs(forecast.step) <= step * self._objective.sizes(point.x)).all())
+
+    def is_within_noise(self, point: Point, forecast: Forecast) -> bool:
+        """Say whether the gain is lost in the noise of the value, or the step in the rounding of x."""
+        if forecast.gain <= WITHIN_NOISE * self._objective.noise(point.value):
+            return True
+        return bool((np.abs(forecast.step) <= 4 * np.spacing(np.abs(point.x))).all())
+
+    def has_fallen(self, point: Point) -> bool:
+        """Say whether the run has lowered the value by far more than its noise."""
+        return 1e3 * self._objective.noise(point.value) <= self._start.value - point.value
+
+    def is_resolved(self, point: Point, forecast: Forecast, model: LocalModel) -> bool:
+        """Say whether the noise is low enough for a point that is within it to count as the minimum."""
+        noise = self._objective.noise(point.value)
+        if self.has_fallen(point):
+            return bool((np.abs(forecast.step) <= self._objective.sizes(point.x) / 10).all())
+        doubt = np.abs(forecast.step) if self._objective.has_gradient else model.blur(noise)
+        return bool((doubt <= 1e-2 * np.maximum(np.abs(point.x), 1)).all())
 
 
 class Convergence:
-    """The stopping test.
+    """The test after each step, which is cheap. Without `tol`, CONVERGED only asks for a closer look.
 
-    A given `tol` bounds the gradient's norm, and that is all. By default a small gradient is not enough,
-    because a function may simply be small: the minimum must also be near. Nor is it needed where rounding
-    keeps the gradient of a large function from getting small.
+    A given `tol` bounds the gradient's norm. STALLED means that the run has stopped setting records.
     """
 
     def __init__(
-        self, objective: UserObjective, start: Point, tol: float | None, *, searches: bool, curved: bool
+        self,
+        objective: UserObjective,
+        start: Point,
+        tol: float | None,
+        precision: Precision,
+        *,
+        searches: bool,
+        curved: bool,
     ) -> None:
         """`searches`: every step should make progress. `curved`: directions lead to the predicted minimum."""
-        self._objective, self._tol, self._searches, self._curved = objective, tol, searches, curved
-        self._small = 1e-3 if objective.eps == FLOAT32_EPS else 1e-6
-        self._near = max(self._small, 1e-4)
-        self._threshold = self._small if tol is None else tol
-        self._start, self._abyss = start, -RUNAWAY * max(1.0, abs(start.value))
+        self._objective, self._tol, self._precision = objective, tol, precision
+        self._searches, self._curved = searches, curved
+        self._start, self._steepest = start, 0.0
         self._least_value = self._least_norm = math.inf
-        self.fruitless = 0  # iterations since the last record
+        self._fruitless = 0  # iterations since the last record
+        self._patience = (4 if curved else 8) if tol is None else PATIENCE if searches else math.inf
+        self._last_look: tuple[Point, float, float] | None = None  # with its gain and its gradient's norm
+        self.slack = 1.0  # how much earlier to look, for a run that the look itself can finish
 
     def __call__(self, point: Point, direction: Vector) -> Status | None:
-        if point.value < self._abyss:
+        if point.value < -RUNAWAY * abs(self._start.value) and self._has_fallen_without_end(point):
             return Status.UNBOUNDED
-        size = norm(point.gradient)
-        if size <= self._threshold:
-            if self._tol or not point.gradient.any():
+        size = norm(projected_gradient(point, self._objective.box))
+        if self._tol is None:
+            if np.abs(point.x).max() > RUNAWAY * max(1.0, float(np.abs(self._start.x).max())):
+                return Status.UNBOUNDED if point.value < self._start.value else Status.DIVERGED
+            if self._looks_near(point, direction, size):
                 return Status.CONVERGED
-            if self._tol is None and self._is_near(point, direction, size):
-                return Status.CONVERGED
-            if np.abs(point.x).max() > RUNAWAY * float(scale_of(self._start.x).max()):
-                return Status.UNBOUNDED
-        if point.value < self._least_value or size < self._least_norm:
-            self._least_value, self._least_norm = (
-                min(point.value, self._least_value),
-                min(size, self._least_norm),
-            )
-            self.fruitless = 0
-            return None
-        self.fruitless += 1
-        if self._tol is None and self.fruitless in (2, 8, 32, 256) and self._is_noise(point):
+        elif size <= self._tol and (self._tol or not projected_gradient(point, self._objective.box).any()):
             return Status.CONVERGED
-        return Status.STALLED if self._searches and self.fruitless >= PATIENCE else None
+        if point.value < self._least_value or size < self._least_norm:
+            self._least_value = min(point.value, self._least_value)
+            self._least_norm = min(size, self._least_norm)
+            self._fruitless = 0
+            return None
+        self._fruitless += 1
+        return Status.STALLED if self._fruitless >= self._patience else None
 
-    def accepts_stall(self, point: Point) -> bool:
-        """Say whether a run that can go no further has found the minimum as well as rounding allows."""
-        if self._tol is not None:
+    def resume(self, point: Point, gain: float) -> None:
+        """Note that a closer look at `point` found `gain` left, so as not to ask again too soon."""
+        self._last_look = point, gain, norm(projected_gradient(point, self._objective.box))
+        if self._fruitless >= self._patience:
+            self._patience *= 2
+        self._fruitless = 0
+
+    def _has_fallen_without_end(self, point: Point) -> bool:
+        start = self._start
+        return point.value < -RUNAWAY * (float(np.abs(start.gradient) @ self._objective.sizes(start.x)) or 1)
+
+    def _looks_near(self, point: Point, direction: Vector, size: float) -> bool:
+        precision, self._steepest = self._precision, max(self._steepest, size)
+        if self._last_look is not None and self._last_look[0] is point:
             return False
-        if self._is_noise(point):
+        if size == 0:
             return True
-        negligible = self._small * np.maximum(1, abs(point.value) / scale_of(point.x))
-        small = bool((np.abs(point.gradient) <= negligible).all())
-        return small and turns_within(self._objective, point, self._near)
-
-    def _is_near(self, point: Point, direction: Vector, size: float) -> bool:
+        gain = precision.fall(point) * (size / self._steepest) ** 2
         if self._curved:
-            small, typical, scale = self._small, self._objective.typical, scale_of(point.x)
-            gain, height = -dot(point.gradient, direction), abs(point.value)
-            if (np.abs(direction) > self._near * scale).any():
-                return False
-            if height <= small**2 * typical:  # a minimum of zero, against which nothing is relatively small
-                return gain <= small**3 * typical
-            # L-BFGS underrates the gain along a valley that it has not yet explored; the gradient shows it.
-            return gain <= small**2 * height and bool(
-                (np.abs(point.gradient) * scale <= small * height).all()
-            )
-        self._threshold = size / 10  # look again only after real progress
-        return turns_within(self._objective, point, self._near)
-
-    def _is_noise(self, point: Point) -> bool:
-        return bool((np.abs(point.gradient) <= 4 * gradient_noise(self._objective, point)).all())
+            gain = -dot(point.gradient, direction) / 2
+        if self._last_look is not None:
+            then, left, size_then = self._last_look
+            if then.value - point.value <= 10 * left + point.noise:  # or that look is out of date
+                if not self._curved and size_then:
+                    gain = left * (size / size_then) ** 2
+                if gain > left / (1000 if self._curved else 30):
+                    return False
+        if not self._objective.has_gradient and gain <= point.noise and point is not self._start:
+            return True
+        if self._curved:
+            return precision.is_reached(point, Forecast(direction, gain), self.slack)
+        return 0 < gain <= precision.negligible_gain(point, gain)

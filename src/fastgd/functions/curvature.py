@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
-from ..solvers.cholesky import modified_cholesky_step
+from ..solvers.box import Mask, Quadratic, projected_gradient, steepest_step
+from ..solvers.cholesky import modified_cholesky_step, positive_definite
 from ..solvers.conjugate_gradient import conjugate_gradient
 from ..solvers.objective import Point, Vector
-from ..solvers.vectors import conform, dot, norm, unit
+from ..solvers.vectors import arbitrary_vector, dot, norm
 from .objective import UserObjective
-
-
-def arbitrary_vector(like: Vector) -> Vector:
-    """Return entries between -1 and 1 that share no symmetry with any problem, the same every time."""
-    return conform(np.random.default_rng(0).uniform(-1, 1, like.size), like)
 
 
 class DenseCurvature:
@@ -30,19 +27,36 @@ class DenseCurvature:
         objective, hessian = self._objective, self._hessian(point)
         if not objective.has_hessian:
             # Curvature below the error of the differences would send the step far along a flat direction.
-            error = objective.eps ** (2 / 3 if objective.has_gradient else 1 / 2)
+            error = objective.differences.ratio ** (-2 if objective.has_gradient else -1.5)
             hessian = hessian + np.diag(error * np.abs(hessian.diagonal()))
-        return modified_cholesky_step(hessian, point.gradient)
+        if objective.box is None:
+            return modified_cholesky_step(hessian, point.gradient)
+        free = objective.free(point)
+        block = np.ix_(free, free)
+        if not (np.isfinite(hessian[block]).all() and hessian[block].any()):
+            return steepest_step(point, objective.box)
+        matrix = np.eye(free.size)  # a variable that a bound holds stays there for this step
+        matrix[block] = positive_definite(hessian[block])
+
+        def solve(slope: Vector, face: Mask) -> Vector:
+            result = np.zeros_like(slope)
+            result[face] = -modified_cholesky_step(matrix[np.ix_(face, face)], slope[face])
+            return result
+
+        return objective.box.step(point, Quadratic(matrix.dot, solve))
 
     def suspect_direction(self, point: Point) -> Vector | None:
         """Return the direction of least curvature, unless that is clearly positive."""
-        hessian = self._hessian(point)
+        free = self._objective.free(point)
+        hessian = self._hessian(point)[np.ix_(free, free)]
         if not np.isfinite(hessian).all():
             return ProductCurvature(self._objective).suspect_direction(point)
         scale = np.sqrt(np.abs(hessian.diagonal()))
         scale[scale == 0] = 1
         values, vectors = linalg.eigh(hessian / scale / scale[:, None], subset_by_index=(0, 0))
-        return conform(vectors[:, 0] / scale, point.x) if values[0] < 1e-6 else None
+        direction = np.zeros_like(point.x)
+        direction[free] = vectors[:, 0] / scale
+        return direction if values[0] < 1e-6 else None
 
     def _hessian(self, point: Point) -> Vector:
         if self._latest is None or self._latest[0] is not point:
@@ -67,39 +81,49 @@ class ProductCurvature:
 
     def newton_step(self, point: Point) -> Vector:
         """Return the step by conjugate gradients, solved more exactly as the gradient shrinks."""
-        size = norm(point.gradient)
+        objective, box = self._objective, self._objective.box
+        gradient = projected_gradient(point, box)
+        size = norm(gradient)
         self._first_norm = self._first_norm or size or 1.0
         vector_squares, image_squares = np.zeros((2, point.x.size))
+        precondition = self._precondition or self._scaled
 
-        def product(vector: Vector) -> Vector:
-            image = self._objective.product(point, vector)
-            if self._precondition is None and (curvature := dot(vector, image)) > 0:
-                vector_squares[:] += vector * vector / curvature
-                image_squares[:] += image * image / curvature
-            return image
+        def solve(slope: Vector, free: Mask | bool) -> Vector:
+            def product(vector: Vector) -> Vector:
+                image = objective.product(point, vector) * free
+                if self._precondition is None and (curvature := dot(vector, image)) > 0:
+                    vector_squares[:] += vector * vector / curvature
+                    image_squares[:] += image * image / curvature
+                return image
 
-        step = conjugate_gradient(
-            product,
-            point.gradient,
-            self._precondition or self._scaled,
-            rtol=min(0.1, math.sqrt(size / self._first_norm)),
-            max_iter=min(4 * point.x.size + 10, 1000),
-        )
+            return -conjugate_gradient(
+                product,
+                slope * free,
+                lambda vector: precondition(vector) * free,
+                rtol=min(0.1, math.sqrt(size / self._first_norm)),
+                max_iter=min(4 * point.x.size + 10, 1000),
+            )
+
+        if box is None:
+            step = -solve(gradient, True)
+        else:
+            step = box.step(point, Quadratic(partial(objective.product, point), solve))
         self._learn(vector_squares, image_squares)
-        return step if np.isfinite(step).all() else -unit(point.gradient)
+        return step if np.isfinite(step).all() and step.any() else steepest_step(point, box)
 
     def suspect_direction(self, point: Point) -> Vector | None:
         """Return a direction whose curvature is not positive, if conjugate gradients meet one."""
         found: list[Vector] = []
+        free = self._objective.free(point)
 
         def product(vector: Vector) -> Vector:
-            image = self._objective.product(point, vector)
+            image = self._objective.product(point, vector) * free
             if dot(vector, image) <= 0:
                 found.append(vector)
             return image
 
         budget = 200 if self._objective.has_product else min(point.x.size, 10)
-        start = arbitrary_vector(point.x)
+        start = arbitrary_vector(point.x) * free
         conjugate_gradient(product, start, rtol=1e-3 / math.sqrt(start.size), max_iter=budget)
         return found[0] if found else None
 

@@ -1,97 +1,140 @@
-"""Derivatives by finite differences, with steps that suit each variable's scale."""
+"""Derivatives by finite differences, with steps that suit the function's noise and each variable's scale."""
 
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ..solvers.box import Box
 from ..solvers.objective import Vector
+from .noise import EPS
 
-Function = Callable[[Vector], Any]
-MAX_ROUNDS = 6
-MAX_STRETCH = 1e9
+type Function = Callable[[Vector], Any]
+
+MAX_ROUNDS = 8
+MAX_CHANGE = 1e3  # of a step in one round
+MAX_STRETCH = 1e9  # of a step, over its variable's size
 
 
-def one_sided(function: Function, x: Vector, steps: Vector, known: Any = None) -> tuple[Vector, Vector]:
-    """Return the forward and backward difference quotients; `known` is the function's result at `x`."""
-    known = function(x) if known is None else known
+class Parabolas(NamedTuple):
+    """The derivatives along each variable, which is the last axis."""
+
+    slope: Vector
+    curvature: Vector
+
+
+def _places(x: Vector, steps: Vector, box: Box | None) -> tuple[Vector, Vector]:
+    """Return a step to either side of each variable, or beside a bound, one and two steps away from it."""
     start = x.astype(np.float64)
+    first = (x + steps).astype(x.dtype)
+    second = (start - (first - start)).astype(x.dtype)
+    if box is not None:
+        above, below = box.upper - start, start - box.lower
+        inwards = np.where(above > below, np.minimum(steps, above / 2), -np.minimum(steps, below / 2))
+        fits = (first <= box.upper) & (second >= box.lower)
+        first = np.where(fits, first, box.clip((x + inwards).astype(x.dtype)))
+        second = np.where(fits, second, box.clip((x + 2 * inwards).astype(x.dtype)))
+    return first, second
+
+
+def second_differences(function: Function, x: Vector, steps: Vector, box: Box | None) -> Vector:
+    """Return the Hessian from n² + n + 1 values."""
+    known, start = function(x), x.astype(np.float64)
+
+    def quotients(ends: Vector) -> tuple[Vector, Vector, Vector]:
+        offsets, rises = ends - start, np.zeros((x.size, x.size))
+        for i, j in itertools.combinations_with_replacement(np.flatnonzero(offsets).tolist(), 2):
+            z = start.copy()
+            z[i], z[j] = ends[i], ends[j]
+            rises[i, j] = rises[j, i] = function(z) - known
+        alone = rises.diagonal()
+        return offsets, alone / offsets, (rises - alone - alone[:, None]) / offsets / offsets[:, None]
+
+    (a, over_a, mixed_a), (b, over_b, mixed_b) = map(quotients, _places(x, steps, box))
+    hessian = (mixed_a + mixed_b) / 2
+    np.fill_diagonal(hessian, 2 * (over_a - over_b) / (a - b))
+    fixed = (a == 0) | (a == b)
+    hessian[fixed] = hessian[:, fixed] = 0
+    return hessian
+
+
+def parabolas(
+    function: Function,
+    x: Vector,
+    steps: Vector,
+    box: Box | None,
+    known: Any = None,
+    which: NDArray[np.intp] | None = None,
+) -> Parabolas:
+    """Move each variable, or those in `which`, to two more places; `known` is the function's result at `x`.
+
+    If one place is outside the domain, the slope comes from the other.
+    """
+    known = function(x) if known is None else known
+    which = np.arange(x.size) if which is None else which
+    start, (first, second) = x.astype(np.float64), _places(x, steps, box)
 
     def moved(i: int, to: float) -> Any:
+        if to == start[i]:
+            return known
         z = start.copy()
         z[i] = to
         return function(z)
 
     # SciPy's approx_fprime takes longer over each call than a cheap function does.
-    def quotients(ends: Vector) -> Vector:
-        values = np.array([moved(i, to) for i, to in enumerate(ends.tolist())], np.float64)
-        return (values - known).T / (ends - start)
+    def quotients(ends: Vector) -> tuple[Vector, Vector]:
+        values = np.array(list(map(moved, which.tolist(), ends[which].tolist(), strict=True)), np.float64)
+        offsets = (ends - start)[which]
+        return offsets, (values - known).T / offsets
 
-    ahead = (x + steps).astype(x.dtype).astype(np.float64)  # steps that the type of x can represent
-    return quotients(ahead), quotients(start - (ahead - start))
-
-
-def central(forward: Vector, backward: Vector) -> Vector:
-    """Average the two quotients, or take the only one that stayed in the domain."""
-    mean = (forward + backward) / 2
-    return np.where(np.isfinite(mean), mean, np.where(np.isfinite(forward), forward, backward))
-
-
-def derivative(function: Function, x: Vector, steps: Vector, known: Any = None) -> Vector:
-    """Return the gradient of a scalar function, or the Jacobian of a vector one."""
-    return central(*one_sided(function, x, steps, known))
+    (a, over_a), (b, over_b) = quotients(first), quotients(second)
+    half_curvature = (over_a - over_b) / (a - b)
+    slope = over_a - a * half_curvature
+    if not np.isfinite(slope).all():
+        slope = np.where(np.isfinite(slope), slope, np.where(np.isfinite(over_a), over_a, over_b))
+        fixed = (a == 0) & (b == 0)
+        slope[..., fixed] = half_curvature[..., fixed] = 0
+    return Parabolas(slope, 2 * half_curvature)
 
 
 class Differences:
-    """Central differences of one function, remembering from point to point how long each step should be.
+    """The gradient of one function, remembering from point to point how long each step should be.
 
-    The usual step, eps^(1/3) max(1, |x|), is kept unless the function's values show it to be far off, as it
-    is for a coefficient of size 1e-8 or a location near 1e9.
+    A step is right when the second difference over it is `ratio` times the noise. With the ratio at the cube
+    root of signal over noise, the errors from noise and from the function's shape are about equal. Neither
+    the units of x nor a constant added to the function enter into that.
     """
 
-    def __init__(self, function: Function, size: int) -> None:
-        self._function = function
-        self._stretch = np.ones(size)
+    def __init__(self, function: Function, sizes: Vector, box: Box | None) -> None:
+        self._function, self._sizes, self._box = function, sizes.astype(np.float64), box
+        self.steps = float(np.finfo(sizes.dtype).eps) ** (1 / 3) * self._sizes
+        self.ratio = 1e3
 
-    def steps(self, x: Vector, eps: float) -> Vector:
-        """Return the steps for a first derivative, for a function with relative rounding error `eps`."""
-        return np.maximum(self._stretch * _usual_steps(x, eps), _shortest_steps(x))
-
-    def gradient(self, x: Vector, value: float, eps: float, typical: float) -> Vector:
-        """Return the gradient at `x`, where the function is `value`; `typical` is its size elsewhere."""
-        usual, longest = _usual_steps(x, eps), MAX_STRETCH * _usual_steps(x, eps)
-        for _ in range(MAX_ROUNDS):
-            steps = self.steps(x, eps)
-            forward, backward = one_sided(self._function, x, steps, value)
-            gradient = central(forward, backward)
-            slope, curvature = np.abs(gradient), np.abs(forward - backward) / steps
-
-            # Lengthen a step that rounding would swamp: one far shorter than the distance over which the
-            # slope or the curvature changes the value by its own size.
-            size = max(abs(value), typical)
-            reach = np.fmin(size / slope, np.sqrt(size / curvature))
-            wanted = np.fmax(usual, np.minimum(eps ** (5 / 12) * reach, 1e3 * steps))
-
-            # Shorten one over which the function bends, or (at the domain's edge) changes, too much.
-            size = max(abs(value), 1.0)
-            reach = np.where(np.isfinite(curvature), np.sqrt(size / curvature), size / slope)
-            reach = np.where(reach > 0, reach, steps)
-            wanted = np.where(usual > eps**0.2 * reach, eps**0.3 * reach, wanted)
-
-            wanted = np.clip(wanted, np.maximum(1e-3 * np.minimum(steps, usual), _shortest_steps(x)), longest)
-            off = (wanted > 10 * steps) | (wanted < steps / 10)
-            if not off.any():
+    def gradient(self, x: Vector, value: float, noise: float, fall: float) -> Vector:
+        """Return the gradient at `x`, where the function is `value`, having fallen by `fall` on the way."""
+        noise = max(noise, EPS * abs(value), 1e-300)
+        shortest, longest = 16 * np.spacing(np.abs(x)), MAX_STRETCH * np.maximum(self._sizes, np.abs(x))
+        if self._box is not None:
+            longest = np.minimum(longest, (self._box.upper - self._box.lower) / 2)
+        steps = np.maximum(self.steps, shortest)
+        gradient, curvature = parabolas(self._function, x, steps, self._box, value)
+        for remaining in reversed(range(MAX_ROUNDS)):
+            first, second = np.abs(gradient) * steps, np.maximum(np.abs(curvature) * steps * steps, noise)
+            signal = np.fmax.reduce(first * (first / second), initial=fall)
+            self.ratio = ratio = max(min(signal, max(abs(value), 1e9 * noise)) / noise, 3e4) ** (1 / 3)
+            change = np.where(second > 4 * noise, np.sqrt(ratio * noise / second), MAX_CHANGE)
+            # On a steep slope, a wide range of steps is as good as the best.
+            change = np.minimum(change, np.maximum(1, ratio * ratio * noise / first))
+            change = np.maximum(change, np.minimum(1, first / (ratio * ratio * second)))
+            change = np.fmax(change, 1 / MAX_CHANGE)  # also where the step left the domain
+            self.steps = np.maximum(np.minimum(change * steps, longest), shortest)
+            too_long = self.steps < steps / 30
+            off = np.flatnonzero(too_long | (self.steps > 10 * steps))
+            if not (off.size and remaining):
                 break
-            self._stretch[off] = (wanted / usual)[off]
-            longest = np.where(
-                wanted < steps / 10, wanted, longest
-            )  # or a flat with walls would never settle
+            longest = np.where(too_long, self.steps, longest)  # or a flat between walls would never settle
+            steps[off] = self.steps[off]
+            gradient[off], curvature[off] = parabolas(self._function, x, steps, self._box, value, off)
         return gradient
-
-
-def _shortest_steps(x: Vector) -> Vector:
-    return 16 * np.spacing(np.abs(x))
-
-
-def _usual_steps(x: Vector, eps: float) -> Vector:
-    return eps ** (1 / 3) * np.maximum(1.0, np.abs(x), dtype=np.float64)

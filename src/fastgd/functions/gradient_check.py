@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._settings import checked_number
 from ..solvers.objective import Vector
-from .differences import derivative
+from .differences import parabolas
 from .objective import UserObjective
 
 MAX_SHOWN = 10
@@ -75,9 +75,9 @@ def check_gradient(
         if not math.isfinite(point.value):
             raise ValueError(f"the function is {point.value} at x; check the gradient inside its domain")
         numeric = objective.measured_gradient(point.x, point.value)
-        steps = objective.differences.steps(point.x, objective.eps)
-        coarse = derivative(objective.value, point.x, 3 * steps, point.value)
-        error = 4 * np.abs(coarse - numeric) + 16 * objective.eps * abs(point.value) / steps
+        steps = objective.differences.steps
+        coarse = parabolas(objective.value, point.x, 3 * steps, None, point.value).slope
+        error = 4 * np.abs(coarse - numeric) + 4 * objective.noise(point.value) / steps
         agrees = np.abs(point.gradient - numeric) <= rtol * np.abs(numeric) + error
     shape = objective.shape
     return GradientCheck(point.gradient.reshape(shape), numeric.reshape(shape), (~agrees).reshape(shape))

@@ -16,13 +16,14 @@ from .run import Run
 
 REMEDIES = {
     Status.MAX_ITER: "Raise max_iter.",
-    Status.STALLED: "Raise tol, supply jac, rescale the variables, or check for kinks and noise.",
-    Status.NON_FINITE: "Start inside the function's domain, and reparametrise if the minimum is on its edge.",
+    Status.STALLED: "Check for kinks, noise or a large constant term, supply jac, or raise tol.",
+    Status.NON_FINITE: "Start inside the function's domain, and give bounds if the minimum is on its edge.",
     Status.UNBOUNDED: "Check the objective's sign, or add a penalty.",
     Status.DIVERGED: "Lower lr.",
     Status.OSCILLATING: "Lower lr, or let a schedule decay it.",
     Status.BAD_GRADIENT: "fastgd.check_gradient shows which entries are off.",
     Status.SADDLE: "Start from another point.",
+    Status.PLATEAU: "Start from another point. If the best value lies at infinity, add bounds or a penalty.",
 }
 FIXED_RATE_REMEDIES = REMEDIES | {
     Status.MAX_ITER: "Raise lr or max_iter.",
@@ -39,6 +40,7 @@ def minimize(
     jac: Derivative = None,
     hess: Derivative = None,
     hessp: Derivative = None,
+    bounds: Any = None,
     *,
     lr: LearningRate | None = None,
     tol: float | None = None,
@@ -63,12 +65,15 @@ def minimize(
     hess, hessp
         For ``newton``: ``hess(x, *args)`` returns the Hessian, or ``hessp(x, v, *args)`` its product with v.
         Derivatives that are missing come from finite differences.
+    bounds
+        A ``(low, high)`` pair for each variable, with None for no bound, or SciPy's ``Bounds``. No function
+        is called outside them, and ``x0`` is moved inside.
     lr
         A learning rate, or a function of the step count. Without one, ``gd`` searches for each step and the
         other update rules use their optimizer's default.
     tol
-        Stop when the gradient's Euclidean norm is at most this. The default test adapts to the function's
-        scale.
+        Stop when the gradient's Euclidean norm is at most this. The default test does not depend on the
+        units of x or of the function.
     max_iter
         By default 1,000 for ``newton`` and 10,000 for the others.
     callback
@@ -87,8 +92,8 @@ def minimize(
     >>> result.success, result.x.round(6)
     (True, array([1., 2.]))
     """
-    objective = UserObjective(fun, x0, args, jac, hess, hessp)
-    return minimize_objective(objective, method, lr, tol, max_iter, callback, keep_path, options)
+    objective = UserObjective(fun, x0, args, jac, hess, hessp, bounds)
+    return minimize_objective(objective, method, lr, tol, max_iter, callback, keep_path, options)[0]
 
 
 def minimize_objective(
@@ -100,8 +105,8 @@ def minimize_objective(
     callback: Callable[..., Any] | None = None,
     keep_path: bool = False,
     options: Mapping[str, Any] | None = None,
-) -> OptimizeResult:
-    """Do the work of `minimize` for a caller that needs the objective afterwards."""
+) -> tuple[OptimizeResult, Run]:
+    """Do the work of `minimize`, for a caller that also needs what the run has measured."""
     name = checked_name(method)
     tol = None if tol is None else checked_number("tol", tol)
     max_iter = (1000 if name == "newton" else 10_000) if max_iter is None else _checked_count(max_iter)
@@ -109,25 +114,25 @@ def minimize_objective(
         raise TypeError(f"callback must be a function; got {callback!r}")
     solver, curvature = build_method(name, objective, lr, options)
     with np.errstate(all="ignore"):  # trial steps are meant to find the edge of the domain
-        run = Run(objective, solver, curvature, tol, callback, keep_path)
-        status = run.finish(max_iter)
+        run = Run(objective, solver, curvature, tol, max_iter, callback, keep_path)
+        status, trace = run.finish(), run.trace
     remedy = (REMEDIES if run.searches else FIXED_RATE_REMEDIES).get(status, "")
     result = OptimizeResult(
-        x=run.point.x.reshape(objective.shape),
-        fun=run.point.value,
-        jac=run.point.gradient.reshape(objective.shape),
+        x=trace.point.x.reshape(objective.shape),
+        fun=trace.point.value,
+        jac=trace.point.gradient.reshape(objective.shape),
         success=status is Status.CONVERGED,
         status=status.value,
         message=f"{status.message} {remedy}".strip(),
-        nit=run.n_iter,
+        nit=trace.n_iter,
         nfev=objective.nfev,
         njev=objective.njev,
         nhev=objective.nhev,
-        loss_curve=np.array(run.losses),
+        loss_curve=np.array(trace.losses),
     )
-    if run.path is not None:
-        result["path"] = np.array(run.path).reshape(-1, *objective.shape)
-    return result
+    if trace.path is not None:
+        result["path"] = np.array(trace.path).reshape(-1, *objective.shape)
+    return result, run
 
 
 def _checked_count(max_iter: Any) -> int:

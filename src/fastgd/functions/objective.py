@@ -1,19 +1,25 @@
-"""The user's functions as an objective: shapes, copies, counts and missing derivatives."""
+"""The user's functions as an objective: shapes, copies, counts, noise and missing derivatives."""
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
+from ..solvers.box import Mask
 from ..solvers.objective import Point, Vector
-from ..solvers.vectors import norm
-from .differences import Differences, derivative
+from ..solvers.vectors import arbitrary_vector, conform
+from .bounds import checked_box
+from .differences import Differences, parabolas, second_differences
+from .noise import Section, measure_noise, scatter
 
-Derivative = Callable[..., Any] | str | bool | None
-FLOAT32_EPS = float(np.finfo(np.float32).eps)
+type Derivative = Callable[..., Any] | str | bool | None
+
+DRIFT = 1e3  # a change in the value by this factor outdates the measured noise
 
 
 class _MeasuredPoint(Point):
@@ -29,6 +35,9 @@ class UserObjective:
     """Calls the user's code on arrays of the shape of `x0`, and shows the solvers flat ones.
 
     Every array is copied on the way in and on the way out, so user code may keep, change or reuse them.
+
+    Attributes:
+        fall: How far the run has lowered the value so far.
     """
 
     def __init__(
@@ -39,86 +48,195 @@ class UserObjective:
         jac: Derivative = None,
         hess: Derivative = None,
         hessp: Derivative = None,
+        bounds: Any = None,
     ) -> None:
         if not callable(fun):
             raise TypeError(f"the function must be callable; got {type(fun).__name__}")
         start = _checked_start(x0)
         self.x0, self.shape, self._dtype = start.ravel(), start.shape, start.dtype
+        self.box = checked_box(bounds, start)
+        self.x0 = self.inside(self.x0)
         self._fun, self._args = fun, args if isinstance(args, tuple) else (args,)
         self._returns_both = jac is True
         self._jac = None if jac is True else _supplied("jac", jac)
         self._hess, self._hessp = _supplied("hess", hess), _supplied("hessp", hessp)
         self.has_gradient = self._returns_both or self._jac is not None
         self.has_hessian, self.has_product = self._hess is not None, self._hessp is not None
-        self.differences = Differences(self.value, start.size)
         self.nfev = self.njev = self.nhev = 0
-        self.eps = float(np.finfo(start.dtype).eps)  # float32's too if the user's code returns that type
-        self.typical = (
-            math.nan
-        )  # the size of the first value, at most 1: what "near zero" is measured against
+        self.eps = float(np.finfo(start.dtype).eps)
+        self.fall = 0.0
+        self._first_sizes = np.where(self.x0 == 0, 1, np.abs(self.x0))
+        self._measured: tuple[float, float] | None = None  # the noise, and the size of the value there
+        self._latest_hessian: tuple[Point, Any] | None = None
+
+    @cached_property
+    def differences(self) -> Differences:
+        """The finite differences of the value."""
+        return Differences(self.value, self._first_sizes, self.box)
+
+    def sizes(self, x: Vector) -> Vector:
+        """Return each variable's size. One that nears zero keeps the size that it started with, up to 1."""
+        return np.maximum(np.abs(x), np.minimum(self._first_sizes, 1))
+
+    def inside(self, x: Vector) -> Vector:
+        """Return the nearest position at which user code may be called."""
+        x = x.astype(self._dtype, copy=False)
+        return x if self.box is None else self.box.clip(x)
+
+    def room(self, x: Vector, line: Vector) -> float:
+        """Return the largest multiple of `line` that the bounds allow."""
+        return math.inf if self.box is None else self.box.room(x, line)
+
+    def free(self, point: Point) -> Mask:
+        """Say which variables no bound keeps from going downhill."""
+        return np.ones(point.x.size, bool) if self.box is None else ~self.box.holds(point.x, point.gradient)
+
+    @property
+    def knows_noise(self) -> bool:
+        """Whether the noise has been measured."""
+        return self._measured is not None
+
+    def noise(self, value: float) -> float:
+        """Return a bound on the error of a value. Until measured, it allows for a long sum's rounding."""
+        if self._measured is None:
+            return self.eps**0.75 * abs(value)
+        return max(self._measured[0], self.eps * abs(value))
+
+    def measure_noise(self, x: Vector, value: float) -> None:
+        """Measure the noise near `x`, where the function is `value`."""
+        section = self._any_section(x, np.where(x == 0, self._first_sizes, np.abs(x)))
+        self._measured = measure_noise(section, value, self.fall), abs(value)
+
+    def follow_noise(self, point: Point) -> None:
+        """Keep the measured noise up to date as the value changes by orders of magnitude."""
+        if self._measured is None:
+            return
+        (noise, level), size = self._measured, abs(point.value)
+        if level / DRIFT <= size <= DRIFT * level:
+            return
+        if self.has_gradient and noise <= self.eps**0.75 * level:
+            self._measured = None  # it was no more than is assumed anyway
+        elif self.has_gradient or size > level:
+            self.measure_noise(point.x, point.value)
+        else:  # the steps already show on what scale to look
+            found = scatter(self._any_section(point.x, self.differences.steps), point.value, 0.1)
+            self._measured = min(noise, found.noise) if found.spread > 0 else noise, size
+
+    def section(self, x: Vector, line: Vector) -> Section:
+        """Return the value as a function of t at x + t line, or at the nearest position within the bounds."""
+        return lambda t: self.value_or_nan(x + t * line)
+
+    def any_line(self, x: Vector, lengths: Vector) -> Vector:
+        """Return an arbitrary move of each variable by up to its length, within the bounds."""
+        line = arbitrary_vector(x) * lengths
+        if self.box is None:
+            return line
+        above, below = self.box.upper - x, x - self.box.lower
+        return np.where(above > below, np.minimum(np.abs(line), above), -np.minimum(np.abs(line), below))
+
+    def _any_section(self, x: Vector, lengths: Vector) -> Section:
+        return self.section(x, self.any_line(x, lengths))
 
     def value(self, x: Vector) -> float:
         """Return the value alone."""
         return self._call(x)[0]
 
+    def value_or_nan(self, x: Vector) -> float:
+        """Return the value at a probe. It may leave the domain where no step did, and `math` then raises."""
+        try:
+            return self.value(x)
+        except ArithmeticError, ValueError:
+            return math.nan
+
     def evaluate(self, x: Vector) -> Point:
         """Return the value and gradient. Outside the domain the gradient is not asked for."""
         value, gradient = self._call(x)
-        if math.isnan(self.typical):
-            self.typical = min(1.0, abs(value))
         if not math.isfinite(value):
             gradient = np.full_like(x, np.nan)
         else:
             self.njev += 1
             if self._jac is not None:
-                gradient = self._jac(self.handed(x), *self._args)
+                gradient = self._jac(self._position(x), *self._args)
             elif not self._returns_both:
                 gradient = self.measured_gradient(x, value)
-            if self.njev == 1 and getattr(gradient, "dtype", None) == np.float32:
-                self.eps = FLOAT32_EPS
             gradient = self.received(gradient, "the gradient")
+        return self.point(x, value, gradient)
+
+    def remeasured(self, point: Point) -> Point:
+        """Return the same point after measuring the noise there."""
+        x, value = point.x, point.value
+        self.measure_noise(x, value)
+        gradient = point.gradient if self.has_gradient else conform(self.measured_gradient(x, value), x)
+        return self.point(x, value, gradient)
+
+    def point(self, x: Vector, value: float, gradient: Vector) -> Point:
+        """Return a point that knows its noise."""
         point = _MeasuredPoint(x, value, gradient)
-        # A value near zero may be the difference of larger terms, and carry their rounding error.
-        point.rounding = self.eps**0.7 * abs(value) + 4 * self.eps * self.typical
+        point.rounding = 2 * self.noise(value)
         return point
+
+    def probe(self, x: Vector) -> Point:
+        """Return the point nearest to `x` within the bounds, with NaN for an error as in `value_or_nan`."""
+        x = self.inside(x)
+        try:
+            return self.evaluate(x)
+        except ArithmeticError, ValueError:
+            return Point(x, math.nan, np.full_like(x, np.nan))
 
     def gradient(self, x: Vector) -> Vector:
         """Return the gradient alone."""
         if self._jac is None:
-            return self.evaluate(x).gradient
+            return self.evaluate(self.inside(x)).gradient
         self.njev += 1
-        return self.received(self._jac(self.handed(x), *self._args), "the gradient")
+        return self.received(self._jac(self._position(x), *self._args), "the gradient")
 
     def measured_gradient(self, x: Vector, value: float) -> Vector:
         """Return the gradient by finite differences."""
-        return self.differences.gradient(x, value, self.eps, self.typical)
+        if self._measured is None:
+            self.measure_noise(x, value)
+        return self.differences.gradient(x, value, self.noise(value), self.fall)
 
     def hessian(self, point: Point) -> Vector:
         """Return the symmetric matrix of second derivatives, in float64."""
-        self.nhev += 1
-        x, n = point.x, point.x.size
+        x, box = point.x, self.box
         if self._hess is not None:
-            given = self._hess(self.handed(x), *self._args)
-            matrix = _real(given.toarray() if sparse.issparse(given) else given, "the Hessian", np.float64)
-            if matrix.size != n * n:
-                raise ValueError(f"the Hessian has shape {matrix.shape}, but {n} variables need {(n, n)}")
-            matrix = matrix.reshape(n, n)
-        elif self.has_gradient:
-            self.measured_gradient(x, point.value)  # to learn the steps
-            matrix = derivative(self.gradient, x, self.differences.steps(x, self.eps), point.gradient)
+            given = self.given_hessian(point)
+            matrix = given @ np.eye(x.size) if isinstance(given, LinearOperator) else given
         else:
-            steps = self.differences.steps(x, self.eps) * self.eps ** (-1 / 12)
-            matrix = derivative(lambda z: derivative(self.value, z.astype(x.dtype), steps), x, steps)
+            if self.has_gradient:
+                if self.nhev % 4 == 0:  # the steps need not follow every change of scale
+                    self.measured_gradient(x, point.value)
+                matrix = parabolas(self.gradient, x, self.differences.steps, box, point.gradient).slope
+            else:
+                steps = self.differences.steps * self.differences.ratio**0.25
+                matrix = second_differences(self.value, x, steps, box)
+            self.nhev += 1
         return (matrix + matrix.T) / 2
+
+    def given_hessian(self, point: Point) -> Vector | LinearOperator:
+        """Return what `hess` does, as a square array or an operator. It is called once for each point."""
+        assert self._hess is not None
+        if self._latest_hessian is None or self._latest_hessian[0] is not point:
+            self.nhev += 1
+            n, given = point.x.size, self._hess(self._position(point.x), *self._args)
+            if not isinstance(given, LinearOperator):
+                given = _real(given.toarray() if sparse.issparse(given) else given, "the Hessian", np.float64)
+                given = given.reshape(n, n) if given.size == n * n else given
+            if given.shape != (n, n):
+                raise ValueError(f"the Hessian has shape {given.shape}, but {n} variables need {(n, n)}")
+            self._latest_hessian = point, given
+        return self._latest_hessian[1]
 
     def product(self, point: Point, vector: Vector) -> Vector:
         """Return the Hessian times `vector`."""
-        if self._hessp is None:
-            step = self.eps ** (1 / 3) * max(1.0, float(np.abs(point.x).max())) / (norm(vector) or 1.0)
-            return (self.gradient(point.x + step * vector) - point.gradient) / step
-        self.nhev += 1
-        result = self._hessp(self.handed(point.x), self.handed(vector), *self._args)
-        return self.received(result, "the result of hessp")
+        if self._hess is not None:
+            return self.received(self.given_hessian(point) @ vector.copy(), "the Hessian's product")
+        if self._hessp is not None:
+            self.nhev += 1
+            result = self._hessp(self._position(point.x), self.handed(vector), *self._args)
+            return self.received(result, "the result of hessp")
+        step = self.eps ** (1 / 3) / (float(np.abs(vector / self.sizes(point.x)).max()) or 1.0)
+        return conform((self.probe(point.x + step * vector).gradient - point.gradient) / step, point.x)
 
     def handed(self, vector: Vector) -> Vector:
         """Return a copy for user code."""
@@ -135,9 +253,13 @@ class UserObjective:
                 raise ValueError(f"{what} has shape {array.shape}, but x0 has shape {self.shape}")
         return array.ravel()
 
+    def _position(self, x: Vector) -> Vector:
+        """Return a copy for user code. Every position passes here, so none is outside the bounds."""
+        return self.handed(x if self.box is None else self.box.clip(x))
+
     def _call(self, x: Vector) -> tuple[float, Any]:
         self.nfev += 1
-        value, gradient = self._fun(self.handed(x), *self._args), None
+        value, gradient = self._fun(self._position(x), *self._args), None
         if self._returns_both:
             if not isinstance(value, tuple | list) or len(value) != 2:
                 raise TypeError("with jac=True the function must return a pair: its value and its gradient")
@@ -148,8 +270,6 @@ class UserObjective:
             array = _real(value, "the function's value", None)
             if array.size != 1:
                 raise ValueError(f"the function must return one number, not an array of shape {array.shape}")
-            if array.dtype == np.float32:
-                self.eps = FLOAT32_EPS
             value = array.item()
         return float(value), gradient
 

@@ -1,91 +1,134 @@
-"""Evaluations near a point that test whether it is what a solver takes it for."""
+"""Values along a line, which test what derivatives cannot: a plateau, an inflection or a wrong gradient."""
 
 import math
 
 import numpy as np
 
 from ..solvers.objective import Point, Vector
-from ..solvers.vectors import dot, unit
-from .curvature import arbitrary_vector
+from ..solvers.vectors import same
 from .objective import UserObjective
+from .valley import Valley
+
+STRIDE = 8.0  # the factor from one length of a walk to the next
+FARTHEST = 1e6  # that a walk goes, in sizes of the variables
 
 
-def scale_of(x: Vector) -> Vector:
-    """Return the size against which a change in each variable is measured."""
-    return np.maximum(1, np.abs(x))
+class Walk:
+    """Goes along a line, ever further, until the value differs from the start's by more than `margin`.
+
+    Given a valley, it bends to follow the floor.
+
+    Attributes:
+        lower: A position that is lower by that much, if the walk met one.
+        level: How many times `line` the value stays within the margin; infinite if it always does.
+    """
+
+    def __init__(
+        self,
+        objective: UserObjective,
+        point: Point,
+        line: Vector,
+        margin: float,
+        valley: Valley | None = None,
+    ) -> None:
+        self._objective, self._point, self._line, self._margin = objective, point, line, margin
+        self._valley = valley
+        self.lower: Vector | None = None
+        self._lowest = -margin
+        self._farthest = FARTHEST / float(np.abs(line / np.maximum(objective.sizes(point.x), 1)).max())
+        self.level, length, rise = self._reach(margin, 0.0, 1.0)
+        # A long stride from level ground may have crossed a valley.
+        for _ in range(30):
+            if self.lower is not None or not 0 < self.level < math.inf or rise < STRIDE**4 * margin:
+                break
+            middle = (self.level + length) / 2
+            if (between := self._rise(middle)) <= margin:
+                self.level = middle
+            else:
+                length, rise = middle, between
+        self._length = length
+
+    def descent(self, valley: Valley | None) -> Vector:
+        """Go on from `lower` while the value falls, along the floor of a valley if given; return the end."""
+        assert self.lower is not None
+        origin, end, fall = self._point, self.lower, self._lowest
+        for _ in range(int(math.log2(max(self._farthest / self._length, 1)))):
+            x = self._objective.inside(2 * end - origin.x)
+            value = self._objective.value_or_nan(x)
+            if valley is not None and value > origin.value + 1.5 * fall:
+                x, value = valley.floor(x, origin.value + 1.5 * fall, 0.0)
+            if not value - origin.value < fall:
+                break
+            end, fall = x, value - origin.value
+        return end
+
+    def ends_in_a_tail(self) -> bool:
+        """Say whether the rise fades into the level ground as exp(-x) or 1/x does, and never reaches it.
+
+        Then it takes no longer to grow by a factor the second time than the first. A rise like x² or x⁴
+        from a true minimum takes several times as long.
+        """
+        lengths = [self.level]
+        for height in self._margin * 100.0 ** np.arange(3):
+            short, long, _ = self._reach(height, lengths[-1], max(1.0, 2 * lengths[-1]))
+            for _ in range(40 if short < math.inf else 0):
+                middle = (short + long) / 2
+                short, long = (middle, long) if self._rise(middle) <= height else (short, middle)
+            lengths.append(short)
+        first, second = np.diff(lengths[1:])
+        return not second >= 1.8 * first
+
+    def _reach(self, height: float, short: float, long: float) -> tuple[float, float, float]:
+        """Return lengths before and after the value rises by `height` or falls, and the rise there."""
+        while (rise := self._rise(long)) <= height and self.lower is None:
+            if (
+                same(self._at(long), self._at(2 * long))
+                and self._objective.room(self._point.x, self._line) < long
+            ):
+                return long, long, height  # the bounds end the walk
+            if long > self._farthest:
+                return math.inf, long, rise
+            short, long = long, STRIDE * long
+        return short, long, rise
+
+    def _at(self, length: float) -> Vector:
+        return self._objective.inside(self._point.x + length * self._line)
+
+    def _rise(self, length: float) -> float:
+        x = self._at(length)
+        rise = 0.0 if same(x, self._point.x) else self._objective.value_or_nan(x) - self._point.value
+        if self._valley is not None and self._margin < rise < math.inf:
+            x, value = self._valley.floor(x, self._point.value, self._margin)
+            if (rise := value - self._point.value) <= self._margin:
+                self._line = (x - self._point.x) / length
+        if rise < self._lowest:
+            self._lowest, self.lower = rise, x
+        return math.inf if math.isnan(rise) else rise
+
+
+def falls_unexpectedly(objective: UserObjective, point: Point, x: Vector) -> bool:
+    """Say whether `x` lies far lower than the gradient can explain, as it never does near a minimum."""
+    explained = abs(float(point.gradient @ (x - point.x)))
+    return objective.value_or_nan(x) < point.value - 2 * explained - point.noise
 
 
 def gradient_disagrees(objective: UserObjective, point: Point) -> bool:
     """Say whether the values around `point` contradict its gradient, along an arbitrary line.
 
-    The claimed slope must lie outside the forward and backward quotients, which allows for kinks, and
-    three step lengths must agree, which allows for noise.
+    The claimed slope must lie outside the quotients over two lengths, on opposite sides if the bounds allow,
+    which allows for kinks. Three such pairs must agree, which allows for noise.
     """
     if not objective.has_gradient:
         return False
-    line = arbitrary_vector(point.x) * scale_of(point.x)
-    claimed, errors = dot(point.gradient, line), []
-    for length in (1.0, 0.3, 3.0):
-        step = length * objective.eps ** (1 / 3)
-        forward = (value_or_nan(objective, point.x + step * line) - point.value) / step
-        backward = (point.value - value_or_nan(objective, point.x - step * line)) / step
-        if forward == backward == 0:  # the values are too coarse to tell
+    line = objective.any_line(point.x, 3 * objective.eps ** (1 / 3) * objective.sizes(point.x))
+    other = -1.0 if objective.room(point.x, -line) >= 1 else 0.5
+    section, claimed, errors = objective.section(point.x, line), float(point.gradient @ line), []
+    for length in (0.3, 0.1, 1.0):
+        first, second = ((section(t) - point.value) / t for t in (length, other * length))
+        if first == second == 0:  # the values are too coarse to tell
             return False
-        errors.append((forward + backward) / 2 - claimed)
-        if not abs(errors[-1]) > abs(forward - backward) / 2 + 0.01 * abs(claimed) + point.noise / step:
+        bend = (first - second) / (1 - other)
+        errors.append(first - bend - claimed)
+        if not abs(errors[-1]) > abs(bend) + 0.01 * abs(claimed) + point.noise / length:
             return False
     return max(errors) - min(errors) < 0.1 * abs(errors[0])
-
-
-def lower_position(
-    objective: UserObjective, point: Point, line: Vector, lengths: list[float]
-) -> Vector | None:
-    """Return a position on a line through `point` that lies far lower than the gradient can explain.
-
-    Near a minimum there is none. Lengths are relative to the size of the variables that the line changes.
-    """
-    longest = np.abs(line / scale_of(point.x)).max()
-    if not 0 < longest < math.inf:
-        return None
-    line = line / longest
-    slope = dot(point.gradient, line)
-    for length in lengths:
-        x = point.x + length * line
-        if value_or_nan(objective, x) < point.value - 2 * abs(slope * length) - point.noise:
-            return x
-    return None
-
-
-def turns_within(objective: UserObjective, point: Point, distance: float) -> bool:
-    """Say whether the slope down the gradient turns upwards within a relative `distance`."""
-    downhill = -unit(point.gradient)
-    step = distance / float(np.abs(downhill / scale_of(point.x)).max())
-    return dot(_gradient_or_nan(objective, point.x + step * downhill), downhill) >= 0
-
-
-def gradient_noise(objective: UserObjective, point: Point) -> Vector:
-    """Estimate each entry's rounding error from how it responds to changes in the last digits of x."""
-    nudge = 8 * objective.eps * point.x
-    signs = np.sign(arbitrary_vector(point.x))
-    nearby = [_gradient_or_nan(objective, point.x + change) for change in (nudge, nudge * signs)]
-    noise = np.abs(np.array(nearby) - point.gradient).max(axis=0)
-    if not objective.has_gradient:
-        noise = noise + objective.eps * abs(point.value) / objective.differences.steps(point.x, objective.eps)
-    return noise
-
-
-# A probe may leave the domain where the run never did, and `math` reports that by raising.
-
-
-def value_or_nan(objective: UserObjective, x: Vector) -> float:
-    try:
-        return objective.value(x)
-    except ArithmeticError, ValueError:
-        return math.nan
-
-
-def _gradient_or_nan(objective: UserObjective, x: Vector) -> Vector:
-    try:
-        return objective.gradient(x)
-    except ArithmeticError, ValueError:
-        return np.full_like(x, np.nan)

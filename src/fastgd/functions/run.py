@@ -1,22 +1,32 @@
-"""One run of `minimize`: descend, then make sure of the reason for stopping."""
+"""One run of `minimize`: descend, take a closer look, and go on until that confirms the reason to stop."""
 
-import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult
 
-from ..solvers.driver import Method, Outcome, Status, descend
+from ..solvers.driver import Method, Status, descend
 from ..solvers.lbfgs import LBFGS
 from ..solvers.newton import Newton
 from ..solvers.objective import Point, Vector
 from ..solvers.update_rule import UpdateRule
-from .convergence import Convergence
+from ..solvers.vectors import conform, same
+from .convergence import Convergence, Precision
+from .inspection import inspect_ground
+from .local_model import Forecast, LocalModel
 from .methods import Curvature
 from .objective import UserObjective
-from .probes import gradient_disagrees, lower_position
+from .probes import falls_unexpectedly, gradient_disagrees
+from .trace import Trace
 
+ALWAYS_COMPLETE = 50  # variables, up to which the local model has an axis for each
+MOST_AXES = 300  # that it has if the run was long enough to afford them
+EARLY = 1e6  # a complete model's own steps finish a run, so L-BFGS hands over at this many times the gain
+POLISH = (
+    1e-6  # the share of the goal that they go on to where the least value is zero, and so shows every digit
+)
+MAX_RESTARTS = 30  # of a run that stalls
 ESCAPES = [sign * length for length in (1e-1, 1e-2, 1e-3, 1e-5, 1e-7) for sign in (1, -1)]
 
 
@@ -29,104 +39,212 @@ class Run:
         method: Method,
         curvature: Curvature,
         tol: float | None,
+        max_iter: int,
         callback: Callable[..., Any] | None,
         keep_path: bool,
     ) -> None:
         self._objective, self._method, self._curvature = objective, method, curvature
-        self._callback, self._stopped = callback, False
-        self._wants_result = callback is not None and _takes_result(callback)
-        self.point = self._previous = self._start = objective.evaluate(objective.x0)
-        self.losses = [self.point.value]
-        self.path = [self.point.x] if keep_path else None
+        self._tol, self._max_iter = tol, max_iter
+        self._start = objective.evaluate(objective.x0)
+        self.trace = Trace(objective, self._start, callback, keep_path)
+        self.model: LocalModel | None = None  # the latest
         self.searches = not isinstance(method, UpdateRule)
+        self._precision = Precision(objective, self._start)
         curved = isinstance(method, LBFGS | Newton)
-        self._convergence = Convergence(objective, self.point, tol, searches=self.searches, curved=curved)
+        self._convergence = Convergence(
+            objective, self._start, tol, self._precision, searches=self.searches, curved=curved
+        )
+        if isinstance(method, LBFGS) and self._start.x.size <= ALWAYS_COMPLETE:
+            self._convergence.slack = EARLY if objective.x0.dtype == np.float64 else 10
 
-    @property
-    def n_iter(self) -> int:
-        """The number of steps taken."""
-        return len(self.losses) - 1
-
-    def finish(self, max_iter: int) -> Status:
-        """Descend to the end. Methods that search for their steps go on from a saddle point."""
+    def finish(self) -> Status:
+        """Descend to the end, and say why that is the end."""
+        trace, restarts = self.trace, 0
         while True:
-            outcome = descend(
+            status = descend(
                 self._objective,
                 self._method,
-                self.point,
-                max_iter=max_iter - self.n_iter,
-                stop=self._stop,
-                on_step=self._record,
-            )
-            status = self._explain(outcome)
-            if status is not Status.CONVERGED or (lower := self._way_down()) is None:
+                trace.point,
+                max_iter=self._max_iter - trace.n_iter,
+                stop=lambda point, step: Status.STOPPED if trace.stopped else self._convergence(point, step),
+                on_step=trace.record,
+            ).status
+            if status is Status.STOPPED or not np.isfinite(trace.point.gradient).all():
                 return status
-            if not self.searches or self.n_iter == max_iter:
-                return Status.SADDLE
-            escape = self._objective.evaluate(lower)
+            restarts += status is not Status.CONVERGED
+            verdict: Status | None = status
+            if self._tol is not None:
+                verdict = self._check_tolerance(status)
+            elif self._deserves_a_look(status) and restarts <= MAX_RESTARTS:
+                verdict = self._look(status)
+            if verdict is not None:
+                return Status.STOPPED if trace.stopped else self._explain(verdict)
+
+    @property
+    def _may_move(self) -> bool:
+        """An update rule takes its own steps and no others."""
+        return self.searches and self.trace.n_iter < self._max_iter and not self.trace.stopped
+
+    def _deserves_a_look(self, status: Status) -> bool:
+        if status is Status.MAX_ITER:
+            return not (self.searches and self.trace.is_falling) and self.trace.n_iter > 0
+        return status in (Status.CONVERGED, Status.STALLED) or (status is Status.NON_FINITE and self.searches)
+
+    def _look(self, status: Status) -> Status | None:
+        """Measure the function around the latest point. Return the run's status, or None to go on."""
+        objective, precision, trace = self._objective, self._precision, self.trace
+        is_stuck = status is not Status.CONVERGED
+        if knows_noise := is_stuck or not objective.has_gradient:
+            trace.measure_again()
+        model = self._model()
+        forecast, moved, is_current = self._follow(model)
+        point, is_blocked = trace.point, self.searches and not moved
+        is_enough = is_current and precision.is_enough(point, forecast)
+        if not knows_noise and (bool(model.flat_lines) if is_enough else is_blocked):
+            trace.measure_again()
+            point = trace.point
+        is_hidden = is_current and precision.is_within_noise(point, forecast)
+        if is_enough or is_hidden or is_blocked:
+            ground = inspect_ground(objective, point, model, forecast, precision)
+            if ground.lower is not None:
+                return self._escape(ground.lower, status)
+            if ground.is_plateau and (is_enough or is_hidden):
+                return Status.PLATEAU
+            # A given gradient still shows the way where the values no longer do.
+            if is_hidden and (is_stuck or is_blocked or not objective.has_gradient):
+                is_enough = is_enough or precision.is_resolved(point, forecast, model)
+            if is_enough and ground.is_smooth:
+                lower = None if model.is_complete else self._off_saddle()
+                return Status.CONVERGED if lower is None else self._escape(lower, status)
+        if status is Status.MAX_ITER or is_blocked:
+            return self._failure(status)
+        self._convergence.resume(point, forecast.gain)
+        return None
+
+    def _failure(self, status: Status) -> Status:
+        if status is Status.CONVERGED:
+            return Status.MAX_ITER if self.trace.n_iter == self._max_iter else Status.STALLED
+        return status
+
+    def _model(self) -> LocalModel:
+        objective, point = self._objective, self.trace.point
+        affordable = MOST_AXES if objective.has_hessian else min(self.trace.n_iter, MOST_AXES)
+        is_complete = int(objective.free(point).sum()) <= max(ALWAYS_COMPLETE, affordable)
+        self.model = model = LocalModel(objective, point, is_complete=is_complete)
+        rounding = objective.eps * float(np.abs(point.gradient) @ np.abs(point.x))
+        height = 100 * max(point.noise, rounding, self._precision.negligible_gain(point, 0.0))
+        model.measure(self._start, height or 1e-6 * self._precision.negligible_gain(point, math.inf))
+        if isinstance(self._method, LBFGS):
+            if is_complete:
+                self._method.reset()
+            for axis in model.axes:
+                self._method.learn(conform(axis.line, point.x), conform(axis.change, point.x))
+        return model
+
+    def _follow(self, model: LocalModel) -> tuple[Forecast, bool, bool]:
+        """Take the model's steps while they work as forecast.
+
+        Return what is left, whether any step made progress, and whether the model still describes the point.
+        """
+        trace, precision = self.trace, self._precision
+        forecast, moved = model.forecast(trace.point), False
+        while self._may_move and forecast.gain > 0:
+            before = trace.point
+            is_near_zero = model.is_complete and abs(before.value) < 1e6 * forecast.gain
+            if precision.is_reached(before, forecast, POLISH if is_near_zero else 1.0):
+                break
+            if (point := self._downhill(forecast)) is None:
+                break
+            trace.record(point)
+            left, fall = model.forecast(point), before.value - point.value
+            moved |= fall > before.noise or left.gain < forecast.gain / 2
+            is_complete = model.is_complete and np.array_equal(self._objective.free(point), model.free)
+            as_forecast = abs(fall - forecast.gain) <= forecast.gain / 10 + before.noise
+            if not (is_complete and as_forecast and not model.flat_lines and left.gain < forecast.gain / 30):
+                is_hidden = precision.is_within_noise(before, forecast) and fall <= 4 * before.noise
+                return forecast, moved, precision.is_enough(before, forecast) or (is_complete and is_hidden)
+            forecast, model.is_borne_out = left, True
+        return forecast, moved, True
+
+    def _downhill(self, forecast: Forecast) -> Point | None:
+        """Return the end of the step, shortened until the value falls or its noise hides the gain."""
+        objective, point = self._objective, self.trace.point
+        for length in 4.0 ** -np.arange(8):
+            x = objective.inside(point.x + length * forecast.step)
+            if same(x, point.x):
+                break
+            trial = objective.probe(x)
+            allowed = point.noise if forecast.gain <= point.noise else -1e-4 * length * forecast.gain
+            if trial.value <= point.value + allowed and np.isfinite(trial.gradient).all():
+                return trial
+            if length * forecast.gain <= point.noise:
+                break
+        return None
+
+    def _check_tolerance(self, status: Status) -> Status | None:
+        """Make sure that a gradient within `tol` is right, and belongs to no saddle point or inflection."""
+        objective, trace = self._objective, self.trace
+        if status is not Status.CONVERGED:
+            return status
+        if gradient_disagrees(objective, trace.point):
+            return Status.BAD_GRADIENT
+        lower = self._lower_along(trace.point.x - trace.previous.x, [1e-3])
+        lower = self._off_saddle() if lower is None else lower
+        return status if lower is None else self._escape(lower, status)
+
+    def _off_saddle(self) -> Vector | None:
+        """Return a lower position along negative curvature, which is sought where descent may miss it.
+
+        Newton's method is drawn to saddle points. Other methods find one only from a symmetric start, and
+        then some variable never moves or two stay equal in size.
+        """
+        point = self.trace.point
+        x = point.x[free := self._objective.free(point)]
+        is_symmetric = (x == self._start.x[free]).any() or np.unique(np.abs(x)).size < x.size
+        if not (x.size and (is_symmetric or isinstance(self._method, Newton))):
+            return None
+        suspect = self._curvature.suspect_direction(point)
+        return None if suspect is None else self._lower_along(suspect, ESCAPES)
+
+    def _lower_along(self, line: Vector, lengths: list[float]) -> Vector | None:
+        objective, point = self._objective, self.trace.point
+        extent = np.abs(line / objective.sizes(point.x)).max()
+        if not 0 < extent < math.inf:
+            return None
+        positions = (objective.inside(point.x + length / extent * line) for length in lengths)
+        return next((x for x in positions if falls_unexpectedly(objective, point, x)), None)
+
+    def _escape(self, lower: Vector, status: Status) -> Status | None:
+        """Go on from a lower position that the method did not find by itself, if the method allows."""
+        objective, point = self._objective, self.trace.point
+        if gradient_disagrees(objective, point):
+            return Status.BAD_GRADIENT
+        if self._may_move:
+            escape = objective.probe(lower)
             if not np.isfinite(escape.gradient).all():
-                return Status.SADDLE
-            self._record(escape)
+                return Status.UNBOUNDED if escape.value == -math.inf else Status.NON_FINITE
+            self.trace.record(escape)
+            self._convergence.resume(point, 0.0)
+            return None
+        if status is not Status.MAX_ITER and falls_unexpectedly(objective, point, lower):
+            return Status.SADDLE
+        if self.trace.n_iter == self._max_iter:
+            return Status.MAX_ITER
+        self._convergence.resume(point, point.value - objective.value_or_nan(lower))
+        return None
 
-    def _stop(self, point: Point, direction: Vector) -> Status | None:
-        return Status.STOPPED if self._stopped else self._convergence(point, direction)
-
-    def _record(self, point: Point) -> None:
-        self._previous, self.point = self.point, point
-        self.losses.append(point.value)
-        if self.path is not None:
-            self.path.append(point.x)
-        if self._callback is None:
-            return
-        x = self._objective.handed(point.x)
-        try:
-            if self._wants_result:
-                jac = self._objective.handed(point.gradient)
-                state = OptimizeResult(x=x, fun=point.value, jac=jac, nit=self.n_iter)
-                self._callback(intermediate_result=state)
-            else:
-                self._callback(x)
-        except StopIteration:
-            self._stopped = True
-
-    def _explain(self, outcome: Outcome) -> Status:
-        """Replace the driver's reason for stopping by the cause behind it."""
-        status, point = outcome.status, outcome.point
-        if status is Status.STOPPED or not np.isfinite(point.gradient).all():
+    def _explain(self, status: Status) -> Status:
+        """Replace a reason for failing by the cause behind it."""
+        point = self.trace.point
+        if status in (Status.CONVERGED, Status.BAD_GRADIENT):
             return status
         if status is Status.MAX_ITER:
             if isinstance(self._method, UpdateRule):
-                status = self._method.diagnose(self.losses, point.noise)
-            elif point.value < self._previous.value - point.noise:
+                status = self._method.diagnose(self.trace.losses, point.noise)
+            elif self.trace.is_falling:
                 return status
-        elif status is Status.STALLED and self._convergence.accepts_stall(point):
-            status = Status.CONVERGED
         # Where a run has blown up, rounding hides a wrong gradient that was plain at the start.
-        witnesses = [point] if status is Status.CONVERGED or point is self._start else [point, self._start]
+        witnesses = [point] if point is self._start else [point, self._start]
         if any(gradient_disagrees(self._objective, witness) for witness in witnesses):
             return Status.BAD_GRADIENT
         return status
-
-    def _way_down(self) -> Vector | None:
-        """Return a lower position near a stationary point, if it is no minimum."""
-        point = self.point
-        # At an inflection the curvature is positive all the way in, and the descent goes on beyond.
-        lower = lower_position(self._objective, point, point.x - self._previous.x, [1e-3])
-        if lower is None and (isinstance(self._method, Newton) or self._kept_a_symmetry()):
-            suspect = self._curvature.suspect_direction(point)
-            if suspect is not None:
-                lower = lower_position(self._objective, point, suspect, ESCAPES)
-        return lower
-
-    def _kept_a_symmetry(self) -> bool:
-        """Say whether a variable never moved or two are equal in size, as when descent finds a saddle."""
-        x = self.point.x
-        return bool((x == self._start.x).any()) or np.unique(np.abs(x)).size < x.size
-
-
-def _takes_result(callback: Callable[..., Any]) -> bool:
-    """Tell SciPy's two kinds of callback apart, as it does, by the parameter's name."""
-    try:
-        return set(inspect.signature(callback).parameters) == {"intermediate_result"}
-    except ValueError:  # some built-in functions have no signature
-        return False

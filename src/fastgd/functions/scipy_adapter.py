@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from scipy.optimize import OptimizeResult
+from scipy.optimize import OptimizeResult, OptimizeWarning
 
-from .methods import checked_name
+from ..errors import warn
+from .methods import checked_name, option_names
 from .minimizer import minimize
 
 KEYWORDS = ("lr", "tol", "max_iter", "keep_path")
@@ -15,8 +16,9 @@ SCIPY_SPELLINGS = {"maxiter": "max_iter", "gtol": "tol", "maxcor": "memory"}
 def scipy_method(method: str, **defaults: Any) -> Callable[..., OptimizeResult]:
     """Return a ``method=`` for ``scipy.optimize.minimize``, and for what is built on it.
 
-    SciPy's ``options``, and ``defaults`` below them, may hold ``lr``, ``tol``, ``maxiter``, ``keep_path``,
-    ``disp`` and the method's own options. Bounds and constraints raise ValueError.
+    SciPy's ``options``, and ``defaults`` below them, may hold ``lr``, ``tol``, ``gtol``, ``maxiter``,
+    ``keep_path``, ``disp`` and the method's own options. As in SciPy, ``gtol`` overrides ``tol``, and an
+    unknown option gives an OptimizeWarning. Constraints raise ValueError.
 
     >>> from scipy import optimize
     >>> adam = scipy_method("adam", lr=0.1)
@@ -46,16 +48,24 @@ class _ScipyMethod:
         callback: Callable[..., Any] | None = None,
         **given: Any,
     ) -> OptimizeResult:
-        if bounds is not None or constraints:
-            refused = "constraints" if bounds is None else "bounds"
-            raise ValueError(f"fastgd's {self._name} cannot honour {refused}; use SciPy's L-BFGS-B or SLSQP")
-        settings = [*self._defaults.items(), *given.items()]
-        options = {SCIPY_SPELLINGS.get(key, key): value for key, value in settings}
+        if constraints:
+            raise ValueError(f"fastgd's {self._name} cannot honour constraints; use SciPy's SLSQP")
+        options = _respelt(self._defaults) | _respelt(given)
         keywords = {key: options.pop(key) for key in KEYWORDS if key in options}
         display = options.pop("disp", False)
-        result = minimize(
-            fun, x0, args, self._name, jac, hess, hessp, callback=callback, options=options, **keywords
+        known = option_names(
+            self._name, keywords.get("lr"), has_product=callable(hessp) and not callable(hess)
         )
+        if unknown := [key for key in options if key not in known]:
+            warn(f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning)
+        keywords["options"] = {key: value for key, value in options.items() if key in known}
+        result = minimize(fun, x0, args, self._name, jac, hess, hessp, bounds, callback=callback, **keywords)
         if display:
             print(result.message)
         return result
+
+
+def _respelt(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options under fastgd's names. Where both are given, SciPy's wins."""
+    ours = {key: value for key, value in options.items() if key not in SCIPY_SPELLINGS}
+    return ours | {name: options[key] for key, name in SCIPY_SPELLINGS.items() if key in options}

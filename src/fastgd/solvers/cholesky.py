@@ -20,8 +20,23 @@ def modified_cholesky_step(hessian: Vector, gradient: Vector) -> Vector:
     try:
         step = linalg.cho_solve(linalg.cho_factor(hessian, check_finite=False), gradient, check_finite=False)
     except linalg.LinAlgError:
-        values, vectors = linalg.eigh(hessian, check_finite=False)
-        values = np.abs(values)
-        step = vectors @ (gradient @ vectors / np.maximum(values, FLATTEST * values.max()))
+        values, vectors = _magnitudes(hessian)
+        step = vectors @ (gradient @ vectors / values)
     step = conform(-step, gradient)
     return step if np.isfinite(step).all() else -unit(gradient)
+
+
+def positive_definite(hessian: Vector) -> Vector:
+    """Return the matrix with which `modified_cholesky_step` solves: H if it can, and otherwise |H|."""
+    try:
+        linalg.cho_factor(hessian, check_finite=False)
+    except linalg.LinAlgError:
+        values, vectors = _magnitudes(hessian)
+        return vectors * values @ vectors.T
+    return hessian
+
+
+def _magnitudes(hessian: Vector) -> tuple[Vector, Vector]:
+    values, vectors = linalg.eigh(hessian, check_finite=False)
+    values = np.abs(values)
+    return np.maximum(values, FLATTEST * values.max()), vectors

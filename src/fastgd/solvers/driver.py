@@ -22,6 +22,7 @@ class Status(Enum):
     OSCILLATING = 6
     BAD_GRADIENT = 7
     SADDLE = 8
+    PLATEAU = 9
     STOPPED = 99  # SciPy's code for a callback's StopIteration
 
     @property
@@ -40,6 +41,7 @@ _MESSAGES = {
     Status.OSCILLATING: "The run is oscillating instead of settling.",
     Status.BAD_GRADIENT: "The gradient disagrees with the function.",
     Status.SADDLE: "The gradient vanishes at a saddle point or maximum, not at a minimum.",
+    Status.PLATEAU: "The run ended on a plateau, where the objective is too flat to show a minimum.",
     Status.STOPPED: "The callback raised StopIteration.",
 }
 

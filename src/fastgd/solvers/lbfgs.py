@@ -47,12 +47,16 @@ class LBFGS:
         if self._history is not None:
             self._history.clear()
 
+    def learn(self, step: Vector, change: Vector) -> None:
+        """Add a pair that was measured elsewhere: a step, and the change in the gradient that it causes."""
+        history, zero = self._history_for(step), np.zeros_like(step)
+        self._n_pairs = history.observe(step, change, zero, zero, 0.0, math.inf)
+        if self._n_pairs:
+            history.direction(change, zero)  # which also adds the pair to the learnt diagonal
+
     def direction(self, point: Point) -> Vector:
         """Return the quasi-Newton step."""
-        gradient = point.gradient
-        if self._history is None:
-            self._history = History(point.x, self._memory, self._n_threads)
-        history = self._history
+        gradient, history = point.gradient, self._history_for(point.x)
         # A point that `advance` did not produce may belong to another objective, so it forms no pair.
         last = self._last_step[0] if self._last_step and self._last_step[1] is point else point
         learnt = self.precondition is None and self._rescale
@@ -76,13 +80,21 @@ class LBFGS:
 
     def advance(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
         """Search along `direction`, and if that fails, along the one that an empty history gives."""
-        result = wolfe(objective, point, direction)
+        result = self._search(objective, point, direction)
         if isinstance(result, Status) and result is not Status.UNBOUNDED and self._n_pairs:
             self.reset()
-            result = wolfe(objective, point, self.direction(point))
+            result = self._search(objective, point, self.direction(point))
         if isinstance(result, Point):
             self._last_step = point, result
         return result
+
+    def _search(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
+        return wolfe(objective, point, direction)
+
+    def _history_for(self, x: Vector) -> History:
+        if self._history is None:
+            self._history = History(x, self._memory, self._n_threads)
+        return self._history
 
     def _apply(self, vector: Vector) -> Vector:
         return vector if self.precondition is None else conform(self.precondition(vector), vector)

@@ -53,12 +53,17 @@ def backtrack(
 
 
 def wolfe(
-    objective: Objective, point: Point, direction: Vector, curvature: float = CURVATURE
+    objective: Objective,
+    point: Point,
+    direction: Vector,
+    curvature: float = CURVATURE,
+    *,
+    longest: float = math.inf,
 ) -> Point | Status:
     """Find a step that meets the strong Wolfe conditions, or failing that one that lowers the value.
 
     With f(t) the value at `x + t * direction`, they are f(t) <= f(0) + DECREASE * t * f'(0) and
-    |f'(t)| <= curvature * |f'(0)|.
+    |f'(t)| <= curvature * |f'(0)|. The step `longest`, which is at least 1, need only lead downhill.
     """
     direction = conform(direction, point.x)
     origin = _Trial(0.0, point.value, dot(point.gradient, direction), point)
@@ -70,14 +75,14 @@ def wolfe(
     for _ in range(MAX_TRIALS):
         x = move(point.x, step, direction)
         if same(x, best.point.x) or (bound is not None and same(x, bound.point.x)):
-            if bound is not None:
+            if bound is not None or step == longest:
                 break
-            step *= 16  # too short to change x
+            step = min(16 * step, longest)  # too short to change x
             continue
         trial, previous = _evaluate(objective, x, step, direction), best
         if not _lowers(origin, trial) or trial.value > best.value + point.noise:
             bound = trial
-        elif abs(trial.slope) <= -curvature * origin.slope:
+        elif abs(trial.slope) <= -curvature * origin.slope or (step == longest and trial.slope < 0):
             return trial.point
         else:
             if trial.slope * (trial.step - best.step) > 0:
@@ -88,14 +93,15 @@ def wolfe(
             if n_blind == MAX_BLIND_TRIALS:
                 break
         if bound is None:
-            step = _beyond(previous, best)
+            step = min(_beyond(previous, best), longest)
         elif best is trial and bound is not previous:
             # The last guess fell short. Next to a steep wall every guess would, so stride out instead.
             step = sorted([_between(best, bound), _beyond(previous, best), (best.step + bound.step) / 2])[1]
         else:
             step = _between(best, bound)
     if best.value < origin.value - point.noise:
-        return Status.UNBOUNDED if bound is None or bound.point.value == -math.inf else best.point
+        endless = longest == math.inf if bound is None else bound.point.value == -math.inf
+        return Status.UNBOUNDED if endless else best.point
     return _refusal(bound or origin)
 
 

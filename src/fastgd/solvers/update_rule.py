@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..optimizers import Optimizer
+from .box import Box, projected_gradient
 from .driver import Status
 from .objective import Objective, Point, Vector
 from .vectors import dot, norm, same
@@ -15,10 +16,13 @@ MAX_HALVINGS = 60
 
 
 class UpdateRule:
-    """Take the steps of the optimizer that `build` binds to a copy of the starting position."""
+    """Take the steps of the optimizer that `build` binds to a copy of the starting position.
 
-    def __init__(self, build: Callable[[Vector], Optimizer], x: Vector) -> None:
-        self._x = x.copy()
+    A step that leaves the `box` is projected back onto it.
+    """
+
+    def __init__(self, build: Callable[[Vector], Optimizer], x: Vector, box: Box | None = None) -> None:
+        self._x, self._box = x.copy(), box
         self._optimizer = build(self._x)
         self._ceiling = math.nan
         # One entry a step, for `diagnose`.
@@ -41,11 +45,14 @@ class UpdateRule:
             self._optimizer.step(point.gradient)
         except FloatingPointError:
             return Status.DIVERGED
+        if self._box is not None:
+            self._x[:] = self._box.clip(self._x)
         for _ in range(MAX_HALVINGS):
             trial = objective.evaluate(self._x.copy())
-            if math.isfinite(trial.value) and math.isfinite(size := norm(trial.gradient)):
-                self._gradient_norms.append(size)
-                self._overshot.append(dot(trial.gradient, point.gradient) < 0)
+            if math.isfinite(trial.value) and math.isfinite(norm(trial.gradient)):
+                slope = projected_gradient(trial, self._box)
+                self._gradient_norms.append(norm(slope))
+                self._overshot.append(dot(slope, point.gradient) < 0)
                 self._moving = not same(trial.x, point.x)
                 return trial
             self._last_shortened = len(self._overshot)

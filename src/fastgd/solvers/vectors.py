@@ -8,12 +8,21 @@ from .._native._fastgd import vector_dot as dot
 from .._native._fastgd import vector_move as move
 from .objective import Vector
 
-__all__ = ["conform", "dot", "move", "norm", "same", "unit"]
+__all__ = ["arbitrary_vector", "conform", "dot", "move", "norm", "same", "unit"]
 
 
 def conform(vector: Vector, like: Vector) -> Vector:
     """Return `vector` in the layout and type that the kernels need beside `like`, copied only if need be."""
     return np.ascontiguousarray(vector, like.dtype)
+
+
+def arbitrary_vector(like: Vector) -> Vector:
+    """Return entries of size 1/2 to 1 and either sign that share no symmetry with any problem.
+
+    They are the same every time.
+    """
+    entries = np.random.default_rng(0).uniform(-0.5, 0.5, like.size)
+    return conform(entries + np.copysign(0.5, entries), like)
 
 
 def norm(vector: Vector) -> float:

@@ -1,0 +1,88 @@
+"""The inverse of the observed information, and whether the maximum is a proper one."""
+
+import numpy as np
+from scipy import linalg
+
+from ..solvers.box import Mask
+from ..solvers.objective import Point, Vector
+from .differences import parabolas, second_differences
+from .objective import UserObjective
+
+FLAT = 1e-3  # one standard error from the maximum, the log-likelihood should have fallen by about 1/2
+MAX_ROUNDS = 5
+
+
+def covariance_root(objective: UserObjective, point: Point, free: Mask, axes: Vector | None) -> Vector | None:
+    """Return uncorrelated moves of one standard error, as columns; None if the maximum is not proper.
+
+    Inverting the differences of correlated parameters magnifies their error. So they are taken along the
+    `axes` of the last estimate, until the information along those is the identity.
+    """
+    n = int(free.sum())
+    if n == 0:
+        return np.zeros((free.size, 0))
+    is_measured = axes is not None and axes.shape[1] == n and not axes[~free].any()
+    if axes is None or objective.has_hessian or not is_measured:
+        axes, is_measured = np.eye(free.size)[:, free], False
+        information = objective.hessian(point)[np.ix_(free, free)]
+    else:
+        information = _information_along(objective, point, axes)
+    for _ in range(MAX_ROUNDS):
+        scale = np.sqrt(np.abs(information.diagonal()))
+        if not (np.isfinite(information).all() and scale.all()):
+            return None
+        values, vectors = linalg.eigh(information / scale / scale[:, None])
+        axes = axes @ (vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-16)))
+        if objective.has_hessian or (is_measured and np.abs(information - np.eye(n)).max() < 0.1):
+            is_proper = values[0] > 4 * n * np.finfo(float).eps and not _is_flat(objective, point, axes)
+            return axes if is_proper else None
+        information, is_measured = _information_along(objective, point, axes), True
+    return None
+
+
+def _information_along(objective: UserObjective, point: Point, axes: Vector) -> Vector:
+    # The steps balance the function's shape against the noise of the value and the rounding of x.
+    noise = np.maximum(
+        objective.noise(max(abs(point.value), 1)), objective.eps * np.abs(_inverse(axes)) @ np.abs(point.x)
+    )
+    steps = np.minimum(noise ** (1 / 3) if objective.has_gradient else 4 * noise**0.25, 0.5)
+    centre = point.x.astype(np.float64)
+    if (box := objective.box) is not None:
+        reach = 2 * np.abs(axes * steps).max(axis=1)
+        shrink = np.fmin.reduce((box.upper - box.lower) / (2 * reach), initial=1)
+        steps, reach = shrink * steps, shrink * reach
+        centre = np.clip(centre, box.lower + reach, box.upper - reach)  # by a sliver of a standard error
+    origin = np.zeros(len(steps))
+    if not objective.has_gradient:
+        return second_differences(lambda z: objective.value_or_nan(centre + axes @ z), origin, steps, None)
+    matrix = parabolas(
+        lambda z: objective.gradient(centre + axes @ z) @ axes, origin, steps, None, point.gradient @ axes
+    ).slope
+    return (matrix + matrix.T) / 2
+
+
+def _inverse(axes: Vector) -> Vector:
+    std_errors = linalg.norm(axes, axis=1, check_finite=False)
+    std_errors[std_errors == 0] = np.inf
+    return np.linalg.pinv(axes / std_errors[:, None]) / std_errors
+
+
+def _is_flat(objective: UserObjective, point: Point, axes: Vector) -> bool:
+    """Look one standard error along each axis, and onwards from the start, for an unchanged value."""
+    lines = [(axis, -axis) for axis in axes.T]
+    travelled = (point.x - objective.x0) * axes.any(axis=1)
+    if distance := linalg.norm(_inverse(axes) @ travelled):
+        lines.append((travelled / distance,))
+    for ways in lines:
+        lengths = [min(objective.room(point.x, way), 1.0) for way in ways]
+        visible = [
+            (way, length)
+            for way, length in zip(ways, lengths, strict=True)
+            if length == 1 or length**2 > 100 * point.noise
+        ]
+        if len(ways) == 2 and not visible:  # the bounds leave too little room to see any curvature
+            return True
+        for way, length in visible:
+            if abs(objective.value_or_nan(point.x + length * way) - point.value) < FLAT * length**2:
+                return True
+    return False

@@ -1,0 +1,116 @@
+"""Bounds on the variables: the step that minimises a quadratic model within them, and a search along it."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .driver import Status
+from .objective import Objective, Point, Vector
+from .search import wolfe
+from .vectors import conform, dot, move, same, unit
+
+type Mask = NDArray[np.bool_]
+
+MAX_FACES = 10  # that one step tries; any of them gives a step that leads downhill
+
+
+class Quadratic(NamedTuple):
+    """A positive definite matrix that stands for the Hessian."""
+
+    multiply: Callable[[Vector], Vector]
+    solve: Callable[[Vector, Mask], Vector]  # with the given rows and columns alone; zero elsewhere
+
+
+class Box:
+    """The positions with `lower <= x <= upper`. A side without a bound is infinite."""
+
+    def __init__(self, lower: Vector, upper: Vector) -> None:
+        self.lower, self.upper = lower, upper
+
+    def clip(self, x: Vector) -> Vector:
+        """Return the nearest position inside."""
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def touches(self, x: Vector) -> Mask:
+        """Say which variables are on a bound."""
+        return (x <= self.lower) | (x >= self.upper)
+
+    def holds(self, x: Vector, gradient: Vector) -> Mask:
+        """Say which variables a bound keeps from going downhill."""
+        return ((x <= self.lower) & (gradient >= 0)) | ((x >= self.upper) & (gradient <= 0))
+
+    def room(self, x: Vector, direction: Vector) -> float:
+        """Return the largest multiple of `direction` that can be added to `x`."""
+        moving = direction != 0
+        gaps = np.where(direction > 0, self.upper, self.lower) - x
+        return float((gaps[moving] / direction[moving]).min(initial=math.inf))
+
+    def step(self, point: Point, model: Quadratic) -> Vector:
+        """Return a step inside the box that lowers g.d + d.B d / 2, by projected Newton steps on it."""
+        steps = Box(self.lower - point.x, self.upper - point.x)
+        step, slope, solved = np.zeros_like(point.x), point.gradient, None
+        for _ in range(MAX_FACES):
+            free = ~steps.holds(step, slope)
+            if not free.any() or (solved is not None and np.array_equal(free, solved)):
+                break
+            newton = conform(-model.solve(slope, free), step)
+            blocked = steps.holds(step, -newton) & (newton != 0)
+            if blocked.any() and (free & ~blocked).any():
+                others = conform(-model.solve(slope, free & ~blocked), step)
+                newton = others if dot(slope, others) < 0 else newton
+            newton[steps.holds(step, -newton)] = 0
+            room = steps.room(step, newton)
+            # A projection can lead uphill, but the way to the first bound cannot.
+            for length in [*(t for t in (1, 1 / 4, 1 / 16) if t > room), min(room * (1 + 1e-6), 1)]:
+                target = steps.clip(move(step, length, newton))
+                change = conform(model.multiply(target - step), step)
+                if dot(slope + change / 2, target - step) < 0:
+                    break
+            else:
+                break
+            step, slope, solved = target, slope + change, free if room >= 1 else None
+        return step
+
+    def search(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
+        """Search along a step from `step`, and bend along the bounds if the value still falls steeply."""
+        inside, longest = _Inside(objective, self, point.x), max(self.room(point.x, direction), 1.0)
+        best = wolfe(inside, point, direction, longest=longest)
+        steep = 0.9 * dot(point.gradient, direction)
+        while isinstance(best, Point) and dot(best.gradient, direction) < steep and longest < 1e30:
+            longest *= 4
+            x = self.clip(move(point.x, longest, direction))
+            if same(x, best.x):
+                break
+            trial = objective.evaluate(x)
+            if not (trial.value < best.value and np.isfinite(trial.gradient).all()):
+                break
+            best = trial
+        return best
+
+
+def projected_gradient(point: Point, box: Box | None) -> Vector:
+    """Return the gradient without the entries that a bound holds. It vanishes at a minimum."""
+    return point.gradient if box is None else np.where(box.holds(point.x, point.gradient), 0, point.gradient)
+
+
+def steepest_step(point: Point, box: Box | None, rate: float = 0.0) -> Vector:
+    """Return the negative gradient times `rate`, or at length one without a rate, cut off at the bounds."""
+    gradient = projected_gradient(point, box)
+    step = -rate * gradient if rate > 0 else -unit(gradient)
+    return step if box is None else step.clip(box.lower - point.x, box.upper - point.x)
+
+
+class _Inside:
+    """An objective for steps from `origin`, which rounding may leave just short of a bound or beyond it."""
+
+    def __init__(self, objective: Objective, box: Box, origin: Vector) -> None:
+        self._objective, self._box, self._origin = objective, box, origin
+
+    def evaluate(self, x: Vector) -> Point:
+        lower, upper, step = self._box.lower, self._box.upper, x - self._origin
+        rounding = 4 * np.finfo(x.dtype).eps * np.abs(step)
+        x = np.where((step < 0) & (x - lower <= rounding), lower, x)
+        return self._objective.evaluate(np.where((step > 0) & (upper - x <= rounding), upper, x))

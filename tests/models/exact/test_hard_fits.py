@@ -178,10 +178,19 @@ def test_running_out_of_iterations_is_reported(solver, simulate):
     assert (model.converged_, model.n_iter_) == (False, 1)
 
 
-@pytest.mark.parametrize("solver", [*EXACT, "gd", "adam"])
+@pytest.mark.parametrize("solver", ["gd", "adam"])
 def test_zero_tol_runs_exactly_max_iter(solver, simulate):
     model = LogisticRegression(solver=solver, max_iter=25, tol=0).fit(*simulate())
     assert model.n_iter_ == len(model.loss_curve_) == 25
+
+
+@pytest.mark.parametrize("solver", EXACT)
+def test_zero_tol_goes_on_until_no_step_gains(solver, simulate):
+    X, y = simulate()
+    assert LogisticRegression(solver=solver, max_iter=3, tol=0).fit(X, y).n_iter_ == 3
+    model = LogisticRegression(solver=solver, max_iter=1000, tol=0).fit(X, y)
+    assert model.n_iter_ == len(model.loss_curve_) < 200
+    assert model.gap_ < 1e-15
 
 
 @pytest.mark.parametrize("solver", [*EXACT, "gd"])

@@ -34,8 +34,9 @@ from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.unknowns import Unknowns
 
-FEWEST_ROWS, GROWTH = 256, 16
+FEWEST_ROWS, ROWS_PER_COORDINATE, GROWTH = 256, 3, 16  # of the subsets
 BLOCKS = (64, 1024)  # unknowns
+NEARLY_PERFECT = 0.01  # of the null model's loss; what gaps are a share of, if separation leaves less
 
 
 class Inverse(Protocol):
@@ -107,7 +108,7 @@ class GapBound:
             choices.append(_Choice(costs.exact_hessian(n_outputs, rows) + passes, rows, coordinates))
 
         for coordinates in (loss.unpenalised, everything)[loss.penalty.is_absent :]:
-            rows = max(FEWEST_ROWS, 3 * len(coordinates))
+            rows = max(FEWEST_ROWS, ROWS_PER_COORDINATE * len(coordinates))
             while rows < min(n_rows / 2, loss.design.n_rows_at_hand):
                 add(coordinates, rows)
                 rows *= GROWTH
@@ -156,7 +157,7 @@ class GapBound:
             if inverse.misses(point.gradient):
                 return _Gap(math.inf)
             step, flat = -inverse.solve(point.gradient), inverse.flat
-            if not 0 <= (decrement := -float(point.gradient.dot(step))) < math.inf:
+            if not (decrement := abs(float(point.gradient.dot(step)))) < math.inf:
                 return _Gap(math.inf)
             if (ratio := least_curvature_ratio(rows, point.x, 2 * step)) < 0.5:
                 return _Gap(math.inf, decrement=decrement)
@@ -177,8 +178,6 @@ class GapBound:
         blocks = block_hessian(rows, point.x, coordinates, Request(brief=True, pairs=unknowns.pairs))
         matrix = unknowns.assemble(blocks, point.sums.weight, loss.penalty.l2[coordinates])
         inverse = DenseInverse(loss, unknowns, matrix, coordinates)
-        if rows is loss.design:
-            inverse.hold_collinear(point.sums.weight)
         inverse.measure_weak_directions(point, rows)
         return inverse
 
@@ -189,8 +188,16 @@ class GapBound:
         certificate = Certificate.of(gap, point.value - gap, is_bound, found.flat)
         if certificate.meets(self._tol):
             return certificate
-        least = 1e-2 * self._null.value if len(found.flat) else 1e6 * self._zero(point)
+        least = NEARLY_PERFECT * self._null.value
+        if not (len(found.flat) and self._without_penalised(point) < least):
+            least = 1e6 * self._zero(point)
         return Certificate.of(gap, max(point.value - gap, least), is_bound, found.flat)
+
+    def _without_penalised(self, point: Evaluation) -> float:
+        """The objective with every penalised coefficient at zero. Only the others can go to infinity."""
+        loss = self._loss
+        x = point.x.reshape(loss.design.shape) * (loss.penalty.l2 == 0)
+        return loss.evaluate_on(loss.design, x.ravel(), Request(brief=True)).value
 
     def _zero(self, point: Evaluation) -> float:
         """The loss that rounding in the predictors gives a perfect fit. Huge coefficients are no excuse."""

@@ -11,6 +11,7 @@ from fastgd.models.exact.smooth import CLOSE, SmoothLoss
 from fastgd.models.problem.objective import Evaluation
 
 EXACT = 1e-18  # the aim where passes are cheap, in place of CLOSE
+SETTLED = 1e-7  # the aim there under separation
 MOST_IDLE = 5  # times a solver's patience
 
 
@@ -52,7 +53,7 @@ def descend(
     has_successor: bool,
 ) -> Outcome:
     """Step until certified, stalled or out of steps. With a successor, also give up once that would pay."""
-    is_cheap = tol is None and loss.costs.one_pass < NEGLIGIBLE and solver.name != "lbfgs"
+    is_cheap = tol is None and loss.costs.one_pass < NEGLIGIBLE
     history: list[tuple[float, float]] = []
     ceiling, n_idle = math.inf, 0
     while True:
@@ -68,7 +69,7 @@ def descend(
         is_due = decrement <= aim or (is_idle and n_idle.bit_count() == 1)
         # Separation must be caught before rounding hides it, and it shows in a slow fall of the decrement.
         is_creeping = (
-            is_cheap and len(history) > 1 and history[-2][1] / 100 < decrement < 1e-9 * unit < ceiling
+            is_cheap and len(history) > 1 and history[-2][1] / 100 < decrement < SETTLED * unit < ceiling
         )
         if tol != 0 and (is_due or is_creeping):
             certificate = bound.at(point, solver.inverse_at(point))

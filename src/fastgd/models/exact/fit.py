@@ -8,10 +8,10 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.bound import GapBound
-from fastgd.models.exact.certificate import conclude, why_it_stopped
+from fastgd.models.exact.certificate import TOLERANCE, conclude, why_it_stopped
 from fastgd.models.exact.curvature.dense import DenseInverse
 from fastgd.models.exact.curvature.row_space import RowSpace
-from fastgd.models.exact.descent import Outcome, descend
+from fastgd.models.exact.descent import descend
 from fastgd.models.exact.l1.fit import fit_l1
 from fastgd.models.exact.newton import Newton
 from fastgd.models.exact.plan import Plan, make_plan
@@ -20,6 +20,7 @@ from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.exact.starts import starting_point
 from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
+from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
@@ -120,7 +121,7 @@ class Prepared:
             outcome = descend(loss, solver, outcome.point, bound, tol, left, on_step, has_successor=False)
 
         inverse = solver.inverse_at(outcome.point)
-        (point, certificate), collinear = _with_least_norm(loss, plan, outcome, tol)
+        certificate, (point, collinear) = outcome.certificate, _with_least_norm(loss, plan, outcome.point)
         raw = layout.to_raw(point.x)
         is_ill_conditioned = isinstance(inverse, DenseInverse) and inverse.rcond < ILL_CONDITIONED
         if is_ill_conditioned and point.is_quadratic and penalty.is_absent and not len(collinear):
@@ -135,13 +136,11 @@ class Prepared:
         return solution
 
 
-def _with_least_norm(
-    loss: SmoothLoss, plan: Plan, outcome: Outcome, tol: float | None
-) -> tuple[Outcome, Array]:
+def _with_least_norm(loss: SmoothLoss, plan: Plan, point: Evaluation) -> tuple[Evaluation, Array]:
     """Move to the smallest coefficients that fit as well, and name the collinear coordinates."""
-    null_space, (point, certificate) = loss.null_space, outcome
+    null_space = loss.null_space
     if not (loss.held.any() or plan.projector):
-        return outcome, plan.collinear
+        return point, plan.collinear
     coef, collinear = (
         point.x.reshape(loss.design.shape).copy(),
         np.union1d(plan.collinear, np.flatnonzero(loss.held)),
@@ -152,10 +151,9 @@ def _with_least_norm(
         collinear = np.union1d(collinear, among[null_space.coordinates])
     elif plan.projector is not None:
         if (smallest := plan.projector.smallest(coef)) is None:
-            return outcome, collinear
+            return point, collinear
         coef = smallest
     # Columns that cancel only to their rounding error cannot be traded freely.
     moved = loss.evaluate_on(loss.design, coef.ravel(), Request(brief=True))
-    rise = max(moved.value - point.value - 1e3 * loss.blur(point.x) ** 2, 0) / max(point.value, 1e-300)
-    after = replace(certificate, gap=certificate.gap + rise)
-    return Outcome(moved, after) if after.meets(tol) or not rise else outcome, collinear
+    is_kept = moved.value <= point.value * (1 + TOLERANCE / 2) + 1e3 * loss.blur(point.x) ** 2
+    return (moved if is_kept else point), collinear

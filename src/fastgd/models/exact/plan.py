@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.data.block import Array
+from fastgd.models.exact.bound import FEWEST_ROWS, ROWS_PER_COORDINATE
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, costs_of
 from fastgd.models.exact.curvature.iterative import Preconditioner
 from fastgd.models.exact.curvature.least_norm import NullProjector
@@ -12,6 +13,7 @@ from fastgd.models.exact.descent import Solver
 from fastgd.models.exact.matrix_free import NewtonCG, PreconditionedLBFGS
 from fastgd.models.exact.newton import Newton
 from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.solvers.factorisation import TRUSTED, Cholesky
 
 UNPENALISED_PATIENCE = 5  # a factored Hessian is worth more then: it settles collinearity and separation too
 MOST_WEAK = 1024  # coordinates that are factored apart
@@ -36,6 +38,8 @@ def make_plan(loss: SmoothLoss, name: str, memory: int = 10) -> Plan:
     if can_factor and (name == "newton" or (name == "auto" and prefers_newton(loss))):
         return Plan(Newton(loss, always_exact=name == "newton"))
     if _bound_is_affordable(loss):
+        if len(loss.unpenalised) > 1 and not _sample_has_full_rank(loss):
+            loss.hold_collinear(loss.unpenalised, loss.design.measure().weight)
         return Plan(_matrix_free(loss, name, memory, None))
 
     # No Hessian will show the columns that cancel, so look for them first.
@@ -67,8 +71,14 @@ def prefers_newton(loss: SmoothLoss) -> bool:
 def _bound_is_affordable(loss: SmoothLoss) -> bool:
     if len(loss.unpenalised) <= 1:
         return True
-    price = costs_of(loss.stats, loss.unpenalised).whole_hessian(len(loss.unknowns.outputs), per_unknown=3)
+    price = costs_of(loss.stats, loss.unpenalised).whole_hessian(len(loss.unknowns.outputs), ROWS_PER_COORDINATE)
     return price < UNPENALISED_PATIENCE * 10 * (loss.costs.one_pass + NEGLIGIBLE)
+
+
+def _sample_has_full_rank(loss: SmoothLoss) -> bool:
+    sample = loss.design.sample(max(FEWEST_ROWS, ROWS_PER_COORDINATE * len(loss.unpenalised)), 0)
+    gram = sample.with_layout(sample.layout.restricted(loss.unpenalised)).gram()
+    return bool(gram.diagonal().all()) and Cholesky(gram).rcond >= TRUSTED
 
 
 def _matrix_free(loss: SmoothLoss, name: str, memory: int, weak: Array | None) -> Solver:

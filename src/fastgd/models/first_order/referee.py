@@ -61,10 +61,9 @@ class Referee:
             return replace(exact, loss_curve=losses, method=f"{solver}+{exact.method}")
         objective, certificate = self._setup.objective, self._certificate(value)
         smallest, collinear = self._smallest(coef)
-        if smallest is not coef:
-            after = self._certificate(objective.evaluate(smallest.ravel()).value)
-            if after.meets(self._tol) or not certificate.meets(self._tol):
-                coef, certificate = smallest, after
+        # Columns that cancel only to their rounding error cannot be traded freely.
+        if smallest is not coef and objective.evaluate(smallest.ravel()).value <= value + TOLERANCE / 2 * max(value, self._least_scale):
+            coef = smallest
         raw = objective.design.layout.to_raw(coef)
         return replace(conclude(raw, losses, solver, certificate, self._tol, trouble), collinear=collinear)
 

@@ -17,7 +17,7 @@ def number_values(column: Column) -> Factor:
     if column.dtype.kind not in "iuf":
         return factorize(column)
     wide = np.dtype(f"{column.dtype.kind}8")
-    keys = np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, "CA")  # no -0.0
+    keys = np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, ["C", "A"])  # no -0.0
     codes, values = number_keys(keys)
     factor = Factor(codes, values.view(wide).astype(column.dtype))
     vars(factor)["present"] = np.arange(len(values))  # which saves looking for them

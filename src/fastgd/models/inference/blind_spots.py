@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.data.factors import factorize
+from fastgd.data.groups import number_values
 from fastgd.models.inference.clusters import ways_of
+from fastgd.models.inference.eigenvalues import eigenpairs_below
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.gram import Gram
 from fastgd.models.inference.information import Information, Middle
@@ -44,13 +44,13 @@ class BlindSpots:
 
 
 def row_numbers(block: Block) -> Array:
-    return np.arange(block.first_row, block.first_row + block.n_rows)
+    return block.place.first_row + np.arange(block.n_rows)
 
 
 def cluster_numbers(way: int, labels: Array, block: Block) -> Array:
     """The same for a label in every block, given all the `labels`."""
     own = ways_of(block)[way]
-    joint = factorize(np.concatenate([labels, own.values]))
+    joint = number_values(np.concatenate([labels, own.values]))
     number = np.zeros(len(joint.values), np.int64)
     number[joint.codes[: len(labels)]] = np.arange(len(labels))
     return number[joint.codes[len(labels) :]][own.codes]
@@ -87,11 +87,7 @@ def find_blind_spots(
 
 
 def _vanishing(matrix: Array, bound: float) -> Array:
-    """The eigenvectors whose values are at most `bound`."""
-    if not matrix.size or not linalg.lapack.dpotrf(matrix - bound * np.eye(len(matrix)))[1]:
-        return np.empty((len(matrix), 0))
-    values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
-    return vectors[:, values <= bound]
+    return eigenpairs_below(matrix, bound)[1]
 
 
 @dataclass(frozen=True)

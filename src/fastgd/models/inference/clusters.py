@@ -8,13 +8,15 @@ from itertools import combinations
 from operator import add
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.data.factors import Factor, factorize
+from fastgd.data.factors import Factor
+from fastgd.data.groups import cross, number_values
 from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
 from fastgd.models.inference import rows
+from fastgd.models.inference.eigenvalues import eigenpairs_below
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.information import Information, Middle
 from fastgd.models.inference.rows import Rows, ScaledRows
@@ -23,17 +25,19 @@ from fastgd.models.problem.design import Design
 
 def ways_of(block: Block) -> tuple[Factor, ...]:
     """Each row's cluster, in each way of clustering."""
-    assert block.clusters is not None
-    return (factorize(block.clusters),)
+    labels = block.clusters
+    assert labels is not None
+    return tuple(
+        map(number_values, [labels[name] for name in labels.dtype.names] if labels.dtype.names else [labels])
+    )
 
 
 def _crossed(ways: Sequence[Factor]) -> tuple[Array, int]:
     """Each row's combination of clusters, and a bound on their number."""
-    codes, count = ways[0].codes, len(ways[0].values)
-    for way in ways[1:]:
-        values, codes = np.unique(codes.astype(np.int64) * len(way.values) + way.codes, return_inverse=True)
-        count = len(values)
-    return codes, count
+    if len(ways) == 1:
+        return ways[0].codes, len(ways[0].values)
+    codes, cells = cross(ways)
+    return codes, len(cells[0])
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Clusters:
         # Rows without weight have no score, so it does not matter which line they are added to.
         lines = np.maximum(np.cumsum(used) - 1, 0)[codes]
         sums = Rows.stacked(list(self.scores.sums(lines, max(int(used.sum()), 1))))
-        ways = tuple(factorize(way.values[way.codes[member[used]]]) for way in self.ways)
+        ways = tuple(number_values(way.values[way.codes[member[used]]]) for way in self.ways)
         return Clusters(ways, sums[0 : int(used.sum())])
 
     def _counted(self, values: Array) -> Array:
@@ -120,7 +124,7 @@ class _Cells:
 
     def merged(self) -> Clusters:
         by_way = zip(*(part.ways for part in self.parts), strict=True)
-        ways = tuple(factorize(np.concatenate([part.decode() for part in way])) for way in by_way)
+        ways = tuple(number_values(np.concatenate([part.decode() for part in way])) for way in by_way)
         scores = Rows.stacked([part.scores for part in self.parts if isinstance(part.scores, Rows)])
         return Clusters(ways, scores).merged()
 
@@ -160,12 +164,6 @@ def _is_very_sparse(scores: Rows, width: int) -> bool:
 
 def repaired(middle: Middle, one_way_sum: Middle) -> Middle | None:
     """With `one_way_sum`'s variance along each direction where it is negative, or None if there is none."""
-    if not middle.core.size:
-        return None
-    floor = -1e-10 * one_way_sum.core.diagonal().max()
-    if not linalg.lapack.dpotrf(middle.core - floor * np.eye(len(middle.core)))[1]:
-        return None
-    values, vectors = linalg.eigh(middle.core, check_finite=False)
-    values, vectors = values[values < floor], vectors[:, values < floor]
+    values, vectors = eigenpairs_below(middle.core, -1e-10 * one_way_sum.core.diagonal().max(initial=0))
     safe = np.einsum("ij,ij->j", vectors, one_way_sum.core @ vectors)
     return replace(middle, core=middle.core + vectors * (safe - values) @ vectors.T) if len(values) else None

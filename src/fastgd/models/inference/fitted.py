@@ -124,7 +124,7 @@ class Arrangement:
     @property
     def reference(self) -> int:
         """The class that the others are compared with."""
-        return getattr(self.schema, "reference_class", 0)
+        return self.schema.reference_class
 
     @cached_property
     def compared(self) -> list[int]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 lazy from formulaic.errors import FormulaicError
 lazy from formulaic.utils.constraints import LinearConstraints
 
 from fastgd.data.block import Array, Csr
+from fastgd.models.inference.eigenvalues import eigenpairs
 from fastgd.models.inference.tables import as_html, as_text
 from fastgd.solvers.factorisation import Cholesky
 
@@ -80,7 +81,7 @@ def _mahalanobis(excess: Array, covariance: Array) -> tuple[float, int]:
     if (factor := Cholesky(covariance)).rcond > REDUNDANT:
         return float(excess @ factor.solve(excess)), len(excess)
     errors = np.sqrt(covariance.diagonal())
-    values, vectors = linalg.eigh(covariance / errors / errors[:, None], driver="evd", check_finite=False)
+    values, vectors = eigenpairs(covariance / errors / errors[:, None])
     kept, parts = values > REDUNDANT * values[-1], (excess / errors) @ vectors
     # A restriction that follows from the others has neither variance nor excess of its own. One with only the
     # excess means too few clusters, or restrictions that contradict each other.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import linalg
 
 from fastgd.data.block import Array, Csr
+from fastgd.models.inference.eigenvalues import eigenpairs
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.gram import Gram
 from fastgd.models.problem.collinearity import NullSpace, find_null_space, uncertainty
@@ -141,7 +141,9 @@ class Information:
         if not self._l2.any() and not (factor and self.diagonal.all()):
             gram = matrix / weight if stats.design.family.is_quadratic else None
             self.null_space = find_null_space(stats.design, weight, stats.epsilon, gram)
-            redundant = np.tile(_redundant_coordinates(self.null_space, stats.max_abs), n_outputs)
+            redundant = np.zeros(layout.n_coordinates, bool)
+            redundant[self.null_space.zero_columns] = redundant[self.null_space.pivots] = True
+            redundant = np.tile(redundant, n_outputs)
             matrix[redundant] = matrix[:, redundant] = 0
             self.rank -= int(redundant.sum())
             factor = _sound_factor(matrix, ~redundant)
@@ -152,9 +154,7 @@ class Information:
         self.root, flat = whiten(matrix, self._multiply, noise)
         self.flat = flat.T
         self.weak = np.flatnonzero(self.diagonal @ self.root**2 > 1 / WEAK)
-        values, vectors = linalg.eigh(
-            self.project(Gram.dense(matrix), self._multiply).core, check_finite=False
-        )
+        values, vectors = eigenpairs(self.project(Gram.dense(matrix), self._multiply).core)
         self.root = self.root @ (vectors / np.sqrt(np.abs(values)) @ vectors.T)
 
     def _multiply(self, rows: Array, penalised: bool = True) -> Array:
@@ -171,13 +171,3 @@ def _sound_factor(matrix: Array, needed: Array) -> Cholesky | None:
     if matrix.diagonal()[needed].min(initial=1) > 0 and (factor := Cholesky(matrix)).rcond > WEAK / 10:
         return factor
     return None
-
-
-def _redundant_coordinates(null_space: NullSpace, max_abs: Array) -> Array:
-    """A mask of as many coordinates as there are null directions, without which the rest are independent."""
-    redundant = np.zeros(len(max_abs), bool)
-    redundant[null_space.zero_columns] = True
-    if null_space.basis.size:
-        pivots = linalg.qr(null_space.basis.T * max_abs, mode="r", pivoting=True, check_finite=False)[1]
-        redundant[pivots[: null_space.basis.shape[1]]] = True
-    return redundant

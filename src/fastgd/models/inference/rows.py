@@ -148,7 +148,7 @@ class ScaledRows:
             block = replace(block, codes=None, sparse=block.sparse if layout.n_stored_dense else None)
         if layout.n_coordinates > layout.n_dense:
             layout = layout.restricted(np.arange(layout.n_dense))
-        return replace(self.kernel, family=GAUSSIAN, layout=layout), block
+        return Kernel(GAUSSIAN, layout, self.kernel.n_threads), block
 
     @cached_property
     def _entries(self) -> Csr | None:

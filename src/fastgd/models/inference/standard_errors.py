@@ -56,7 +56,11 @@ class ErrorAnalysis:
     def errors(self) -> Errors:
         first = self.first
         if not self.request.is_sandwich or not first.design.size:
-            errors = self._with(self._classical(first.dispersion))
+            # With absorbed effects, fixest corrects for degrees of freedom even where the dispersion is known.
+            is_corrected = first.absorbed and not first.has_dispersion and first.df_resid > 0
+            errors = self._with(
+                self._classical((first.n_obs - 1) / first.df_resid if is_corrected else first.dispersion)
+            )
         else:
             errors = self._clustered() if self.request.cov == "cluster" else self._of_rows()
         if first.is_perfect:

@@ -10,7 +10,7 @@ from .vectors import conform, dot, move, same
 DECREASE = 1e-4  # a step must gain this share of what the slope promises
 CURVATURE = 0.9  # and, for Wolfe's conditions, leave at most this share of the slope
 NEAR_MINIMUM = 0.3  # in its place, where only such a step lands close enough to a wall
-MAX_TRIALS = 50
+MAX_TRIALS = 100  # enough to find a wall by bisection
 MAX_BLIND_TRIALS = 8  # within a bracket so short that rounding hides any change in value
 
 
@@ -88,7 +88,7 @@ def wolfe(
             if trial.slope * (trial.step - best.step) > 0:
                 bound = best
             best = trial
-        if bound is not None and abs((bound.step - best.step) * best.slope) <= point.noise:
+        if bound is not None and _greatest_change(best, bound) <= point.noise:
             n_blind += 1
             if n_blind == MAX_BLIND_TRIALS:
                 break
@@ -120,6 +120,11 @@ def _lowers(origin: _Trial, trial: _Trial) -> bool:
     if change <= DECREASE * promised:
         return True
     return max(change, -promised) <= origin.point.noise and trial.slope <= (2 * DECREASE - 1) * origin.slope
+
+
+def _greatest_change(a: _Trial, b: _Trial) -> float:
+    """The most that the value can change between two trials. A wall is worth finding even if it is close."""
+    return math.inf if b.value == math.inf else abs(b.step - a.step) * max(abs(a.slope), abs(b.slope))
 
 
 def _refusal(last: _Trial) -> Status:

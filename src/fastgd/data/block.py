@@ -13,7 +13,7 @@ type Array = NDArray[Any]
 type Csr = csr_array[Any] | csr_matrix[Any]
 
 # The fields of a block, beside the design's numbers, that hold one entry for each row.
-ROW_FIELDS = ("codes", "y", "weight", "offset", "clusters")
+ROW_FIELDS = ("codes", "y", "weight", "offset", "clusters", "groups")
 
 
 class Place(NamedTuple):
@@ -55,6 +55,7 @@ class Block:
         rows: Sorted int64 indices. If given, only these rows count.
         place: Where the rows came from, and which of their neighbours were left out.
         n_dropped: How many of those had a missing value.
+        groups: C-order int32, a column for each absorbed factor: the index among all their levels.
     """
 
     n_rows: int
@@ -68,6 +69,7 @@ class Block:
     rows: Array | None = None
     place: Place = Place()  # noqa: RUF009
     n_dropped: int = 0
+    groups: Array | None = None
 
     @property
     def n_stored(self) -> int:

@@ -17,9 +17,9 @@ from fastgd.data.vectors import column_as_numbers, refuse_not_finite
 
 
 def encode(piece: Piece, schema: Schema, options: Options) -> Block:
-    fields = dict(piece.checked)
-    if isinstance(y := fields.get("y"), Factor):
-        fields["y"] = _class_indices(y, schema, piece.place, options.other_labels)
+    if schema.formula is not None:
+        return schema.block_of(piece, options)
+    fields = vector_fields(piece, schema, options)
     codes = _level_codes(piece, schema) if schema.levels else None
     if piece.matrix is None:
         fields |= {"dense": _numeric_columns(piece, schema) or None, "codes": codes}
@@ -30,6 +30,13 @@ def encode(piece: Piece, schema: Schema, options: Options) -> Block:
     else:
         fields["sparse"] = _widened_sparse(piece.matrix, codes, schema)
     return Block(piece.n_rows, **fields, place=piece.place, n_dropped=piece.n_dropped)
+
+
+def vector_fields(piece: Piece, schema: Schema, options: Options) -> dict[str, Any]:
+    fields = dict(piece.checked)
+    if isinstance(y := fields.get("y"), Factor):
+        fields["y"] = _class_indices(y, schema, piece.place, options.other_labels)
+    return fields
 
 
 def _numeric_columns(piece: Piece, schema: Schema) -> tuple[Array, ...]:

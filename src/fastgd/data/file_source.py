@@ -91,8 +91,16 @@ class FileSource(Source):
         rng = np.random.default_rng(seed)
         if self._spill is None:
             dense = [self._features[position] for position in self.schema.numeric_positions]
-            single = all(file.types[name] == pa.float32() for file in self._files for name in dense)
-            self._spill = Spill(self.blocks(), np.float32 if single else np.float64, rng.spawn(1)[0])
+            formula = self.schema.formula
+            single = formula is None and all(
+                file.types[name] == pa.float32() for file in self._files for name in dense
+            )
+            self._spill = Spill(
+                self.blocks(),
+                np.float32 if single else np.float64,
+                rng.spawn(1)[0],
+                formula.entries_per_row if formula else 0,
+            )
         return read_ahead(self._spill.mixed_blocks(rng), depth=1)
 
     def _all_blocks(self) -> Iterator[Block]:

@@ -17,7 +17,9 @@ def number_values(column: Column) -> Factor:
     if column.dtype.kind not in "iuf":
         return factorize(column)
     wide = np.dtype(f"{column.dtype.kind}8")
-    keys = np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, ["C", "A"])  # no -0.0
+    keys = (
+        np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, ["C", "A"])
+    )  # no -0.0
     codes, values = number_keys(keys)
     factor = Factor(codes, values.view(wide).astype(column.dtype))
     vars(factor)["present"] = np.arange(len(values))  # which saves looking for them
@@ -58,5 +60,5 @@ def join(parts: Sequence[Column]) -> Column:
     pool = [part.values if is_alike else part.values.astype(object) for part in factors if len(part.values)]
     values = number_values(np.concatenate(pool))
     tables = np.split(values.codes.astype(np.int32), np.cumsum([len(part.values) for part in factors])[:-1])
-    codes = [np.append(table, -1)[part.codes] for table, part in zip(tables, factors, strict=True)]
+    codes = [np.append(table, np.int32(-1))[part.codes] for table, part in zip(tables, factors, strict=True)]
     return replace(factors[0], codes=np.concatenate(codes), values=values.values, declared=False)

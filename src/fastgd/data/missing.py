@@ -50,7 +50,7 @@ class Rows:
 
 
 def may_omit(roles: Container[str], options: Options) -> bool:
-    return options.missing != "raise" or "sample_weight" in roles
+    return options.missing != "raise" or "sample_weight" in roles or options.derive is not None
 
 
 def omit_rows(rows: Rows, options: Options) -> None:

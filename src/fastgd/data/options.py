@@ -25,6 +25,7 @@ class Options(NamedTuple):
             has, as the first batch of a stream needs.
         new_levels: Whether to add to the given schema the levels that it lacks.
         n_threads: 1 keeps the decoding of files to one thread.
+        derive: Under a formula, what reads a table in place of `read_table`.
     """
 
     labels: bool = False
@@ -37,6 +38,7 @@ class Options(NamedTuple):
     keep_declared: bool = False
     new_levels: bool = False
     n_threads: int | None = None
+    derive: Any = None
 
     def under(self, schema: Schema | None) -> Options:
         if schema is None:
@@ -48,6 +50,7 @@ class Options(NamedTuple):
             several_targets=schema.n_targets is not None,
             missing=schema.missing,
             categorical=schema.categorical_positions or None,
+            derive=schema.derive,
         )
 
     def categorical_positions(self, n_features: int, names: Sequence[str] | None) -> set[int]:

@@ -46,7 +46,7 @@ class Piece(Rows):
 def read_piece(X: Any, given: Vectors, place: Place, options: Options, schema: Schema | None = None) -> Piece:
     """Read X and its vectors. With a schema, only the columns that it names are read."""
     if not is_table(X):
-        return _with_vectors(_read_matrix(X, place, options, schema), None, given, options)
+        return with_vectors(_read_matrix(X, place, options, schema), None, given, options)
     table = Table(X, place)
     names = select_features(table.names, table.named, given, schema, place, table.notes)
     if not table.n_rows:  # said first, since empty columns may be of any type
@@ -58,7 +58,7 @@ def read_piece(X: Any, given: Vectors, place: Place, options: Options, schema: S
             table.n_rows, place, table.matrix, n_features=len(names), names=names, named=table.named
         )
         if piece.matrix is not None:
-            return _with_vectors(piece, table, given, options)
+            return with_vectors(piece, table, given, options)
     return read_table(table, names, given, place, options)
 
 
@@ -71,12 +71,15 @@ def read_table(
     only: Container[int] | None = None,
 ) -> Piece:
     """Read the features `names`, or `only` those at some positions among them."""
+    if options.derive is not None:
+        piece: Piece = options.derive(table, names, given, place, options)
+        return piece
     categorical = options.categorical_positions(len(names), names)
     piece = Piece(table.n_rows, place, n_features=len(names), names=names, named=table.named)
     for position, name in enumerate(names):
         if only is None or position in only:
             piece.columns[position] = table.column(name, "factor" if position in categorical else "feature")
-    return _with_vectors(piece, table, given, options)
+    return with_vectors(piece, table, given, options)
 
 
 def is_table(X: object) -> bool:
@@ -157,7 +160,7 @@ def _read_matrix(X: Any, place: Place, options: Options, schema: Schema | None) 
     return piece
 
 
-def _with_vectors(piece: Piece, table: Table | None, given: Vectors, options: Options) -> Piece:
+def with_vectors(piece: Piece, table: Table | None, given: Vectors, options: Options) -> Piece:
     labels = {}
     for role, value in given.items():
         labels[role] = label = f"{role} (column {value!r})" if isinstance(value, str) else role

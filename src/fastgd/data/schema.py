@@ -9,6 +9,7 @@ import numpy as np
 from fastgd.data import levels as level_values
 from fastgd.data.block import Array
 from fastgd.data.levels import MISSING_NAME, Level, kind_of, name_of, other_forms
+lazy from fastgd.data.formula.schema import FormulaSchema
 
 type Reference = Literal["none", "all", "all_but_first"]
 
@@ -48,6 +49,11 @@ class Schema:
     means: Array | None = None
     indicated: tuple[int, ...] = ()
     n_targets: int | None = None
+
+    # What `FormulaSchema` overrides. These have no annotations, and so are not fields.
+    formula = derive = None
+    absorbed = absorbed_sizes = ()
+    has_intercept = True
 
     @cached_property
     def is_plain(self) -> bool:
@@ -154,7 +160,7 @@ class Schema:
         if state["version"] != STATE_VERSION:
             raise ValueError(f"The stored schema has format version {state['version']}; upgrade fastgd.")
         names, classes, means = state["feature_names"], state["classes"], state["means"]
-        return cls(
+        schema = cls(
             state["n_features_in"],
             None if names is None else tuple(names),
             {position: tuple(map(level_values.from_state, levels)) for position, levels in state["levels"]},
@@ -167,6 +173,7 @@ class Schema:
             tuple(state["indicated"]),
             state["n_targets"],
         )
+        return FormulaSchema.extending(schema, state["formula"]) if "formula" in state else schema
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Leaves out the cached look-up tables, which would travel with every Dask pass.

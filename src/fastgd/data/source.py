@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from copy import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastgd.data.block import Array, Block, take
+from fastgd.data.block import Array, Block, concatenate, take
 from fastgd.data.finite import raise_if_not_finite
 from fastgd.data.missing import restore_rows
 from fastgd.data.schema import Schema
@@ -98,6 +99,19 @@ class MemorySource(Source):
 
     def shuffled(self, seed: int | None) -> Iterator[Block]:
         return self.blocks()
+
+
+def in_memory(source: Source) -> Source:
+    """All the rows that count, as one block."""
+    if source.block is not None:
+        return source
+    block = concatenate(source.reduce(partial(_checked_copy, source.schema)))
+    return MemorySource(source.schema, replace(block, n_dropped=source.n_dropped))
+
+
+def _checked_copy(schema: Schema, block: Block) -> list[Block]:
+    raise_if_not_finite(block, schema)  # while the rows still know their file
+    return [take(block, np.arange(block.n_rows))]
 
 
 def map_block(function: Callable[[Block], Array], block: Block, schema: Schema) -> Array:

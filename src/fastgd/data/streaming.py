@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
 
 from fastgd.data.block import Array, Block
 
@@ -33,12 +34,16 @@ class Spill:
     a large one is a file that goes when this object or the process does.
     """
 
-    def __init__(self, blocks: Iterable[Block], dense_type: Any, rng: np.random.Generator) -> None:
+    def __init__(
+        self, blocks: Iterable[Block], dense_type: Any, rng: np.random.Generator, most_entries: int = 0
+    ) -> None:
+        """`most_entries` is for a row of a sparse block, as a formula may give."""
         self._file = tempfile.SpooledTemporaryFile(MIXED_BLOCK_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         lengths = []
         for block in blocks:
-            self._record = _record_type(block, dense_type)
+            self._record = _record_type(block, dense_type, most_entries)
+            self._width = 0 if block.sparse is None else block.sparse.shape[1]
             self._write(_permuted(_to_records(block, self._record), rng))
             lengths.append(block.n_rows)
         self._lengths = np.array(lengths)
@@ -57,7 +62,7 @@ class Spill:
                 self._file.seek(int(first) * size)
                 self._file.readinto(target.reshape(-1).data)
             if len(rows):
-                yield _from_records(_permuted(rows, rng).view(self._record)[:, 0])
+                yield _from_records(_permuted(rows, rng).view(self._record)[:, 0], self._width)
 
     def _write(self, rows: Array) -> None:
         try:
@@ -70,7 +75,7 @@ class Spill:
             raise
 
 
-def _record_type(block: Block, dense_type: Any) -> np.dtype[Any]:
+def _record_type(block: Block, dense_type: Any, most_entries: int) -> np.dtype[Any]:
     vectors = {"y": block.y, "weight": block.weight, "offset": block.offset}
     fields: list[Any] = [
         (name, float, array.shape[1:]) for name, array in vectors.items() if array is not None
@@ -79,6 +84,8 @@ def _record_type(block: Block, dense_type: Any) -> np.dtype[Any]:
         fields.append(("dense", dense_type, (len(block.dense),)))
     if block.codes is not None:
         fields.append(("codes", np.int32, block.codes.shape[1:]))
+    if block.sparse is not None:
+        fields.append(("sparse", [("value", float), ("column", np.int64)], (most_entries,)))
     return np.dtype(fields, align=True)
 
 
@@ -87,15 +94,24 @@ def _to_records(block: Block, record: np.dtype[Any]) -> Array:
     records = np.zeros(block.n_rows, record)
     for name in record.names or ():
         values = getattr(block, name)
-        records[name] = np.stack(values).T if name == "dense" else values
+        if name == "sparse":
+            entries = records[name]
+            is_used = np.arange(entries.shape[1]) < np.diff(values.indptr)[:, None]
+            entries["value"][is_used], entries["column"][is_used] = values.data, values.indices
+        else:
+            records[name] = np.stack(values).T if name == "dense" else values
     return records.view(np.uint8).reshape(block.n_rows, -1)
 
 
-def _from_records(records: Array) -> Block:
+def _from_records(records: Array, width: int) -> Block:
     fields: dict[str, Any] = {
         name: records[name] if name == "dense" else np.ascontiguousarray(records[name])
         for name in records.dtype.names or ()
     }
+    if (entries := fields.get("sparse")) is not None:
+        starts = np.arange(len(records) + 1) * entries.shape[1]
+        arrays = entries["value"].flatten(), entries["column"].flatten(), starts
+        fields["sparse"] = sparse.csr_array(arrays, shape=(len(records), width))
     return Block(len(records), **fields)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastgd.data.block import Array
 from fastgd.data.missing import NoRowsError
 from fastgd.data.schema import Reference
 from fastgd.errors import CollinearityWarning, SeparationWarning, warn
-from fastgd.models.api import persistence
+from fastgd.models.api import absorbing, persistence
 from fastgd.models.api.fitting import fit_design
 from fastgd.models.api.parameters import Parameters
 from fastgd.models.api.prediction import Predictor
@@ -26,6 +26,7 @@ from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.settings import Settings, Solution
+lazy from fastgd.data.formula import open_formula, reopen_formula
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
@@ -52,6 +53,8 @@ class LinearModel(Parameters):
     intercept_: Any
     n_iter_: int
     n_dropped_: int
+    n_singletons_: int
+    n_separated_: int
     converged_: bool
     gap_: float
     method_: str
@@ -62,6 +65,7 @@ class LinearModel(Parameters):
     _n_rows: int
     _collinear: Array
     _separated: Array
+    _effects: Array
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, any earlier fit stays as it was.
@@ -101,10 +105,12 @@ class LinearModel(Parameters):
             if not is_first:
                 self.n_dropped_ += error.n_dropped
             return self
+        if source.schema.absorbed:
+            raise ValueError(f"Absorbing effects needs all the rows at once. {absorbing.AS_COLUMNS}")
         if not is_first and design.family != self._family:
             raise ValueError("The family has changed since the last call; use a new model, or call fit.")
         earlier = None if is_first else self._earlier()
-        if earlier and (grown := source.schema) is not self._schema:
+        if earlier and (grown := source.schema).n_columns != self._schema.n_columns:
             earlier = earlier.widened(self._schema.columns_in(grown), grown.n_columns)
         with serial_blas(design.n_rows, design.size):
             result = fit_batch(design, settings, earlier)
@@ -143,6 +149,15 @@ class LinearModel(Parameters):
         return names if order is None else [names[column] for column in order]
 
     @property
+    def fixed_effects_(self) -> dict[str, dict[Any, float]]:
+        """For each absorbed factor, each level's effect. The levels of an interaction are tuples."""
+        self._require_fit()
+        if not self._schema.absorbed:
+            raise AttributeError("Only a model with absorbed effects has fixed_effects_.")
+        effects: dict[str, dict[Any, float]] = self._schema.formula.fixed_effects()
+        return effects
+
+    @property
     def penalty(self) -> str | None:
         """The penalty's name in scikit-learn, by which `SelectFromModel` knows a lasso."""
         return {0.0: "l2", 1.0: "l1"}.get(self.l1_ratio, "elasticnet") if self.alpha else None
@@ -159,7 +174,10 @@ class LinearModel(Parameters):
         reference: Reference = (
             "none" if settings.alpha else "all" if settings.fit_intercept else "all_but_first"
         )
-        return open_source(
+        opener: Callable[..., Source] = open_source
+        if self.formula is not None or self.absorb is not None:
+            opener = partial(open_formula, self.formula, self.absorb, intercept=settings.fit_intercept)
+        return opener(
             X,
             y,
             weight,
@@ -175,6 +193,8 @@ class LinearModel(Parameters):
 
     def _open(self, X: Any, y: Any, *vectors: Any, **options: Any) -> Source:
         """Data with a response, matched to the model's columns. Names given to `fit` are used again."""
+        if self._schema.formula is not None and self._schema.derive.parts.response is not None:
+            return reopen_formula(self._schema, X, y, *vectors, n_threads=self.n_threads, **options)
         if (y := self._schema.response if y is None else y) is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         return open_source(X, y, *vectors, schema=self._schema, n_threads=self.n_threads, **options)
@@ -182,6 +202,8 @@ class LinearModel(Parameters):
     def _design(self, source: Source, settings: Settings) -> Design:
         family = self._family_for(source.schema)
         block: Block = source.block or source.sample(PREVIEW_ROWS // (4 if source.distributed else 1), 0)
+        if source.schema.absorbed:
+            absorbing.check_absorbing(source.schema, family, settings)
         if family.n_outputs > 1 and block.offset is not None:
             raise ValueError(
                 "One offset for every class would cancel out of softmax; use it with two classes only."
@@ -191,9 +213,12 @@ class LinearModel(Parameters):
                 f"{family.n_outputs} outputs for {source.schema.n_columns} columns is more than the limit of "
                 f"{MOST_COEFFICIENTS:,} coefficients. Use fewer columns or classes."
             )
-        if not (source.schema.n_columns or settings.fit_intercept):
-            raise ValueError("X has no columns to fit on, and fit_intercept is False.")
-        layout = Layout.plain(source.schema, block, settings.fit_intercept)
+        has_intercept = settings.fit_intercept and source.schema.has_intercept
+        if not (source.schema.n_columns or has_intercept or source.schema.absorbed):
+            raise ValueError(
+                "X has no columns to fit on, and fit_intercept is False or the formula has none."
+            )
+        layout = Layout.plain(source.schema, block, has_intercept)
         kernel = Kernel(family, layout, settings.n_threads, self._class_weight_for(source))
         return Design(source, kernel, None if block is source.block else block)
 
@@ -219,7 +244,10 @@ class LinearModel(Parameters):
             more = f" and {len(columns) - 20} more" if len(columns) > 20 else ""
             return ", ".join(names[column] for column in columns[:20]) + more
 
-        if len(solution.collinear):
+        absorbing.warn_of_separated_rows(solution, schema)
+        if len(solution.collinear) and schema.absorbed:
+            warn(absorbing.COLLINEAR.format(listed(solution.collinear)), CollinearityWarning)
+        elif len(solution.collinear):
             warn(
                 f"These columns are constant or combinations of others: {listed(solution.collinear)}. "
                 "The data do not determine their coefficients, so the smallest that fit were chosen; "
@@ -239,6 +267,8 @@ class LinearModel(Parameters):
     def _keep(self, fit: Fit, stream: Stream | None) -> None:
         design, solution = fit.design, fit.solution
         schema, raw = design.source.schema, solution.raw
+        if schema.formula is not None:
+            schema = schema.fitted(solution.effects and solution.effects.values)
         has_rows = self._has_labels or schema.n_targets is not None
         fitted = {
             "intercept_": raw[:, -1].copy() if has_rows else float(raw[0, -1]),
@@ -257,6 +287,10 @@ class LinearModel(Parameters):
             "_separated": solution.separated,
             **fit.attributes,
         }
+        if effects := solution.effects:
+            fitted["n_singletons_"] = effects.n_singletons
+            fitted["n_separated_"] = effects.n_separated + effects.n_by_columns
+            fitted["_effects"] = effects.in_regressors
         if not (stream and stream.sparse):
             fitted["coef_"] = self._shown(raw[:, :-1], schema)
         if schema.classes is not None:

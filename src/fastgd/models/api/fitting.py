@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
+from fastgd.models.exact.absorbed.fit import fit_absorbed
 from fastgd.models.exact.fit import fit_exact
 from fastgd.models.first_order.gradient_descent import fit_gradient_descent
 from fastgd.models.first_order.mini_batch import fit_mini_batch
@@ -20,10 +21,11 @@ LEAST_NARROWED = 4096  # columns
 def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
     in_epochs = settings.solver in MINI_BATCH_SOLVERS
     fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
+    fit = fit_absorbed if design.source.schema.absorbed else fit
     progress = Progress(verbose, design.n_rows, "epoch" if in_epochs else "pass", settings.max_iter)
     with progress, serial_blas(design.n_rows, design.size):
         # A warm start need not be zero in the empty columns, and only an exact solver would make it so.
-        part, columns = used_part(design, settings) if warm is None or fit is exact else (design, None)
+        part, columns = used_part(design, settings) if warm is None or fit is fit_exact else (design, None)
         if columns is None:
             return fit(design, settings, warm, progress)
         solution = fit(part, settings, None if warm is None else warm[:, columns], progress)
@@ -36,7 +38,7 @@ def used_part(design: Design, settings: Settings) -> tuple[Design, Array | None]
     """If most columns are empty and the penalty holds them at zero: the others, and their raw positions."""
     matrix = design.block.sparse if design.in_memory else None
     is_mostly_empty = matrix is not None and matrix.shape[1] > max(matrix.nnz / 2, LEAST_NARROWED)
-    if not (is_mostly_empty and settings.alpha) or settings.varies_by_column:
+    if not (is_mostly_empty and settings.alpha) or settings.varies_by_column or design.source.schema.absorbed:
         return design, None
     part, columns = narrowed(design)
     return part, np.append(columns, -1)

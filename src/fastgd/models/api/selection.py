@@ -10,6 +10,7 @@ from fastgd._native.blas import serial_blas
 from fastgd.data import Schema
 from fastgd.data.block import Array
 from fastgd.errors import warn
+from fastgd.models.api.absorbing import AS_COLUMNS
 from fastgd.models.api.base import Fit, LinearModel
 from fastgd.models.api.fitting import fit_design, used_part
 from fastgd.models.api.path import Path
@@ -59,6 +60,8 @@ class SelectionMixin(LinearModel):
         settings = Settings.of(model)
         settings.require_exact_solver("path")
         source = model._open_first(X, y, sample_weight, offset, settings, clusters=groups)
+        if source.schema.absorbed:
+            raise ValueError(f"A path cannot absorb effects. {AS_COLUMNS}")
         design = model._design(source, settings)
         fit = model._fit_path(design, settings, grid, cv, deepens=False)
         model._warn(copy.replace(fit.solutions[0], trouble=None), source.schema)

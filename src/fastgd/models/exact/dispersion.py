@@ -13,6 +13,7 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.models.exact.absorbed.within import with_effects
 from fastgd.models.problem.column_stats import with_weight
 from fastgd.models.problem.densities import saturated_counts, tabulated, weighted_response
 from fastgd.models.problem.design import Design, Kernel
@@ -33,7 +34,7 @@ type Refit = Callable[[Design, Settings, Array | None], Solution]
 def with_pilot_dispersion(design: Design, settings: Settings, refit: Refit) -> Design:
     """The design with a dispersion estimated from a sample, if that costs far less than a fit."""
     n_rows = max(PILOT_ROWS, 100 * design.size)
-    if design.n_rows < 8 * n_rows:
+    if design.n_rows < 8 * n_rows or design.source.schema.absorbed:
         return design
     sample = with_weight(design, design.sample(n_rows, 0))
     rough = replace(settings, solver="auto", max_iter=None, tol=1e-4, options=frozendict())
@@ -48,7 +49,9 @@ def fit_dispersion(
     tolerance = settings.tol or (1e-6 if is_rough else 1e-13)
     unit = _unit(design)
     for turn in range(MOST_TURNS):
-        dispersion, gain = _best_dispersion(_loss_at(design, solution.raw), design.family.parameter, unit)
+        dispersion, gain = _best_dispersion(
+            _loss_at(with_effects(design, solution), solution.raw), design.family.parameter, unit
+        )
         if gain <= tolerance or (turn and not solution.converged):
             return design, solution
         design = design.with_family(replace(design.family, parameter=dispersion))

@@ -58,7 +58,7 @@ def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tu
     if design.in_memory and design.block.weight is not None and not design.block.weight.any():
         design.raise_if_not_finite()
         return None
-    if earlier and earlier.stream and earlier.stream.base.has_intercept != settings.fit_intercept:
+    if earlier and earlier.stream and earlier.stream.base.has_intercept != design.layout.has_intercept:
         raise ValueError("fit_intercept has changed since the last call; use a new model, or call fit.")
     return _Batch(design, settings, earlier).train()
 

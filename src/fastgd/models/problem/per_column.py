@@ -86,6 +86,8 @@ def _is_named_series(given: Any) -> bool:
 
 def term_columns(schema: Schema) -> dict[str, list[int]]:
     """The design's columns for each input column, in the order of the input."""
+    if schema.formula is not None:
+        return {name: columns.tolist() for name, columns in schema.formula.term_columns().items()}
     numbers, terms = iter(range(schema.n_dense)), {}
     for position in range(schema.n_features_in):
         codes = schema.level_codes.get(position)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgd._native.runtime import native_threads
 from fastgd.data.block import Array
+from fastgd.models.problem.effects import Effects
 
 EXACT_SOLVERS = ("auto", "newton", "lbfgs", "gd")
 MINI_BATCH_SOLVERS = ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "adamw")
@@ -177,3 +178,4 @@ class Solution:
     separated: Array = field(default_factory=_no_columns)
     gap: float = math.nan
     method: str = "unknown"
+    effects: Effects | None = None

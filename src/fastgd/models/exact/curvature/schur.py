@@ -17,7 +17,9 @@ from fastgd._native._fastgd import BUNDLE, GroupedRows, SparseFactor
 from fastgd.data.block import Array
 
 EXACT = 1e-16  # the tightest tolerance: on a squared error, as a share of the squared residuals
-ROUNDING = 1e-20  # of a column's own squares, the error that is accepted however small its residuals
+FORCING = 1e-6  # the tolerance of a Newton step, as a share of what it gains
+# The error that is always accepted, as a share of a column's own squares. A factor magnifies rounding.
+ROUNDING, ROUNDING_IN_FACTOR = 1e-27, 1e-20
 SHIFT = 1e-11  # of each level's weight. S is singular, and the factor is of S plus this diagonal
 PATIENCE = 30  # products through the rows, which cost about as much as forming and factoring S
 MOST_ITERATIONS = 20_000
@@ -71,8 +73,19 @@ class SchurSolver:
         self._inverse, self.total_weight = 1 / of_groups, float(of_groups.sum())
         self._matrix: sparse.csr_array | None = None
 
-    def project(self, columns: Array, start: Array | None = None, tolerance: float = EXACT) -> Projection:
-        """Fit the effects to each line of `columns`. `start` is an earlier result's `of_levels`."""
+    def project(
+        self,
+        columns: Array,
+        start: Array | None = None,
+        tolerance: float = EXACT,
+        *,
+        ends_in_step: bool = False,
+    ) -> Projection:
+        """Fit the effects to each line of `columns`. `start` is an earlier result's `of_levels`.
+
+        With `ends_in_step`, the last line's effects are a Newton step, found however little it gains.
+        A level that only separated rows hold in place shows in no other way.
+        """
         n_columns, n_groups = len(columns), len(self._inverse)
         found = Projection(
             np.empty_like(columns),
@@ -90,8 +103,9 @@ class SchurSolver:
             if self.n_levels:
                 within, between = self._rows.demean(columns[lines], effects, self._inverse, sums=sums)
                 sums[:, width:] = 0
-                floor = ROUNDING * (within + between + self._level_weights @ effects**2)
-                state = _Iterates(effects, sums, within, tolerance, floor)
+                size = within + between + self._level_weights @ effects**2
+                is_step = ends_in_step & (first + np.arange(BUNDLE) == n_columns - 1)
+                state = _Iterates(effects, sums, within, size, tolerance, is_step)
                 found.is_solved &= self._solve(state)
                 found.error[lines], between = state.error[:width], between + state.gain
             squares = self._rows.demean(
@@ -104,31 +118,32 @@ class SchurSolver:
 
     def _solve(self, state: _Iterates) -> bool:
         if self._matrix is None:
-            if state.run(self._multiply_by_rows, self._precondition, PATIENCE):
+            if state.run(self._multiply_by_rows, self._preconditioner, PATIENCE):
                 return True
             if not self._is_sparse():
-                return state.run(self._multiply_by_rows, self._precondition, MOST_ITERATIONS, hasty=False)
+                return state.run(self._multiply_by_rows, self._preconditioner, MOST_ITERATIONS, hasty=False)
             self._matrix = self._complement()
             self._factorise()
         for _ in range(2):
-            if state.run(self._matrix.__matmul__, self._precondition, 10 * PATIENCE):
+            if state.run(self._matrix.__matmul__, self._preconditioner, 10 * PATIENCE):
                 return True
             if self._factor is None or self._factor.is_complete:
                 break
             self._budget *= 8
             self._factorise()
-        return state.run(self._matrix.__matmul__, self._precondition, MOST_ITERATIONS, hasty=False)
+        return state.run(self._matrix.__matmul__, self._preconditioner, MOST_ITERATIONS, hasty=False)
 
     def _multiply_by_rows(self, table: Array) -> Array:
         sums = np.empty_like(table)
         self._rows.demean(None, table, self._inverse, sums=sums)
         return np.negative(sums, out=sums)
 
-    def _precondition(self, table: Array) -> Array:
-        return table / self._level_weights[:, None] if self._factor is None else self._factor.solve(table)
+    @property
+    def _preconditioner(self) -> SparseFactor | Array:
+        return self._factor or np.repeat(1 / self._level_weights[:, None], BUNDLE, axis=1)
 
     def _is_sparse(self) -> bool:
-        """Whether S is sure to have no more than a few entries for each row, as the levels of a group pair up."""
+        """Whether S, in which the levels of each group pair up, takes little work for each row."""
         room = 8 * len(self.codes) + 1_000_000
         if self.n_levels**2 <= room:
             return True
@@ -170,25 +185,32 @@ class _Iterates:
     """
 
     def __init__(
-        self, solution: Array, residual: Array, squares: Array, tolerance: float, floor: Array
+        self, solution: Array, residual: Array, squares: Array, size: Array, tolerance: float, is_step: Array
     ) -> None:
         self.solution, self.residual, self._squares = solution, residual, squares
-        self._tolerance, self._floor = tolerance, floor + np.finfo(float).tiny
+        self._size, self._tolerance, self._is_step = size, tolerance, is_step
         self.error, self.gain = np.full(BUNDLE, np.inf), np.zeros(BUNDLE)
 
     def run(
         self,
         multiply: Callable[[Array], Array],
-        precondition: Callable[[Array], Array],
+        preconditioner: SparseFactor | Array,
         most: int,
         hasty: bool = True,
     ) -> bool:
         """Whether it converged. If `hasty`, it gives up once its rate would need over `most` iterations."""
         direction, excesses = np.zeros_like(self.solution), []
+        is_factor = isinstance(preconditioner, SparseFactor)
+        floor = (ROUNDING_IN_FACTOR if is_factor else ROUNDING) * self._size + np.finfo(float).tiny
         for iteration in range(most + 1):
-            scaled, earlier = precondition(self.residual), self.error
-            self.error = _dots(self.residual, scaled)
-            excess = self.error / (self._tolerance * np.maximum(self._squares - self.gain, 0) + self._floor)
+            if isinstance(preconditioner, SparseFactor):
+                scaled = preconditioner.solve(self.residual)
+            else:
+                scaled = self.residual * preconditioner
+            earlier, self.error = self.error, _dots(self.residual, scaled)
+            allowed = self._tolerance * np.maximum(self._squares - self.gain, 0)
+            allowed = np.where(self._is_step, np.minimum(allowed, FORCING * self.gain), allowed)
+            excess = self.error / (allowed + floor)
             if not (is_open := excess > 1).any():
                 return True
             excesses.append(math.log(excess.max()))

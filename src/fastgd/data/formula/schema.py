@@ -1,0 +1,188 @@
+"""What a model remembers of its formula, and the blocks that follow from it."""
+
+from copy import replace
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastgd._native._fastgd import sum_effects
+from fastgd.data import vectors
+from fastgd.data.block import Array, Block
+from fastgd.data.encoding import vector_fields
+from fastgd.data.factors import Factor
+from fastgd.data.formula import storage
+from fastgd.data.formula.cells import Cells
+from fastgd.data.formula.expressions import Expression
+from fastgd.data.formula.parsing import name_of_term
+from fastgd.data.formula.reading import Reader
+from fastgd.data.formula.terms import Coding, Term, design_fields
+from fastgd.data.levels import MISSING_NAME
+from fastgd.data.options import Options
+from fastgd.data.pieces import Piece
+from fastgd.data.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A formula with all that it learned from the training rows.
+
+    Attributes:
+        absorbed: The levels of each of the absorbed factors.
+        means: Under missing="indicate", what fills the gaps of each numeric variable.
+        effects: Once fitted, those of all the absorbed levels. They become part of each row's offset.
+    """
+
+    reader: Reader
+    codings: dict[Expression, Coding] = field(default_factory=dict)
+    terms: tuple[Term, ...] = ()
+    absorbed: tuple[Cells, ...] = ()
+    means: dict[Expression, Array] = field(default_factory=dict)
+    effects: Array | None = None
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether using it would run code beyond arithmetic and the known transforms."""
+        return any(each.calls_python for each in self.reader.parts.expressions(with_response=True))
+
+    @cached_property
+    def stored_terms(self) -> list[Term]:
+        """In storage order, where the terms without factors come first."""
+        return sorted(self.terms, key=lambda term: term.cells is not None)
+
+    @property
+    def entries_per_row(self) -> int:
+        return sum(term.width(self.codings) // term.n_cells for term in self.terms)
+
+    def term_columns(self) -> dict[str, Array]:
+        """Each term's columns in storage order. The terms are in the formula's order."""
+        edges = np.cumsum([0, *(term.width(self.codings) for term in self.stored_terms)])
+        columns = dict(zip(self.stored_terms, pairwise(edges), strict=True))
+        return {term.name: np.arange(*columns[term]) for term in self.terms}
+
+    def fixed_effects(self) -> dict[str, dict[Any, float]]:
+        assert self.effects is not None
+        found, start = {}, 0
+        for cells in self.absorbed:
+            labels = cells.labels()
+            keys = labels[0] if len(labels) == 1 else zip(*labels, strict=True)
+            found[":".join(cells.names)] = dict(zip(keys, self.effects[start:].tolist(), strict=False))
+            start += len(cells)
+        return found
+
+
+def gaps_of(variable: Expression) -> Expression:
+    """The variable that indicates where another is missing."""
+    return Expression(f"{variable.text}[{MISSING_NAME}]")
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaSchema(Schema):
+    """The input columns are those that the formula reads, and the design columns those of its terms."""
+
+    formula: Formula = field(kw_only=True)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return False
+
+    @property
+    def derive(self) -> Reader:
+        return self.formula.reader
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.derive.parts.has_intercept and not self.absorbed
+
+    @property
+    def absorbed(self) -> tuple[str, ...]:
+        return tuple(map(name_of_term, self.derive.parts.absorbed))
+
+    @property
+    def absorbed_sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.formula.absorbed))
+
+    @cached_property
+    def n_dense(self) -> int:  # type: ignore[override]
+        return sum(term.width(self.formula.codings) for term in self.formula.terms if term.cells is None)
+
+    @cached_property
+    def n_columns(self) -> int:
+        return sum(term.width(self.formula.codings) for term in self.formula.terms)
+
+    @cached_property
+    def order(self) -> Array | None:
+        order = np.concatenate([np.empty(0, np.intp), *self.formula.term_columns().values()])
+        return None if np.array_equal(order, np.arange(len(order))) else order
+
+    def names(self) -> list[str]:
+        return [name for term in self.formula.stored_terms for name in term.names(self.formula.codings)]
+
+    def reading(self, *, response: bool) -> FormulaSchema:
+        """The same schema, for tables that have the response's columns or for those that need not."""
+        reader = replace(self.derive, with_response=response)
+        names = reader.parts.columns(response)
+        formula = replace(self.formula, reader=reader)
+        return replace(self, n_features_in=len(names), feature_names=names, formula=formula)
+
+    def fitted(self, effects: Array | None) -> FormulaSchema:
+        return replace(self, formula=replace(self.formula, effects=effects)).reading(response=False)
+
+    def block_of(self, piece: Piece, options: Options) -> Block:
+        parts = vector_fields(piece, self, options) | self._design_of(piece)
+        return Block(piece.n_rows, **parts, place=piece.place, n_dropped=piece.n_dropped)
+
+    def _design_of(self, piece: Piece) -> dict[str, Any]:
+        if piece.names is None:
+            raise ValueError(
+                "A model with a formula or absorbed effects needs X as a table with named columns."
+            )
+        if not piece.n_rows:
+            return {}
+        formula, place = self.formula, piece.place
+        values: dict[Expression, Any] = dict(
+            zip(self.derive.parts.variables, piece.columns.values(), strict=True)
+        )
+        for variable, value in list(values.items()):
+            if formula.codings[variable].levels is None and isinstance(value, Factor):
+                values[variable] = value = vectors.column_as_numbers(value, variable.text, place)
+            if variable in formula.means:
+                is_missing = np.isnan(value)
+                values[gaps_of(variable)] = is_missing.reshape(len(value), -1).any(axis=1)
+                values[variable] = np.where(is_missing, formula.means[variable], value)
+        unseen = -1 if self.reference == "none" else None
+        design = design_fields(formula.stored_terms, formula.codings, values, piece.n_rows, place, unseen)
+        if not formula.absorbed:
+            return design
+        groups, start = np.empty((piece.n_rows, len(formula.absorbed)), np.int32), 0
+        for term, cells, out in zip(self.derive.parts.absorbed, formula.absorbed, groups.T, strict=True):
+            table = np.arange(start, start := start + len(cells))
+            cells.encode([values[variable] for variable in term], table, None, place, out)
+        if formula.effects is not None:
+            design["offset"] = sum_effects(groups, formula.effects)
+            design["offset"] += piece.checked.get("offset", 0)
+        return design | {"groups": groups}
+
+    def to_state(self) -> dict[str, Any]:
+        return super().to_state() | {"formula": storage.to_plain(self.formula)}
+
+    @classmethod
+    def extending(cls, schema: Schema, formula: Formula | dict[str, Any]) -> FormulaSchema:
+        """`formula` may be its stored form."""
+        found = formula if isinstance(formula, Formula) else storage.from_plain(formula, Formula)
+        if found.effects is not None and found.effects.shape != (sum(map(len, found.absorbed)),):
+            raise ValueError("The stored model is damaged: it lacks an effect for each absorbed level.")
+        return cls(**{part.name: getattr(schema, part.name) for part in fields(Schema)} | {"formula": found})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain = Schema(**{part.name: getattr(self, part.name) for part in fields(Schema)})
+        return FormulaSchema.extending, (plain, self.formula)
+
+
+@dataclass(frozen=True, eq=False)
+class UnencodedBlock(Block):
+    """Rows whose levels are not known yet."""
+
+    piece: Piece = field(kw_only=True)

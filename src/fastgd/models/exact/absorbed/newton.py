@@ -1,0 +1,103 @@
+"""Newton's method with absorbed effects: each step is weighted least squares on the projected columns."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd._native._fastgd import reweight
+from fastgd.data.block import Array
+from fastgd.models.exact.absorbed.panel import INSIDE, Panel
+from fastgd.models.exact.absorbed.slopes import Slopes, gram_matrix, redundant_columns, sums_of_squares
+from fastgd.models.exact.curvature.schur import EXACT, Projection
+
+
+@dataclass
+class Step:
+    """A change in the slopes and the effects.
+
+    Attributes:
+        found: The projection of the regressors and, last, of the working residual.
+        mix: The combination of those columns that the step leaves unexplained.
+        decrement: Twice what the step gains on the quadratic model, with the solver's error.
+    """
+
+    coef: Array
+    found: Projection
+    mix: Array
+    decrement: float
+
+
+class Newton:
+    """The quadratic model of the summed loss at the current predictors.
+
+    Attributes:
+        lines: The centred regressors and, last, the working residual, which is -slope / curvature.
+        weights: Each row's weighted curvature, or None for ones.
+        known: The effects that the last projection found in each line, from which the next one starts.
+    """
+
+    def __init__(self, panel: Panel, slopes: Slopes, expected: bool = True) -> None:
+        self.panel, self.slopes, self._expected = panel, slopes, expected
+        self.family = panel.design.family
+        self.lines, self.means = panel.regressors()
+        self.weights = panel.prior if self.family.is_quadratic else np.empty(len(panel.y))
+        self.known: Array | None = None
+        self.squares: Array | None = None
+
+    def move_to(
+        self, predictor: Array, change: Array | None = None, length: float = 0.0
+    ) -> tuple[Array, float]:
+        """Build the model at `predictor + length * change`, and return that and the loss there."""
+        family, panel, moved = self.family, self.panel, np.empty(len(predictor))
+        assert self.weights is not None
+        loss = reweight(
+            family.loss,
+            family.parameter,
+            self._expected,
+            panel.design.kernel.n_threads,
+            panel.y,
+            panel.prior,
+            predictor,
+            predictor if change is None else change,
+            length,
+            (moved, self.weights, self.lines[-1]),
+        )
+        return moved, loss
+
+    def step(self, coef: Array, tolerance: float = EXACT) -> Step:
+        """The first call also finds the redundant columns, and holds them still."""
+        solver, slopes = self.panel.solver, self.slopes
+        solver.weigh(self.weights)
+        if is_first := self.squares is None:
+            self.squares = sums_of_squares(self.lines[:-1], self.weights)
+            self.panel.design.raise_if_too_large(self.squares)
+        found = solver.project(
+            self.lines,
+            self.known,
+            EXACT if is_first else tolerance,
+            ends_in_step=not self.family.is_quadratic,
+        )
+        self.known = found.of_levels.copy()
+        self.known[-1] = 0
+        gram = gram_matrix(found.residuals, self.weights)
+        if is_first:
+            slopes.free = ~redundant_columns(gram[:-1, :-1], self.squares, slopes.penalty.unpenalised)
+        change = slopes.step(coef, found.residuals, self.weights, gram)
+        # The effects explain what the projection took from the working residual, and the slopes the rest.
+        penalty = slopes.penalty
+        of_slopes = 2 * (change @ gram[:-1, -1] + penalty(coef) - penalty(coef + change))
+        of_slopes -= change @ gram[:-1, :-1] @ change
+        decrement = found.explained[-1] + max(of_slopes, 0.0) + found.error[-1] + 2 * slopes.error
+        return Step(change, found, np.append(-change, 1), decrement if found.is_solved else math.inf)
+
+    def change(self, step: Step) -> Array:
+        """How far the step moves each row's predictor."""
+        change: Array = step.mix @ step.found.residuals
+        return np.subtract(self.lines[-1], change, out=change)
+
+    def runaway_rows(self, change: Array) -> Array:
+        """The rows at an end of the range whose slopes the step would still halve, however well they fit."""
+        at_end = np.flatnonzero(self.panel.ends.take(self.panel.order) != INSIDE)
+        runaway: Array = at_end[change[at_end] / self.lines[-1, at_end] > 0.5]
+        return runaway

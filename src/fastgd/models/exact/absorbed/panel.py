@@ -1,0 +1,159 @@
+"""The rows that inform the slopes, sorted for the Schur solver, and the way back to every level's effect."""
+
+from collections.abc import Callable
+from copy import replace
+
+import numpy as np
+from scipy import special
+
+from fastgd._native._fastgd import connected_levels, peel, sort_by_factor, unpeel
+from fastgd.data.block import Array, Block
+from fastgd.models.exact.curvature.schur import SchurSolver
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.families import Family
+from fastgd.models.problem.layout import Layout
+
+INSIDE, LOWEST, HIGHEST, LEFT_OUT = range(4)  # where a row's response lies; see _native/levels.pxi
+NEARLY = 1e-15  # how close a separated row's mean comes to the end of its range
+
+LINKS: frozendict[str, Callable[[Array], Array]] = frozendict(
+    identity=np.asarray,
+    log=np.log,
+    inverse=np.reciprocal,
+    logit=special.logit,
+    probit=special.ndtri,
+    cloglog=lambda mean: np.log(-np.log1p(-mean)),
+)
+
+
+class Panel:
+    """A design in memory, less the rows that some level's effect fits perfectly whatever the slopes.
+
+    Those are a level's only row, and the rows of a level whose responses are all at one end of their range.
+    Leaving some out can make others so, and they go too.
+
+    Attributes:
+        order: The block's row for each row here.
+        counts: For each level, how many rows it has here.
+        y, prior: The responses, and the weights or None.
+    """
+
+    def __init__(self, design: Design, left_out: Array | None = None) -> None:
+        block, self.design = design.block, design
+        assert block.groups is not None and block.y is not None
+        self._codes, self._bounds = block.groups, np.cumsum([0, *design.source.schema.absorbed_sizes])
+        self.ends = _ends(block.y, design.family)
+        self._kinds = self.ends.copy()
+        if block.weight is not None:
+            self._kinds[block.weight == 0] = LEFT_OUT
+        if block.rows is not None:
+            self._kinds[np.isin(np.arange(block.n_rows), block.rows, invert=True)] = LEFT_OUT
+        if left_out is not None:
+            self._kinds[left_out] = LEFT_OUT
+        peeled, self.counts = peel(self._codes, int(self._bounds[-1]), self._kinds)
+        self.peeled, self._causes = np.ascontiguousarray(peeled.T)
+        self.n_singletons = int(np.count_nonzero(self.ends[self.peeled] == INSIDE))
+        self.n_separated = len(self.peeled) - self.n_singletons
+
+        present = np.flatnonzero(self.counts)
+        edges = np.searchsorted(present, self._bounds)
+        self.n_levels = tuple(np.diff(edges).tolist())
+        largest = int(np.argmax(self.n_levels))
+        span = slice(edges[largest], edges[largest + 1])
+        self.groups, self.levels = present[span], np.delete(present, span)
+        numbers = np.zeros(len(self.counts), np.int32)
+        numbers[self.groups], numbers[self.levels] = np.arange(len(self.groups)), np.arange(len(self.levels))
+        starts = np.concatenate([[0], np.cumsum(self.counts[self.groups], dtype=np.int64)])
+        self.order, others = sort_by_factor(self._codes, largest, numbers, starts, self._kinds)
+        self.solver = SchurSolver(starts, others, len(self.levels), design.kernel.n_threads)
+        self.is_whole = len(self.order) == block.n_rows
+        self.is_in_order = self.is_whole and bool((self.order[1:] > self.order[:-1]).all())
+        self.y = self.take(block.y)
+        self.prior = None if block.weight is None else self.take(block.weight)
+
+    def take(self, values: Array) -> Array:
+        """Of one number for each row of the block, those of the rows here. It may be the same array."""
+        taken = values if self.is_in_order else values.take(self.order, mode="clip")
+        return np.require(taken, np.float64, ["C", "A"])
+
+    def put(self, values: Array) -> Array:
+        """The inverse of `take` in the last axis, with zeros for the other rows."""
+        if self.is_in_order:
+            return values
+        whole = np.zeros((*values.shape[:-1], self.design.block.n_rows))
+        for line, part in zip(np.atleast_2d(whole), np.atleast_2d(values), strict=True):
+            line[self.order] = part
+        return whole
+
+    def regressors(self) -> tuple[Array, Array]:
+        """A line for each column less its mean, and a spare line; and the means."""
+        block, layout = self.design.block, self.design.layout
+        lines = np.empty((layout.n_columns + 1, len(self.order)))
+        means = np.zeros(layout.n_columns)
+        if isinstance(block.dense, tuple) and block.codes is None:
+            for line, column in zip(lines, block.dense, strict=False):
+                line[:] = self.take(column)
+        elif layout.n_columns:
+            lines[:-1] = self._rows_of(block, "coordinates").take(self.order, axis=0).T
+        if len(self.order):
+            with np.errstate(invalid="ignore", over="ignore"):
+                means = lines[:-1].mean(axis=1)
+                lines[:-1] -= means[:, None]
+        if not np.isfinite(means).all():
+            self.design.raise_if_not_finite()
+            self.design.raise_if_too_large(means)
+        return lines, means
+
+    def predictors(self, coef: Array) -> Array:
+        """For each row of the block, its offset plus the columns times `coef`."""
+        return self._rows_of(self.design.block, "predictor", coef[None])[:, 0]
+
+    def effects(self, coef: Array, of_groups: Array, of_levels: Array) -> Array:
+        """Every level's effect, given those of the levels that have rows here."""
+        effects = np.zeros(len(self.counts))
+        effects[self.groups], effects[self.levels] = of_groups, of_levels
+        self._normalise(effects)
+        first = slice(self._bounds[1])
+        is_present = self.counts[first] > 0
+        if is_present.any():  # the first factor carries the intercept, also for levels without weight
+            effects[first][~is_present] = effects[first][is_present].mean()
+        if len(self.peeled):
+            block, family = self.design.block, self.design.family
+            assert block.y is not None
+            rest = self.predictors(coef)[self.peeled]
+            if not np.isfinite(rest).all():
+                self.design.raise_if_not_finite()
+            ends, y = self.ends[self.peeled], block.y[self.peeled].astype(np.float64)
+            y[ends == LOWEST], y[ends == HIGHEST] = (
+                NEARLY * min(abs(float(block.y.max())) or 1, 1),
+                1 - NEARLY,
+            )
+            unpeel(self._codes[self.peeled], self._causes, ends, LINKS[family.link](y) - rest, effects)
+        return effects
+
+    def _normalise(self, effects: Array) -> None:
+        """Make each later factor's first level zero, in each set that it and the first factor connect."""
+        bounds = self._bounds
+        for factor in range(1, len(bounds) - 1):
+            roots = connected_levels(self._codes, len(effects), factor, self._kinds)
+            own = slice(bounds[factor], bounds[factor + 1])
+            sets, firsts = np.unique(roots[own], return_index=True)
+            shift = np.zeros(len(effects))
+            shift[sets] = effects[own][firsts]
+            effects[own] -= shift[roots[own]]
+            effects[: bounds[1]] += shift[roots[: bounds[1]]]
+
+    def _rows_of(self, block: Block, result: str, coef: Array | None = None) -> Array:
+        layout = Layout.plain(self.design.source.schema, block, False)
+        kernel = replace(self.design.kernel, layout=layout)
+        return kernel.map_rows(replace(block, rows=None), result, coef)  # type: ignore[arg-type]
+
+
+def _ends(y: Array, family: Family) -> Array:
+    """Which responses are fitted best by an infinite predictor, and at which end."""
+    if family.link == "identity" or not family.can_separate:
+        return np.zeros(len(y), np.uint8)
+    ends: Array = (y <= 0).view(np.uint8)
+    if family.name == "binomial" and family.link != "log":
+        ends[y >= 1] = HIGHEST
+    return ends

@@ -1,0 +1,119 @@
+"""A fitted model with its absorbed effects projected out, which is then an ordinary one for inference."""
+
+from copy import replace
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd._native._fastgd import sum_effects
+from fastgd.data.block import Array
+from fastgd.data.source import MemorySource, in_memory
+from fastgd.models.exact.absorbed.newton import Newton
+from fastgd.models.exact.absorbed.panel import Panel
+from fastgd.models.exact.absorbed.slopes import Slopes, sums_of_squares
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.penalty import Penalty
+from fastgd.models.problem.settings import Solution
+
+
+@dataclass
+class Within:
+    """What inference needs to know of the effects.
+
+    Attributes:
+        design: The same rows in memory, with the projected regressors as dense columns and no intercept. Its
+            offset makes the predictors the fitted ones. Singleton and separated rows have no weight, and
+            redundant regressors are zero.
+        offset: The user's own, without the effects.
+        groups: For each factor, each row's level. The levels of all the factors are numbered together.
+        n_levels: For each factor, the levels that have weight.
+        within_squares: For least squares, the weighted squares of y less the offset and its own effects.
+        decrement: Newton's, of the summed loss in the effects alone.
+    """
+
+    design: Design
+    offset: Array | None
+    groups: tuple[Array, ...]
+    n_levels: tuple[int, ...]
+    n_singletons: int
+    n_separated: int
+    within_squares: float
+    decrement: float
+
+
+def with_effects(design: Design, solution: Solution) -> Design:
+    """The rows that inform the fit, with any effects of the `solution` in their offset."""
+    if solution.effects is None:
+        return design
+    block = design.block
+    assert block.groups is not None
+    offset = sum_effects(block.groups, solution.effects.values) + (
+        0 if block.offset is None else block.offset
+    )
+    return design.on(replace(block, offset=offset, rows=np.sort(Panel(design).order)))
+
+
+def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | None = None) -> Within:
+    """Project by the curvature at `raw`. The design's offset holds the fitted effects.
+
+    `known` is the fit's `Effects.in_regressors`. Columns that the `penalty` holds are never redundant.
+    """
+    if not design.in_memory:
+        design = Design(in_memory(design.source), design.kernel)
+    block, family, coef = design.block, design.family, raw[0, :-1]
+    assert block.groups is not None
+    panel = Panel(design)
+    predictors = panel.predictors(coef)
+    if not np.isfinite(predictors).all():
+        design.raise_if_not_finite()
+    runaway = np.empty(0, np.intp)
+    for is_first in (True, False):
+        if not len(panel.order):
+            raise ValueError("The absorbed effects fit all these rows perfectly, so they give no errors.")
+        newton = Newton(panel, Slopes(penalty or Penalty(np.zeros(len(coef)))), design.kernel.expected)
+        if family.is_quadratic:
+            np.subtract(panel.y, panel.take(predictors), out=newton.lines[-1])
+        else:
+            newton.move_to(panel.take(predictors))
+        if known is not None and known.shape == (len(coef), len(panel.levels)):
+            newton.known = np.vstack([known, np.zeros(len(panel.levels))])
+        step = newton.step(coef)
+        n_singletons, n_separated = panel.n_singletons, panel.n_separated + len(runaway)
+        if family.is_quadratic or not is_first:
+            break
+        # At the optimum nothing moves but separated rows, which then have next to no curvature.
+        moving = newton.runaway_rows(newton.change(step))
+        assert newton.weights is not None
+        runaway = panel.order[moving[newton.weights[moving] < 1e-9 * panel.solver.total_weight]]
+        if not len(runaway):
+            break
+        panel = Panel(design, runaway)
+
+    projected = step.found.residuals
+    projected[:-1][~newton.slopes.free] = 0
+    squares = np.nan
+    if family.is_quadratic:
+        squares = sums_of_squares((np.append(coef, 1) @ projected)[None], newton.weights)[0]
+    columns = panel.put(projected[:-1])
+    weight = block.weight
+    if not panel.is_whole:
+        weight = panel.put(np.ones(len(panel.y)) if panel.prior is None else panel.prior)
+    predictors -= coef @ columns
+    schema = design.source.schema
+    offset = block.offset - sum_effects(block.groups, schema.formula.effects)
+    block = replace(
+        block, dense=tuple(columns) or None, sparse=None, codes=None, weight=weight, offset=predictors
+    )
+    layout = Layout(len(coef), len(coef), False, np.zeros(len(coef)), np.ones(len(coef)))
+    source = MemorySource(schema, block)
+    return Within(
+        Design(source, replace(design.kernel, layout=layout), prepared=True),
+        offset if offset.any() else None,
+        tuple(block.groups.T),
+        panel.n_levels,
+        n_singletons,
+        n_separated,
+        float(squares),
+        float(step.found.explained[-1]),
+    )

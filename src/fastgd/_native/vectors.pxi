@@ -42,6 +42,24 @@ cdef extern from "linalg/lbfgs.h" nogil:
     fg_move_kernel *fg_move(fg_precision)
 
 
+cdef extern from "linalg/box.h" nogil:
+    ctypedef struct fg_boxed:
+        Py_ssize_t size
+        const void *x
+        const void *lower
+        const void *upper
+    ctypedef double fg_room_kernel(fg_boxed, void *) noexcept nogil
+    ctypedef void fg_box_map "fg_project_kernel"(fg_boxed, void *, void *) noexcept nogil
+    ctypedef c_bool fg_bounded_step_kernel(
+        fg_history *, fg_boxed, void *, void *, void *, double *
+    ) noexcept nogil
+    fg_room_kernel *fg_room(fg_precision)
+    fg_box_map *fg_project(fg_precision)
+    fg_box_map *fg_snap(fg_precision)
+    fg_bounded_step_kernel *fg_bounded_step(fg_precision)
+    Py_ssize_t fg_box_work(Py_ssize_t)
+
+
 cdef class _Vector:
     """Holds the buffer of a contiguous float32 or float64 array for as long as it lives."""
 
@@ -80,6 +98,41 @@ def vector_move(x, double step, direction):
     with nogil:
         fg_move(out.precision)(out.view.buf, start.view.buf, step, along.view.buf, out.size)
     return result
+
+
+cdef class _Boxed:
+    """Holds a position and its bounds."""
+
+    cdef _Vector x, lower, upper
+    cdef fg_boxed state
+
+    def __cinit__(self, x, lower, upper, _Vector like=None):
+        self.x = hold_vector(x, like)
+        self.lower, self.upper = hold_vector(lower, self.x), hold_vector(upper, self.x)
+        self.state = fg_boxed(self.x.size, self.x.view.buf, self.lower.view.buf, self.upper.view.buf)
+
+    cdef apply(self, fg_box_map *kernel, vector):
+        result = numpy.empty(self.x.size, vector.dtype)
+        cdef _Vector given = hold_vector(vector, self.x), out = hold_vector(result, self.x, PyBUF_WRITABLE)
+        with nogil:
+            kernel(self.state, given.view.buf, out.view.buf)
+        return result
+
+
+def box_room(x, lower, upper, direction):
+    cdef _Boxed at = _Boxed(x, lower, upper)
+    cdef _Vector along = hold_vector(direction, at.x)
+    return fg_room(along.precision)(at.state, along.view.buf)
+
+
+def box_project(x, lower, upper, gradient):
+    cdef _Boxed at = _Boxed(x, lower, upper)
+    return at.apply(fg_project(at.x.precision), gradient)
+
+
+def box_snap(x, lower, upper, end):
+    cdef _Boxed at = _Boxed(x, lower, upper)
+    return at.apply(fg_snap(at.x.precision), end)
 
 
 cdef class History:
@@ -129,14 +182,18 @@ cdef class History:
         self.require_pair()
         return self.vectors[self.row_of(self.state.changes[self.state.count - 1])], self.state.curvature
 
-    def pairs(self):
-        steps = [self.row_of(self.state.steps[i]) for i in range(self.state.count)]
-        changes = [self.row_of(self.state.changes[i]) for i in range(self.state.count)]
-        bends = numpy.array([self.state.bends[i] for i in range(self.state.count)])
-        return self.vectors[steps], self.vectors[changes], bends
-
-    def squares(self):
-        return self.vectors[self.row_of(self.state.step_squares):]
+    def keep_within(self, x, lower, upper, gradient, step):
+        self.require_pair()
+        cdef _Boxed at = _Boxed(x, lower, upper, self.like)
+        cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(step, self.like, PyBUF_WRITABLE)
+        cdef _Vector diagonal = hold_vector(numpy.empty_like(step), self.like, PyBUF_WRITABLE)
+        cdef _Vector work = hold_vector(numpy.empty(fg_box_work(self.state.count)))
+        cdef bint found
+        with nogil:
+            found = fg_bounded_step(g.precision)(
+                &self.state, at.state, g.view.buf, out.view.buf, diagonal.view.buf, <double *>work.view.buf
+            )
+        return found
 
     def direction(self, gradient, out):
         self.reduce(gradient, out, FG_SUBTRACT | FG_SCALE | FG_PROJECT)

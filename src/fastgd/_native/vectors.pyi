@@ -11,6 +11,15 @@ def vector_dot(a: _Floats, b: _Floats) -> float:
 def vector_move(x: _Floats, step: float, direction: _Floats) -> _Floats:
     """`x + step * direction`, as a new flat array."""
 
+def box_room(x: _Floats, lower: _Floats, upper: _Floats, direction: _Floats) -> float:
+    """The largest multiple of `direction` that can be added to `x`."""
+
+def box_project(x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats) -> _Floats:
+    """The gradient, with zeros where a bound keeps the variable from going downhill."""
+
+def box_snap(x: _Floats, lower: _Floats, upper: _Floats, end: _Floats) -> _Floats:
+    """`end`, moved onto each bound that the step from `x` has passed or missed only by rounding."""
+
 class History:
     """The last `memory` steps and gradient changes of L-BFGS, for vectors like `x`."""
 
@@ -30,11 +39,8 @@ class History:
     def newest(self) -> tuple[_Floats, float]:
         """The newest pair's y, as a view, and its s . y."""
 
-    def pairs(self) -> tuple[_Floats, _Floats, _Floats]:
-        """Copies of every s and y, as rows from the oldest on, and each step's correction of curvature."""
-
-    def squares(self) -> _Floats:
-        """A view of two rows, the fading sums of s² / s.y and y² / s.y. Only `direction` fills them."""
+    def keep_within(self, x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats, step: _Floats) -> bool:
+        """Replace `step` by one that lowers the model within the bounds, if one is found. Follows `direction`."""
 
     def direction(self, gradient: _Floats, out: _Floats) -> None:
         """Run both loops around the learnt initial matrix."""

@@ -20,7 +20,7 @@ from .objective import UserObjective
 from .probes import falls_unexpectedly, gradient_disagrees
 from .trace import Trace
 
-ALWAYS_COMPLETE = 50  # variables, up to which the local model has an axis for each
+ALWAYS_COMPLETE = 12  # variables, up to which the local model has an axis for each
 MOST_AXES = 300  # that it has if the run was long enough to afford them
 EARLY = 1e6  # a complete model's own steps finish a run, so L-BFGS hands over at this many times the gain
 POLISH = (

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._native._fastgd import box_project, box_room, box_snap
 from .driver import Status
 from .objective import Objective, Point, Vector
 from .search import wolfe
@@ -44,9 +45,7 @@ class Box:
 
     def room(self, x: Vector, direction: Vector) -> float:
         """Return the largest multiple of `direction` that can be added to `x`."""
-        moving = direction != 0
-        gaps = np.where(direction > 0, self.upper, self.lower) - x
-        return float((gaps[moving] / direction[moving]).min(initial=math.inf))
+        return box_room(conform(x, self.lower), self.lower, self.upper, conform(direction, self.lower))
 
     def step(self, point: Point, model: Quadratic) -> Vector:
         """Return a step inside the box that lowers g.d + d.B d / 2, by projected Newton steps on it."""
@@ -93,7 +92,7 @@ class Box:
 
 def projected_gradient(point: Point, box: Box | None) -> Vector:
     """Return the gradient without the entries that a bound holds. It vanishes at a minimum."""
-    return point.gradient if box is None else np.where(box.holds(point.x, point.gradient), 0, point.gradient)
+    return point.gradient if box is None else box_project(point.x, box.lower, box.upper, point.gradient)
 
 
 def steepest_step(point: Point, box: Box | None, rate: float = 0.0) -> Vector:
@@ -110,7 +109,4 @@ class _Inside:
         self._objective, self._box, self._origin = objective, box, origin
 
     def evaluate(self, x: Vector) -> Point:
-        lower, upper, step = self._box.lower, self._box.upper, x - self._origin
-        rounding = 4 * np.finfo(x.dtype).eps * np.abs(step)
-        x = np.where((step < 0) & (x - lower <= rounding), lower, x)
-        return self._objective.evaluate(np.where((step > 0) & (upper - x <= rounding), upper, x))
+        return self._objective.evaluate(box_snap(self._origin, self._box.lower, self._box.upper, x))

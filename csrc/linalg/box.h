@@ -1,0 +1,27 @@
+/* Bounds on the variables, and the step of L-BFGS within them. */
+#ifndef FG_BOX_H
+#define FG_BOX_H
+
+#include "linalg/lbfgs.h"
+
+/* A position with its bounds. */
+typedef struct {
+    ptrdiff_t size;
+    const void *x, *lower, *upper;
+} fg_boxed;
+
+/* The largest multiple of `direction` that can be added to x. */
+FG_KERNEL(double, fg_room, (fg_boxed at, const void *direction))
+/* The gradient, with zeros where a bound keeps the variable from going downhill. */
+FG_KERNEL(void, fg_project, (fg_boxed at, const void *gradient, void *out))
+/* `end`, moved onto each bound that the step from x has passed or missed only by rounding. */
+FG_KERNEL(void, fg_snap, (fg_boxed at, const void *end, void *out))
+
+/* Replaces `step`, which ignores the bounds, by one that lowers the history's quadratic model within them.
+ * Returns false if it finds none. `diagonal` has room for a vector, and `work` for fg_box_work doubles. */
+FG_KERNEL(bool, fg_bounded_step,
+          (const fg_history *history, fg_boxed at, const void *gradient, void *step, void *diagonal, double *work))
+
+static inline ptrdiff_t fg_box_work(ptrdiff_t n_pairs) { return 9 * n_pairs * n_pairs + 4 * n_pairs; }
+
+#endif

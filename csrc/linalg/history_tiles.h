@@ -1,0 +1,67 @@
+/* What the kernels of L-BFGS share: products with its history's vectors, one tile at a time. */
+#ifndef FG_HISTORY_TILES_H
+#define FG_HISTORY_TILES_H
+
+#include "simd/simd.h"
+
+enum { TILE = 2048 / sizeof(real) }; /* a tile of each of a dozen vectors fits the first-level cache */
+
+static const double UNEVEN = 2.0; /* D replaces the identity once it fits the pairs this many times better */
+
+/* Runs the statements for each vector from start to end, with `i` its offset and `width` its lanes in use. */
+#define EACH_VECTOR(start, end, ...)                                        \
+    do {                                                                    \
+        ptrdiff_t i = start;                                                \
+        for (const ptrdiff_t width = LANES; i + LANES <= end; i += LANES) { \
+            __VA_ARGS__                                                     \
+        }                                                                   \
+        const ptrdiff_t width = end - i;                                    \
+        if (width > 0) {                                                    \
+            __VA_ARGS__                                                     \
+        }                                                                   \
+    } while (0)
+
+INLINE vec load(const void *array, ptrdiff_t i, ptrdiff_t width) {
+    return width == LANES ? vload((const real *)array + i) : vload_first((const real *)array + i, width);
+}
+
+INLINE void store(void *array, ptrdiff_t i, ptrdiff_t width, vec v) {
+    if (width == LANES) vstore((real *)array + i, v);
+    else vstore_first((real *)array + i, v, width);
+}
+
+INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+/* sums[k] += rows[k] . v over one tile, four rows at a time. */
+static inline void add_dots(double *sums, void *const *rows, int count, const void *v, ptrdiff_t start,
+                     ptrdiff_t end) {
+    for (int first = 0; first < count; first += 4) {
+        const void *row[4];
+        vec total[4] = {0};
+        UNROLL for (int k = 0; k < 4; k++)
+            row[k] = rows[smaller(first + k, count - 1)];
+        EACH_VECTOR(start, end, vec x = load(v, i, width);
+                    UNROLL for (int k = 0; k < 4; k++) total[k] = vfma(load(row[k], i, width), x, total[k]););
+        real dots[4];
+        vstore_sums(dots, total[0], total[1], total[2], total[3]);
+        for (int k = 0; k < 4 && first + k < count; k++) sums[first + k] += dots[k];
+    }
+}
+
+/* out = scale * base + the sum of weights[k] * rows[k] over one tile, four rows at a time. */
+static inline void add_rows(void *out, real scale, const void *base, void *const *rows, const double *weights,
+                     int count, ptrdiff_t start, ptrdiff_t end) {
+    for (int first = 0; first < count; first += 4, base = out, scale = 1) {
+        const void *row[4];
+        vec weight[4];
+        UNROLL for (int k = 0; k < 4; k++) {
+            row[k] = rows[smaller(first + k, count - 1)];
+            weight[k] = vsplat(first + k < count ? (real)weights[first + k] : 0);
+        }
+        EACH_VECTOR(start, end, vec total = scale * load(base, i, width);
+                    UNROLL for (int k = 0; k < 4; k++) total = vfma(load(row[k], i, width), weight[k], total);
+                    store(out, i, width, total););
+    }
+}
+
+#endif

@@ -8,7 +8,7 @@ from typing import Any
 
 from ._native.runtime import build_info
 from .errors import CollinearityWarning, CovarianceWarning, DivergenceError, SeparationWarning
-lazy from .data import scan_parquet
+lazy from .data import scan_csv, scan_parquet
 lazy from .functions import check_gradient, minimize, mle, scipy_method
 lazy from .models import GLM, LinearRegression, LogisticRegression
 lazy from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop, Rows
@@ -31,6 +31,7 @@ __all__ = [
     "check_gradient",
     "minimize",
     "mle",
+    "scan_csv",
     "scan_parquet",
     "scipy_method",
 ]

@@ -2,6 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fastgd.data import file_source, table_file
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    """Has even small files read in batches, and once a pass."""
+    monkeypatch.setattr(file_source, "SMALL_BYTES", 0)
+    monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 400)
+
 
 @pytest.fixture(scope="session")
 def design():

@@ -123,3 +123,24 @@ def test_errors_name_the_cause(claims):
     ]:
         with pytest.raises(ValueError, match=message):
             open_source(*arguments)
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks"])
+def test_vectors_that_are_shuffled_apart_are_refused(claims, whole, method):
+    frame = dd.from_pandas(claims.assign(y=2 * claims["power"]), npartitions=4)
+    lazy = frame.shuffle("broker", shuffle_method=method)
+    if method == "disk":  # which delivers rows in the order that they arrive
+        for arguments in [(lazy[["power"]].values, lazy["y"].values), (lazy[["power"]], claims["age"])]:
+            with pytest.raises(ValueError, match=r"shuffle.*persist"):
+                open_source(*arguments)
+        lazy = lazy.persist()
+    rows = whole(open_source(lazy[["power"]].values, lazy["y"].values))
+    np.testing.assert_array_equal(2 * rows[:, 0], rows[:, 1])
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_series_with_as_many_partitions_of_other_lengths(claims, whole, known):
+    frame = dd.from_pandas(claims, npartitions=3)
+    X, y = frame[["age"]], frame["count"].repartition(divisions=[0, 5, 2000, 2999])
+    source = open_source(*((X, y) if known else (X.clear_divisions(), y.clear_divisions())))
+    np.testing.assert_array_equal(whole(source), claims[["age", "count"]])

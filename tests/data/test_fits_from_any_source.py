@@ -18,7 +18,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import fastgd
-from fastgd.data import streaming, table_file
+from fastgd.data import streaming
 from fastgd.data.dask_source import DaskSource
 
 FEATURES = ["age", "region", "power", "fuel"]
@@ -51,11 +51,10 @@ def client():
 
 
 @pytest.fixture(params=["Polars", "Arrow", "Parquet", "Dask"])
-def hold(request, tmp_path, monkeypatch):
+def hold(request, tmp_path, streamed):
     """Puts a pandas frame into another container."""
 
     def as_parquet(frame):
-        monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 600)
         folder = tmp_path / str(len(os.listdir(tmp_path)))
         dd.from_pandas(frame, npartitions=3).to_parquet(folder)
         return fastgd.scan_parquet(folder)

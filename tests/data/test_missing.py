@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastgd
-from fastgd.data import table_file
+from fastgd.data import file_source, table_file
 
 MATRICES = {
     "array": lambda X: X,
@@ -22,14 +22,23 @@ MATRICES = {
 }
 
 
-@pytest.fixture(params=["pandas", "nullable", "Polars", "Arrow", "Parquet", "Dask"])
+@pytest.fixture(params=["pandas", "nullable", "Polars", "Arrow", "Parquet", "small files", "CSV", "Dask"])
 def hold(request, tmp_path, monkeypatch):
     def as_parquet(frame):
+        monkeypatch.setattr(file_source, "SMALL_BYTES", 0)
         monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 50)
         frame.to_parquet(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.parquet")
         return fastgd.scan_parquet(path)
 
+    def as_files(frame, write, scan):
+        (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
+        for start in range(0, len(frame), 50):
+            write(frame[start : start + 50], folder / f"part.{start}")
+        return scan(folder)
+
     return {
+        "small files": lambda frame: as_files(frame, pd.DataFrame.to_parquet, fastgd.scan_parquet),
+        "CSV": lambda frame: as_files(frame, pd.DataFrame.to_csv, fastgd.scan_csv),
         "pandas": lambda frame: frame,
         "nullable": pd.DataFrame.convert_dtypes,
         "Polars": pl.from_pandas,

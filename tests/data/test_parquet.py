@@ -12,9 +12,7 @@ from fastgd.data import open_source, scan_parquet, streaming, table_file
 ROLES = ("count", "weight", "log_years")
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr(table_file, "MAX_BATCH_ROWS", 400)
+pytestmark = pytest.mark.usefixtures("streamed")
 
 
 @pytest.fixture
@@ -97,7 +95,7 @@ def test_only_the_columns_needed_are_read(claims, folder, monkeypatch):
     open_source(scan_parquet(folder, ["power", "age"]), "count")
     assert not read
     schema = open_source(scan_parquet(folder, ["power", "fuel"]), "region", labels=True).schema
-    assert read == [["fuel", "region"]] * 3
+    assert read == [["fuel"], *[["fuel", "region"]] * 3]  # a first look shows that it has few levels
     assert schema.classes.tolist() == ["east", "north", "south", "west"]
     read.clear()
     power = open_source(scan_parquet(folder), schema=schema).map(lambda block: block.dense[0])

@@ -29,17 +29,31 @@ def native_threads(n_threads: int | None) -> int:
     return min(int(n_threads), 2**16)
 
 
-def _cores_under_quota() -> float:
-    """The cores' worth of time that a container allows, under cgroup version 2 or 1."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # no such controller, or "max"
-            words = []
-            for name in files:
-                with open(f"/sys/fs/cgroup/{name}") as file:
-                    words += file.read().split()
-            quota, period = map(int, words)
-            if quota > 0:
-                return quota / period
+def _cores_under_quota(root: str = "") -> float:
+    """The cores' worth of time that this process's cgroup and all above it allow, under version 2 or 1."""
+    groups = ["/"]  # inside a container, its own group may be mounted as the top one
+    with contextlib.suppress(OSError), open(f"{root}/proc/self/cgroup") as file:
+        entries = [line.rstrip("\n").split(":", 2) for line in file]
+        groups += [entry[2] for entry in entries if not entry[1] or "cpu" in entry[1].split(",")]
+    cores = math.inf
+    for group in groups:
+        steps = group.rstrip("/").split("/")
+        for folder in ("/".join(steps[:depth]) for depth in range(1, len(steps) + 1)):
+            version_1 = [f"/cpu{folder}/cpu.cfs_{name}_us" for name in ("quota", "period")]
+            for files in ([f"{folder}/cpu.max"], version_1):
+                cores = min(cores, _quota([f"{root}/sys/fs/cgroup{name}" for name in files]))
+    return cores
+
+
+def _quota(files: list[str]) -> float:
+    with contextlib.suppress(OSError, ValueError):  # no such controller, or "max"
+        words = []
+        for name in files:
+            with open(name) as file:
+                words += file.read().split()
+        quota, period = map(int, words)
+        if quota > 0:
+            return quota / period
     return math.inf
 
 

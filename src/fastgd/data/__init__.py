@@ -6,8 +6,18 @@
 from fastgd.data.block import Block
 from fastgd.data.finite import raise_if_not_finite
 from fastgd.data.opening import open_source
-from fastgd.data.scan import ParquetScan, scan_parquet
+from fastgd.data.scan import CsvScan, ParquetScan, scan_csv, scan_parquet
 from fastgd.data.schema import Schema
 from fastgd.data.source import Source
 
-__all__ = ["Block", "ParquetScan", "Schema", "Source", "open_source", "raise_if_not_finite", "scan_parquet"]
+__all__ = [
+    "Block",
+    "CsvScan",
+    "ParquetScan",
+    "Schema",
+    "Source",
+    "open_source",
+    "raise_if_not_finite",
+    "scan_csv",
+    "scan_parquet",
+]

@@ -21,6 +21,14 @@ def is_missing(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
+def spells_a_number(value: object) -> bool:
+    try:
+        float(str(value).replace("_", "?"))
+    except ValueError:
+        return False
+    return True
+
+
 def as_array(values: Any, name: str, place: Place, unmask: bool = False) -> Array:
     """`np.asarray`, except that it does not uncover masked values or turn a NaN among text into "nan".
 

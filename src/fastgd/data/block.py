@@ -1,6 +1,7 @@
 """A block of rows in the form that the native passes read."""
 
 from collections.abc import Sequence
+from copy import replace
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,8 +23,13 @@ class Place(NamedTuple):
     origin: str | None = None
     first_row: int = 0
     kept: Array | None = None  # a mask of those rows that were not left out
+    parts: tuple[tuple[int, Any], ...] = ()  # for rows from several places, the length and place of each
 
     def row(self, index: int | np.integer[Any]) -> str:
+        for length, part in self.parts:
+            if index < length:
+                return str(part.row(index))
+            index -= length
         if self.kept is not None:
             index = np.flatnonzero(self.kept)[index]
         return f"row {self.first_row + int(index)}" + (f" of {self.origin}" if self.origin else "")
@@ -94,8 +100,11 @@ def take(block: Block, rows: Array) -> Block:
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """Join blocks that `take` made."""
+    """Join blocks that have the same fields."""
     fields: dict[str, Any] = {}
+    if isinstance(blocks[0].dense, tuple):
+        columns: list[Any] = [block.dense for block in blocks]
+        fields["dense"] = tuple(map(np.concatenate, zip(*columns, strict=True)))
     if any(block.sparse is not None for block in blocks):  # a Dask array may mix dense and sparse chunks
         chunks: list[Any] = [block.dense if block.sparse is None else block.sparse for block in blocks]
         fields["sparse"] = sparse.vstack([sparse.csr_array(chunk) for chunk in chunks], format="csr")
@@ -103,3 +112,13 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         if getattr(blocks[0], name) is not None:
             fields[name] = np.concatenate([getattr(block, name) for block in blocks])
     return Block(sum(block.n_rows for block in blocks), **fields)
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    """`concatenate`, remembering where each row came from and which were left out."""
+    kept = None
+    if any(block.place.kept is not None for block in blocks):
+        masks = [np.ones(b.n_rows, bool) if b.place.kept is None else b.place.kept for b in blocks]
+        kept = np.concatenate(masks)
+    place = Place(kept=kept, parts=tuple((block.n_rows, block.place) for block in blocks))
+    return replace(concatenate(blocks), place=place, n_dropped=sum(block.n_dropped for block in blocks))

@@ -76,6 +76,10 @@ def _level_codes(piece: Piece, schema: Schema) -> Array:
 def _level_table(factor: Factor, piece: Piece, position: int, schema: Schema) -> Array:
     """The schema's code for each of the factor's values, and lastly for a missing value."""
     known, indices = schema.level_codes[position], factor.present
+    table = np.full(len(factor.values) + 1, UNSEEN, dtype=np.int32)
+    if factor.memo is not None:
+        table = factor.memo.setdefault(schema, table)
+        indices = indices[table[indices] == UNSEEN]
     levels = as_levels(factor.values[indices])
     if factor.has_missing:
         if schema.missing == "raise":
@@ -89,7 +93,6 @@ def _level_table(factor: Factor, piece: Piece, position: int, schema: Schema) ->
         level = levels[int((indices == factor.codes[row]).argmax())]
         check_unseen_level(level, piece.label(position), f" at {piece.place.row(row)}", position, schema)
         codes[unseen] = -1
-    table = np.full(len(factor.values) + 1, -1, dtype=np.int32)
     table[indices] = codes
     return table
 

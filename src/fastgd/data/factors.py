@@ -1,8 +1,9 @@
 """Columns of categories or labels, held as small integers that index their distinct values."""
 
 from copy import replace
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +23,14 @@ class Factor:
         values: The distinct values.
         typed: Whether the column had a categorical type, which says that categories are meant.
         declared: Whether that type lists `values`, in an order that the user chose.
+        memo: Where many factors have these same `values`, a place for what has been worked out from them.
     """
 
     codes: Array
     values: Array
     typed: bool = False
     declared: bool = False
+    memo: dict[object, Any] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.codes)

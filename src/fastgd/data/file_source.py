@@ -9,23 +9,28 @@ import numpy as np
 import pyarrow as pa
 
 from fastgd.data.arrays import check_not_empty
-from fastgd.data.block import Array, Block, Place, concatenate, take
+from fastgd.data.block import Array, Block, Place, concatenate, joined, take
+from fastgd.data.coded_text import MANY_VALUES, CodedText
 from fastgd.data.encoding import encode
+from fastgd.data.factors import Factor
 from fastgd.data.frames import PandasNotes, Table
 from fastgd.data.missing import NoRowsError, may_omit
 from fastgd.data.options import Options
 from fastgd.data.pieces import Piece, check_matches, missing_column, read_table, select_features
 from fastgd.data.scan import Scan
 from fastgd.data.schema import Schema
-from fastgd.data.source import Source, map_block, sample_block, sample_share, sample_size
+from fastgd.data.source import MemorySource, Source, map_block, sample_block, sample_share, sample_size
 from fastgd.data.streaming import Spill, read_ahead
-from fastgd.data.survey import Survey, needs_survey
-from fastgd.data.table_file import NOTHING, NUMBERS, TableFile
-from fastgd.data.vectors import Vectors, named_columns, read_vector
+from fastgd.data.survey import EARLY_VERDICT_LEVELS, NEARLY_ALL, Survey, needs_survey
+from fastgd.data.table_file import NOTHING, NUMBERS, TEXT
+from fastgd.data.vectors import Vectors, named_columns, read_vector, whole_role
+
+SMALL_BYTES = 128 << 20  # columns that take less are read once, and not once a pass
 
 
 def open_files(scan: Scan, given: Vectors, schema: Schema | None, options: Options) -> Source:
-    return FileSource(scan, given, schema, options)
+    source = FileSource(scan, given, schema, options)
+    return source.in_memory() if source.is_small else source
 
 
 class FileSource(Source):
@@ -38,10 +43,11 @@ class FileSource(Source):
         self._spill: Spill | None = None
         check_not_empty(self._n_stored, len(files[0].types))
         self._notes = PandasNotes(
-            frozenset().union(*(file.notes.index for file in self._files)),
+            frozenset().union(*(file.notes.indices for file in self._files)),
             frozenset().union(*(file.notes.categorical for file in self._files)),
         )
         self._features = self._choose_features(scan.columns, given, schema)
+        self._named_categorical = options.categorical_positions(len(self._features), self._features)
         self._check_columns([*self._features, *named_columns(given)])
         self._given = {
             role: value
@@ -49,6 +55,11 @@ class FileSource(Source):
             else read_vector(value, role, self._n_stored, Place(), options)
             for role, value in given.items()
         }
+        self._coded: dict[str, CodedText] = {}
+        self._held: list[Piece] | None = None
+        self.is_small = False
+        if "y" in map(whole_role, given):  # a prediction takes only one pass
+            self._prepare_for_many_passes()
         self._counts = None if may_omit(given, options) else (self._n_stored, 0)
         if schema is not None:
             check_matches(schema, len(self._features), named=True)
@@ -56,6 +67,41 @@ class FileSource(Source):
             schema = self._survey().schema(len(self._features), self._features, True, given, options, schema)
         assert schema is not None
         self.schema = schema
+
+    def in_memory(self) -> Source:
+        blocks = list(self._all_blocks())
+        if not any(block.n_rows for block in blocks):
+            raise NoRowsError(sum(block.n_dropped for block in blocks))
+        return MemorySource(self.schema, blocks[0] if len(blocks) == 1 else joined(blocks))
+
+    def _prepare_for_many_passes(self) -> None:
+        columns = [*self._features, *named_columns(self._given)]
+        size = 8 * self._n_stored * len(columns)
+        self.is_small = (
+            size < SMALL_BYTES and size + sum(f.text_bytes(columns) for f in self._files) < SMALL_BYTES
+        )
+        if self.is_small:
+            self._held = list(self._pieces())
+            return
+        for name in self._features:
+            if all(file.kind(name) == TEXT for file in self._files) and (coded := self._code_text(name)):
+                self._coded[name] = coded
+
+    def _code_text(self, name: str) -> CodedText | None:
+        """None if the column's first rows show that it has few values."""
+        coded, n_rows = CodedText(), 0
+        is_named = self._features.index(name) in self._named_categorical
+        is_meant = is_named or any(file.is_categorical(name) for file in self._files)
+        for native, place in read_ahead(self._tables([name]), depth=1):
+            factor = Table(native, place, self._notes).column(name, "factor")
+            assert isinstance(factor, Factor)
+            coded.append(factor)
+            n_rows += len(factor)
+            # An identifier is left to the survey, which refuses it before its values fill the memory.
+            is_identifier = coded.n_values > max(EARLY_VERDICT_LEVELS, NEARLY_ALL * n_rows) and not is_meant
+            if coded.n_values < MANY_VALUES or is_identifier:
+                return None
+        return coded
 
     def _count(self) -> tuple[int, int]:
         if self._counts is None:
@@ -79,7 +125,8 @@ class FileSource(Source):
         # A whole pass, since the heads of files or row groups misrepresent sorted data.
         total, rng = self._n_stored, np.random.default_rng(seed)
         wanted = sample_size(self.schema, total, n_rows)
-        parts, start = [], 0
+        parts: list[Block] = []
+        start = 0
         for block in self._all_blocks():
             share = sample_share(start, start + block.n_stored, total, wanted)
             if block.n_rows and (share or (block.place.kept is not None and not parts)):
@@ -138,7 +185,7 @@ class FileSource(Source):
 
     def _survey(self) -> Survey:
         options, names = self._options, self._features
-        positions = options.categorical_positions(len(names), names) | {
+        positions = self._named_categorical | {
             position
             for position, name in enumerate(names)
             if options.missing != "raise"
@@ -147,24 +194,30 @@ class FileSource(Source):
         }
         if not positions and not options.labels:
             return Survey(self._n_stored)
-        typed = {j for j in positions if any(file.is_categorical(names[j]) for file in self._files)}
+        typed = self._named_categorical | {
+            j for j in positions if any(file.is_categorical(names[j]) for file in self._files)
+        }
 
         def survey(piece: Piece) -> Survey:
             result = Survey.of(piece, options)
             for position, tally in result.tallies.items():
                 tally.typed = position in typed  # as it was written; all text is read as categorical
+                tally.remedy = self._files[0].remedy_for_numbers
             return result
 
-        typed |= options.categorical_positions(len(names), names)
         given = {"y": self._given["y"]} if options.labels else {}
         return Survey.merge(map(survey, self._pieces(positions, given if self._counts else None)), names)
 
     def _pieces(self, only: Container[int] | None = None, given: Vectors | None = None) -> Iterator[Piece]:
         """A pass over the features at some positions, and some vectors. By default, over all of both."""
+        if self._held is not None:
+            yield from self._held
+            return
         given = self._given if given is None else given
         features = [name for j, name in enumerate(self._features) if only is None or j in only]
         # A table without columns would have no length.
-        columns = list(dict.fromkeys([*features, *named_columns(given)])) or list(self._files[0].types)[:1]
+        stored = [name for name in features if name not in self._coded]
+        columns = list(dict.fromkeys([*stored, *named_columns(given)])) or self._cheapest_column()
         start = n_rows = n_dropped = 0
         for native, place in read_ahead(self._tables(columns)):
             rows = slice(start, start + len(native))
@@ -172,15 +225,20 @@ class FileSource(Source):
                 role: value if isinstance(value, str) else value[rows] for role, value in given.items()
             }
             table = Table(native, place, self._notes)
+            table.ready.update((name, self._coded[name][rows]) for name in features if name in self._coded)
             piece = read_table(table, self._features, vectors, place, self._options, only)
             start, n_rows, n_dropped = rows.stop, n_rows + piece.n_rows, n_dropped + piece.n_dropped
             yield piece
         self._counts = n_rows, n_dropped
 
+    def _cheapest_column(self) -> list[str]:
+        first = self._files[0]
+        shared = [name for name in first.types if all(name in file.types for file in self._files)]
+        return [min(shared, key=lambda name: first.kind(name) != NUMBERS)]
+
     def _tables(self, columns: Sequence[str]) -> Generator[tuple[Any, Place]]:
-        file: TableFile
         for file in self._files:
             first_row = 0
-            for table in file.tables(columns, self._options.n_threads != 1):
+            for table in file.tables(columns, self._options.n_threads != 1, whole=self.is_small):
                 yield table, Place(file.path, first_row)
                 first_row += len(table)

@@ -23,7 +23,7 @@ _SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0|"
 class PandasNotes(NamedTuple):
     """What pandas records in an Arrow schema: which columns were its index, and which were categorical."""
 
-    index: frozenset[str] = frozenset()
+    indices: frozenset[str] = frozenset()
     categorical: frozenset[str] = frozenset()
 
     @classmethod
@@ -39,7 +39,7 @@ class PandasNotes(NamedTuple):
         )
 
     def is_index(self, name: str) -> bool:
-        return name in self.index or _SAVED_INDEX.fullmatch(name) is not None
+        return name in self.indices or _SAVED_INDEX.fullmatch(name) is not None
 
 
 class Table:
@@ -49,6 +49,7 @@ class Table:
         n_rows: Its length.
         names: Its columns' names, as text.
         named: False for a pandas frame whose columns are only numbered.
+        ready: Further columns, which were read in some other way.
     """
 
     def __init__(self, native: Any, place: Place, notes: PandasNotes | None = None) -> None:
@@ -71,6 +72,7 @@ class Table:
         if notes is None:
             notes = PandasNotes.of(self._native.schema) if self._library == "pyarrow" else PandasNotes()
         self.notes = notes
+        self.ready: dict[str, Column] = {}
 
     @cached_property
     def matrix(self) -> Array | None:
@@ -91,6 +93,8 @@ class Table:
         return {} if self.matrix is None else dict(zip(self.names, self.matrix.T, strict=True))
 
     def column(self, name: str, wanted: Wanted = "feature") -> Column:
+        if name in self.ready:
+            return self.ready[name]
         if wanted != "factor" and name in self._matrix_columns:
             return self._matrix_columns[name]
         native, is_noted = self._native[self._keys[name]], name in self.notes.categorical

@@ -113,11 +113,11 @@ def _partition(folders: Iterable[str]) -> dict[str, str]:
 
 def partition_values(files: Sequence[Listing], schema: Schema | None) -> list[dict[str, Any]]:
     """Each file's keys, as numbers or booleans if all of a key's values are, unless the model has text."""
-    known = {} if schema is None else {schema.input_name(j): levels for j, levels in schema.levels.items()}
+    known = [] if schema is None else schema.text_columns
     parsers: dict[str, Callable[[str], Any]] = {}
     for key in {key for file in files for key in file.partition}:
         texts = {file.partition.get(key, HIVE_NULL) for file in files} - {HIVE_NULL}
-        is_text = (key in known and isinstance(known[key][0], str)) or any("_" in text for text in texts)
+        is_text = key in known or any("_" in text for text in texts)
         parsers[key] = str if is_text else _parser_of(texts)
     return [
         {key: None if text == HIVE_NULL else parsers[key](text) for key, text in file.partition.items()}

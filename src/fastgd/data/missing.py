@@ -1,7 +1,6 @@
 """Leave out the rows that cannot count: those with a missing value, and those without weight."""
 
 from collections.abc import Container
-from copy import replace
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,7 +72,7 @@ def omit_rows(rows: Rows, options: Options) -> None:
                 rows.vectors[role] = column[stand_ins]
         return
     kept = np.flatnonzero(~omitted)
-    rows.n_rows, rows.place = len(kept), replace(rows.place, kept=~omitted)
+    rows.n_rows, rows.place = len(kept), rows.place._replace(kept=~omitted)
     rows.n_dropped = 0 if incomplete is None else int(np.count_nonzero(incomplete))
     rows.matrix = None if rows.matrix is None else rows.matrix[kept]
     rows.columns = {position: column[kept] for position, column in rows.columns.items()}
@@ -144,13 +143,11 @@ def fill_columns(columns: dict[int, Array], schema: Schema) -> list[Array]:
     assert schema.means is not None
     masks = {position: missing_in(column) for position, column in columns.items()}
     filled = [
-        column if masks[j] is None else np.where(masks[j], column.dtype.type(schema.means[j]), column)
+        column if (mask := masks[j]) is None else np.where(mask, column.dtype.type(schema.means[j]), column)
         for j, column in columns.items()
     ]
-    indicators = [
-        masks[j] if masks[j] is not None else np.zeros(len(columns[j]), bool) for j in schema.indicated
-    ]
-    return [*filled, *indicators]  # type: ignore[list-item]
+    no_gaps = np.zeros(len(filled[0]) if filled else 0, bool)
+    return filled + [no_gaps if (mask := masks[j]) is None else mask for j in schema.indicated]
 
 
 def split_sparse(matrix: Any) -> tuple[Any, Any]:

@@ -99,7 +99,7 @@ def column_names(X: Any) -> Sequence[str]:
 
 
 def _given(X: Any, values: dict[str, Any], options: Options) -> Vectors:
-    given = {}
+    given: Vectors = {}
     for role, value in values.items():
         may_have_parts = role == "clusters" or (role == "y" and options.several_targets)
         if may_have_parts and isinstance(value, tuple | list) and _are_parts(value, role, X):

@@ -3,11 +3,13 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fastgd.data.options import Options
 from fastgd.data.schema import Schema
+lazy from fastgd.data import csv_text
+lazy from fastgd.data.csv_file import ParsedCsv
 lazy from fastgd.data.listing import list_files, partition_values
 lazy from fastgd.data.parquet_file import ParquetFile
 lazy from fastgd.data.table_file import TableFile
@@ -51,6 +53,28 @@ class ParquetScan(Scan):
         return list(ParquetFile(self.files[0], self.files[0].partition).types)
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class CsvScan(Scan):
+    """CSV files for an estimator to stream. `scan_csv` makes one, and it keeps their parsed copy."""
+
+    dialect: Any
+    _parsed: list[Any] = field(default_factory=list)
+
+    def open(self, schema: Schema | None, options: Options) -> Sequence[TableFile]:
+        text = [] if schema is None else schema.text_columns  # these stay text even where all are digits
+        parsed = next((parsed for parsed in self._parsed if parsed.suits(text)), None)
+        if parsed is None:
+            self._parsed.clear()
+            self._parsed.append(parsed := ParsedCsv(self.files, self.dialect, text))
+        return parsed.files(partition_values(self.files, schema))
+
+    def column_names(self) -> list[str]:
+        return [*csv_text.column_names(self.files[0], self.dialect), *self.files[0].partition]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CsvScan, (self.files, self.columns, self.dialect)
+
+
 def scan_parquet(path: StrPath | Iterable[StrPath], columns: Iterable[str] | None = None) -> ParquetScan:
     """Name Parquet files as the X of `fit`, `summary`, `score` or `predict`, which then stream them.
 
@@ -68,6 +92,46 @@ def scan_parquet(path: StrPath | Iterable[StrPath], columns: Iterable[str] | Non
         >>> fastgd.GLM(family="poisson").fit(claims, "count", offset="log_years")  # doctest: +SKIP
     """
     return ParquetScan(_listed(path, "Parquet"), _distinct(columns))
+
+
+def scan_csv(
+    path: StrPath | Iterable[StrPath],
+    columns: Iterable[str] | None = None,
+    *,
+    delimiter: str = ",",
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str = "utf-8",
+    skip_rows: int = 0,
+    skip_footer: int = 0,
+    names: Iterable[str] | None = None,
+    null_values: Iterable[str] | None = None,
+) -> CsvScan:
+    """Name CSV files as the X of `fit`, `summary`, `score` or `predict`, which then stream them.
+
+    They are parsed at first use, into a temporary copy that lasts as long as the result does. Names that end
+    in .gz, .bz2, .zst or .lz4 are decompressed.
+
+    Args:
+        path, columns: As for `scan_parquet`.
+        delimiter: The character between a row's values.
+        decimal, thousands: The marks in numbers, as "," and "." in 1.234,5. By default, a point and none.
+        encoding: The text's, such as "cp1252" or "utf-16".
+        skip_rows: The number of lines before the header.
+        skip_footer: The number of rows to leave out at each file's end, such as totals.
+        names: The columns' names, for files without a header.
+        null_values: What stands for a missing value beside an empty cell. By default NA, N/A, NULL, NaN and
+            their like.
+
+    Example:
+        >>> sales = fastgd.scan_csv("sales/*.csv", delimiter=";", decimal=",")  # doctest: +SKIP
+        >>> fastgd.LinearRegression().fit(sales, "price")  # doctest: +SKIP
+    """
+    files = _listed(path, "CSV")
+    header = None if names is None else tuple(names)
+    marks = delimiter, decimal, thousands
+    dialect = csv_text.Dialect(*marks, encoding, skip_rows, skip_footer, header, _distinct(null_values))
+    return CsvScan(files, _distinct(columns), dialect)
 
 
 def _listed(path: StrPath | Iterable[StrPath], format_name: str) -> tuple[Listing, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgd.data import levels as level_values
 from fastgd.data.block import Array
-from fastgd.data.levels import MISSING_NAME, Level, kind_of, name_of, other_forms
+from fastgd.data.levels import MISSING_NAME, Keyed, Level, kind_of, name_of, other_forms
 lazy from fastgd.data.formula.schema import FormulaSchema
 
 type Reference = Literal["none", "all", "all_but_first"]
@@ -66,6 +66,13 @@ class Schema:
         return list(self.levels)
 
     @property
+    def text_columns(self) -> list[str]:
+        """The names of the columns, y's among them, that held text in training."""
+        names = [self.input_name(j) for j, levels in self.levels.items() if isinstance(levels[0], str)]
+        has_text_labels = self.classes is not None and isinstance(self.classes[0], str)
+        return [*names, self.roles["y"]] if has_text_labels and "y" in self.roles else names
+
+    @property
     def response(self) -> str | list[str] | None:
         """The name or names that were given as y."""
         return self.roles.get("y") or [name for role, name in self.roles.items() if role[:2] == "y["] or None
@@ -109,11 +116,15 @@ class Schema:
         known = self.level_codes[position]
         if level in known:
             return known[level]
+        if isinstance(level, Keyed):
+            return self._spelled[position].get(level, UNSEEN)
         return next((known[form] for form in other_forms(level) if form in known), UNSEEN)
 
     def could_have(self, position: int, level: Level) -> bool:
         """Whether the level is of the same kind as those that the column had in training."""
         kinds = self._level_kinds[position]
+        if isinstance(level, Keyed) and (spelled := next(iter(self._spelled[position]), None)):
+            kinds = {spelled.kind}
         return level is None or not kinds or any(kind_of(f) in kinds for f in (level, *other_forms(level)))
 
     def input_name(self, position: int) -> str:
@@ -184,6 +195,18 @@ class Schema:
         return [position for position in range(self.n_features_in) if position not in self.levels]
 
     @cached_property
+    def _spelled(self) -> dict[int, dict[Keyed, int]]:
+        """The codes of the times, durations and intervals that training had as text, as from a CSV file."""
+        return {
+            position: {
+                value: code
+                for level, code in codes.items()
+                if isinstance(level, str) and isinstance(value := level_values.from_text(level), Keyed)
+            }
+            for position, codes in self.level_codes.items()
+        }
+
+    @cached_property
     def _level_kinds(self) -> dict[int, set[str]]:
         return {
             j: {kind_of(level) for level in levels if level is not None} for j, levels in self.levels.items()
@@ -199,13 +222,7 @@ class Schema:
 
 
 def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 held times, durations and intervals as their text."""
-
-    def by_value(levels: list[Any]) -> list[Any]:
-        values = [level_values.from_text(level) if isinstance(level, str) else level for level in levels]
-        are_values = len(set(values)) == len(values) and not any(isinstance(value, str) for value in values)
-        return list(map(level_values.to_state, values)) if are_values else levels
-
+    """Version 1 held times, durations and intervals as their text, which `code_of` matches to them."""
     new = {
         "reference_class": 0,
         "roles": {},
@@ -214,4 +231,4 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
         "indicated": [],
         "n_targets": None,
     }
-    return state | new | {"version": 2, "levels": [[j, by_value(levels)] for j, levels in state["levels"]]}
+    return state | new | {"version": 2}

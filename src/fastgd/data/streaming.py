@@ -1,12 +1,13 @@
-"""Read ahead of the computation, and shuffle more rows than memory holds."""
+"""Read ahead of the computation, keep temporary copies, and shuffle more rows than memory holds."""
 
 import tempfile
+import threading
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 lazy from scipy import sparse
@@ -25,26 +26,60 @@ def read_ahead[T](items: Generator[T], depth: int = 2) -> Iterator[T]:
             yield item
 
 
+class Extent(NamedTuple):
+    start: int
+    size: int
+
+
+class Scratch:
+    """Bytes that stay in memory while they are few, and then in a file that goes when this object does."""
+
+    def __init__(self, purpose: str) -> None:
+        self._purpose, self._size, self._lock = purpose, 0, threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(MIXED_BLOCK_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def write(self, data: Any) -> Extent:
+        try:
+            with self._lock:
+                self._file.seek(self._size)
+                extent = Extent(self._size, self._file.write(data))
+                self._size += extent.size
+        except OSError as error:
+            error.add_note(
+                f"{self._purpose} in {tempfile.gettempdir()}. Set TMPDIR to a folder with more room."
+            )
+            raise
+        return extent
+
+    def read(self, extent: Extent) -> Array:
+        self.read_into(extent.start, data := np.empty(extent.size, np.uint8))
+        return data
+
+    def read_into(self, start: int, target: Array) -> None:
+        with self._lock:
+            self._file.seek(start)
+            self._file.readinto(target.data)
+
+
 class Spill:
     """A temporary copy of some blocks, from which blocks that draw on all of them can be read.
 
     Parquet cannot be entered in the middle of a row group, and each open file costs megabytes a column,
     so files sorted by time or label cannot be mixed as they are read. Here each block is shuffled and
-    written once, row by row; a mixed block is then one slice of each. A small copy stays in memory, and
-    a large one is a file that goes when this object or the process does.
+    written once, row by row; a mixed block is then one slice of each.
     """
 
     def __init__(
         self, blocks: Iterable[Block], dense_type: Any, rng: np.random.Generator, most_entries: int = 0
     ) -> None:
         """`most_entries` is for a row of a sparse block, as a formula may give."""
-        self._file = tempfile.SpooledTemporaryFile(MIXED_BLOCK_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._scratch = Scratch("Unlike solver='auto', mini-batch solvers shuffle the rows through a copy")
         lengths = []
         for block in blocks:
             self._record = _record_type(block, dense_type, most_entries)
             self._width = 0 if block.sparse is None else block.sparse.shape[1]
-            self._write(_permuted(_to_records(block, self._record), rng))
+            self._scratch.write(_permuted(_to_records(block, self._record), rng).reshape(-1).data)
             lengths.append(block.n_rows)
         self._lengths = np.array(lengths)
 
@@ -59,20 +94,9 @@ class Spill:
             counts = lengths * (share + 1) // n_blocks - firsts
             rows = np.empty((counts.sum(), size), np.uint8)
             for first, target in zip(starts + firsts, np.split(rows, np.cumsum(counts)[:-1]), strict=True):
-                self._file.seek(int(first) * size)
-                self._file.readinto(target.reshape(-1).data)
+                self._scratch.read_into(int(first) * size, target.reshape(-1))
             if len(rows):
                 yield _from_records(_permuted(rows, rng).view(self._record)[:, 0], self._width)
-
-    def _write(self, rows: Array) -> None:
-        try:
-            self._file.write(rows.reshape(-1).data)
-        except OSError as error:
-            error.add_note(
-                f"Mini-batch solvers shuffle the rows of files through a copy in {tempfile.gettempdir()}. "
-                "Set TMPDIR to a folder with more room, or use solver='auto', which needs no copy."
-            )
-            raise
 
 
 def _record_type(block: Block, dense_type: Any, most_entries: int) -> np.dtype[Any]:

@@ -1,5 +1,6 @@
 """Learn a schema: gather the levels and classes of each piece, merge them, and refuse likely mistakes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from copy import replace
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.arrays import check_not_empty
+from fastgd.data.arrays import check_not_empty, spells_a_number
 from fastgd.data.block import Array
 from fastgd.data.factors import Factor
 from fastgd.data.levels import Level, as_levels, sort_key
@@ -21,6 +22,8 @@ from fastgd.data.vectors import Vectors, count_targets, refuse_not_finite
 NEARLY_ALL = 0.9
 MIN_ROWS_TO_JUDGE = 20  # in fewer, all-different values are no sign of an identifier
 EARLY_VERDICT_LEVELS = 1_000_000  # an identifier is refused here, before its values fill the memory
+# A number as it is shown: with separators, a currency or per cent sign, or brackets for a minus.
+_SHOWN_NUMBER = re.compile(r"[-+−(']*[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[%$€£]?[)-]?")
 _PLACEHOLDERS = frozenset({"", "-", ".", "?", "na", "n/a", "nan", "none", "null", "missing", "unknown"})
 
 
@@ -35,11 +38,16 @@ class Tally:
     seen: set[Level]
     typed: bool
     declared: list[Level] | None
+    remedy: str = "Convert it to numbers."  # should it be text that holds them
 
     @classmethod
     def of(cls, factor: Factor, typed: bool = False) -> Tally:
         declared = as_levels(factor.values) if factor.declared else None
-        return cls(set(as_levels(factor.values[factor.present])), typed or factor.typed, declared)
+        new = factor.present
+        if factor.memo is not None:  # the tallies that this one is merged with hold the others
+            is_counted = factor.memo.setdefault(cls, np.zeros(len(factor.values), bool))
+            is_counted[new := new[~is_counted[new]]] = True
+        return cls(set(as_levels(factor.values[new])), typed or factor.typed, declared)
 
     def add(self, other: Tally) -> None:
         self.seen |= other.seen
@@ -101,10 +109,10 @@ class Survey:
             total.n_omitted += survey.n_omitted
             total.n_dropped += survey.n_dropped
             for position, tally in survey.tallies.items():
-                merged = total.tallies.setdefault(position, Tally(set(), tally.typed, tally.declared))
+                merged = total.tallies.setdefault(position, replace(tally, seen=set()))
                 merged.add(tally)
                 if len(merged.seen) > EARLY_VERDICT_LEVELS and names:
-                    _refuse_mistaken_text(names[position], merged, total.n_rows)
+                    refuse_mistaken_text(names[position], merged, total.n_rows)
             if total.classes is None:
                 total.classes, total.labels = survey.classes, survey.labels
             elif survey.classes is not None:
@@ -136,9 +144,9 @@ class Survey:
         levels = {}
         for position, tally in sorted(self.tallies.items()):
             if names is not None:
-                _refuse_mistaken_text(names[position], tally, self.n_rows)
+                refuse_mistaken_text(names[position], tally, self.n_rows)
             levels[position] = tally.ordered(options.keep_declared) + (None,) * self._has_gaps(position)
-        means, indicated = None, ()
+        means, indicated = None, tuple[int, ...]()
         if self.totals is not None:
             sums, weights, n_missing = self.totals
             # An infinity is reported later, with its row.
@@ -146,12 +154,14 @@ class Survey:
                 sums, weights, out=np.zeros(n_features), where=np.isfinite(sums) & (weights > 0)
             )
             indicated = tuple(j for j in np.flatnonzero(n_missing).tolist() if j not in levels)
+        classes, reference_class = self._classes(options.classes) if options.labels else (None, 0)
         return Schema(
             n_features,
             tuple(names) if named and names is not None else None,
             levels,
             options.reference,
-            *(self._classes(options.classes) if options.labels else (None, 0)),
+            classes,
+            reference_class,
             {role: name for role, name in given.items() if isinstance(name, str) and role[:8] != "clusters"},
             options.missing,
             means,
@@ -195,14 +205,17 @@ def sorted_classes(labels: Any) -> Array:
         raise ValueError("Unknown label type: the labels mix types, such as text and numbers.") from None
 
 
-def _refuse_mistaken_text(name: str, tally: Tally, n_rows: int) -> None:
+def refuse_mistaken_text(name: str, tally: Tally, n_rows: int) -> None:
     if tally.typed:
         return
     otherwise = (
         "If its values are meant as categories, name it in categorical= or give it a categorical type."
     )
     if _holds_numbers(tally.seen):
-        raise ValueError(f"Column {name!r} is text that holds numbers. Convert it to numbers. {otherwise}")
+        example = min(map(str, tally.seen), key=lambda text: (spells_a_number(text), text))
+        raise ValueError(
+            f"Column {name!r} is text that holds numbers, such as {example!r}. {tally.remedy} {otherwise}"
+        )
     if n_rows >= MIN_ROWS_TO_JUDGE and len(tally.seen) > NEARLY_ALL * n_rows:
         raise ValueError(
             f"Column {name!r} is text with a different value in nearly every row ({len(tally.seen)} in "
@@ -220,8 +233,5 @@ def _holds_numbers(levels: set[Level]) -> bool:
 
 
 def _is_number_or_placeholder(text: str) -> bool:
-    try:
-        float(text.replace(",", "").replace("_", "?"))
-    except ValueError:
-        return text.strip().lower() in _PLACEHOLDERS
-    return True
+    text = text.strip()
+    return text.lower() in _PLACEHOLDERS or spells_a_number(text) or bool(_SHOWN_NUMBER.fullmatch(text))

@@ -9,11 +9,18 @@ import pyarrow as pa
 
 from fastgd.data.columns import is_arrow_text
 from fastgd.data.frames import PandasNotes
+from fastgd.data.scan import Listing
 
 BATCH_BYTES = 16 << 20
 MIN_BATCH_ROWS, MAX_BATCH_ROWS = 1 << 10, 1 << 18
 
 NUMBERS, TEXT, NOTHING = "numbers", "text", "null"
+
+
+def stamp_of(listing: Listing) -> tuple[int | None, int | None]:
+    """What changes when a file does."""
+    info = listing.filesystem.get_file_info(listing.path)
+    return info.size, info.mtime_ns
 
 
 class TableFile(ABC):
@@ -22,6 +29,8 @@ class TableFile(ABC):
     Attributes:
         types: The Arrow type of each column, with the keys of the folders that it lies in last.
     """
+
+    remedy_for_numbers = "Convert it to numbers."  # for text that holds them
 
     def __init__(self, path: str, n_rows: int, schema: Any, partition: dict[str, Any]) -> None:
         self.path, self.n_rows, self.notes = path, n_rows, PandasNotes.of(schema)
@@ -46,8 +55,9 @@ class TableFile(ABC):
     def is_categorical(self, name: str) -> bool:
         return name in self.notes.categorical or bool(pa.types.is_dictionary(self.types[name]))
 
-    def tables(self, columns: Sequence[str], use_threads: bool) -> Iterator[Any]:
+    def tables(self, columns: Sequence[str], use_threads: bool, whole: bool = False) -> Iterator[Any]:
         size = min(max(BATCH_BYTES // (8 * len(columns)), MIN_BATCH_ROWS), MAX_BATCH_ROWS)
+        size = self.n_rows if whole else size
         stored = [name for name in columns if name not in self._partition]
         for batch in self._batches(stored, size, use_threads):
             arrays = [
@@ -58,8 +68,12 @@ class TableFile(ABC):
                 yield pa.Table.from_arrays(arrays, names=list(columns))
 
     @abstractmethod
+    def text_bytes(self, columns: Sequence[str]) -> int:
+        """About how much memory the text in these columns takes."""
+
+    @abstractmethod
     def _batches(self, columns: Sequence[str], size: int, use_threads: bool) -> Iterator[Any]:
-        """The columns, in record batches of at most about `size` rows."""
+        """The columns, in tables or record batches of at most about `size` rows."""
 
 
 def _constant(value: Any, n_rows: int) -> Any:

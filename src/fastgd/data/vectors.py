@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 lazy from sklearn.exceptions import DataConversionWarning
 
-from fastgd.data.arrays import as_array, as_numbers
+from fastgd.data.arrays import as_array, as_numbers, spells_a_number
 from fastgd.data.block import Array, Place
 from fastgd.data.factors import Column, Factor, factorize
 from fastgd.data.finite import not_finite_error
@@ -88,7 +88,12 @@ def column_as_numbers(column: Column, name: str, place: Place) -> Array:
         return as_numbers(column, name)
     values = column.values[column.present]
     if not all(isinstance(value, Real) for value in values.tolist()):
-        raise ValueError(f"{name} must hold numbers, but holds text or categories{place.suffix}.")
+        row = column.first_row_among(column.present[[np.argmin(list(map(spells_a_number, values)))]])
+        raise ValueError(
+            f"{name} must hold numbers, but holds text or categories, such as "
+            f"{column.values[column.codes[row]]!r} at {place.row(row)}. If they are numbers from a CSV file, "
+            "check the decimal=, thousands= and null_values= that it was read with."
+        )
     numbers = np.full(len(column.values) + 1, np.nan)  # the last is for the code -1
     numbers[column.present] = values
     return numbers[column.codes]
@@ -125,7 +130,7 @@ def count_targets(given: Vectors) -> int | None:
     """The number of y's columns, or None if it is a vector."""
     if "y" not in given:
         return sum(whole_role(role) == "y" for role in given)
-    shape = getattr(given["y"], "shape", ())
+    shape: tuple[int, ...] = getattr(given["y"], "shape", ())
     return int(shape[1]) if len(shape) == 2 else None
 
 

@@ -1,6 +1,6 @@
 /* Each family's loss, written once for every solver.
  *
- * A loss is half the unit deviance as a function of the linear predictor eta, with the link fused in
+ * A loss is a function of the linear predictor eta. A GLM's is half the unit deviance, with the link fused in
  * so that no probability or mean is rounded on the way. To add a family, give it a function here and a
  * case in each of the two switches below. */
 #ifndef FG_LOSSES_H
@@ -142,6 +142,28 @@ INLINE terms negative_binomial(vec eta, vec y, real dispersion) {
                    (mean - y) / of_mean, mean / (of_mean * spread)};
 }
 
+INLINE vec clipped(vec x, real limit) { return vmin(vsplat(limit), vmax(vsplat(-limit), x)); }
+
+INLINE terms huber(vec eta, vec y, real threshold) {
+    vec residual = eta - y, slope = clipped(residual, threshold);
+    return (terms){slope * (residual - (real)0.5 * slope), slope, vkeep(slope == residual, vsplat(1))};
+}
+
+/* The pinball loss, averaged over a window of residuals of the given width, which may be zero. */
+INLINE terms quantile(vec eta, vec y, real level, real width) {
+    const real steepness = 1 / (width > SMALLEST_NORMAL ? width : SMALLEST_NORMAL);
+    vec residual = eta - y, place = clipped(residual * steepness, (real)0.5),
+        slope = place + ((real)0.5 - level);
+    return (terms){slope * residual + width / 2 * ((real)0.25 - place * place), slope,
+                   vkeep(vabs(residual) < width / 2, vsplat(steepness))};
+}
+
+INLINE terms squared_hinge(vec eta, vec y, real positive_class) {
+    vec sign = vselect(y == positive_class, vsplat(1), vsplat(-1)),
+        shortfall = vmax(vsplat(0), 1 - sign * eta);
+    return (terms){shortfall * shortfall, -2 * sign * shortfall, vkeep(shortfall > 0, vsplat(2))};
+}
+
 INLINE terms family_terms(fg_family family, const fg_loss *loss, vec eta, vec y) {
     switch (family) {
         case FG_GAUSSIAN_LOG: return gaussian_log(eta, y, loss->expected);
@@ -154,13 +176,19 @@ INLINE terms family_terms(fg_family family, const fg_loss *loss, vec eta, vec y)
         case FG_GAMMA_INVERSE: return gamma_inverse(eta, y);
         case FG_TWEEDIE: return tweedie(eta, y, (real)loss->parameter, loss->expected);
         case FG_NEGATIVE_BINOMIAL: return negative_binomial(eta, y, (real)loss->parameter);
+        case FG_HUBER: return huber(eta, y, (real)loss->parameter);
+        case FG_QUANTILE: return quantile(eta, y, (real)loss->parameter, (real)loss->smoothing);
+        case FG_SQUARED_HINGE: return squared_hinge(eta, y, (real)loss->parameter);
         default: return gaussian(eta, y);
     }
 }
 
 INLINE vec family_mean(fg_family family, vec eta) {
     switch (family) {
-        case FG_GAUSSIAN: return eta;
+        case FG_GAUSSIAN:
+        case FG_HUBER:
+        case FG_QUANTILE:
+        case FG_SQUARED_HINGE: return eta;
         case FG_BINOMIAL_LOGIT: return logistic(eta).success;
         case FG_BINOMIAL_PROBIT: {
             vec tail = scaled_tail(eta) * bell(eta);

@@ -3,22 +3,34 @@
 
 #include "loss/losses.h"
 
-INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, real *eta, real *slope,
-                          real *curvature) {
+INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, const real *y, real *eta,
+                          real *slope, real *curvature) {
     const tile t = *from;
     vec total = {0};
     for (ptrdiff_t i = 0; i < t.count; i += LANES) {
         vec weight = weights_at(&t, i), predictor = vload(eta + i) + vload(t.offset + i);
-        terms row = family_terms(family, &loss, predictor, vload(t.y + i));
+        terms row = family_terms(family, &loss, predictor, vload(y + i));
         vmask counts = (vmask)(weight > 0);
-        if (loss.cutoff > 0)
-            counts &= ~(vmask)(weight * vmax(vabs(row.slope), vabs(row.curvature)) < (real)loss.cutoff);
+        if (loss.cutoff > 0) {
+            /* The hinge's curvature does not fade as a row nears a perfect fit. */
+            vec size = family == FG_SQUARED_HINGE ? row.loss : vmax(vabs(row.slope), vabs(row.curvature));
+            counts &= ~(vmask)(weight * size < (real)loss.cutoff);
+        }
         total += vkeep(counts, weight * row.loss);
         vstore(eta + i, predictor);
         vstore(slope + i, vkeep(counts, weight * row.slope));
         vstore(curvature + i, vkeep(counts, weight * row.curvature));
     }
     return vsum(total);
+}
+
+INLINE real independent_losses(const tile *t, fg_family family, fg_loss loss, table eta, table slope,
+                               table curvature) {
+    real total = 0;
+    for (int k = 0; k < eta.n_outputs; k++, loss.parameter += family == FG_SQUARED_HINGE)
+        total += single_losses(t, family, loss, t->y + k * t->target_stride, table_row(eta, k),
+                               table_row(slope, k), table_row(curvature, k));
+    return total;
 }
 
 static void rule_out_classes(const tile *t, real cutoff, table eta, table probability) {
@@ -51,7 +63,7 @@ static real softmax_losses(const tile *t, table eta, table slope, table probabil
 real tile_losses(const tile *t, const fg_loss *loss, table eta, table slope, table curvature) {
     switch (loss->family) {
 #define CASE(family) \
-    case family: return single_losses(t, family, *loss, eta.data, slope.data, curvature.data);
+    case family: return independent_losses(t, family, *loss, eta, slope, curvature);
         FG_EACH_SINGLE_FAMILY(CASE)
 #undef CASE
         default:

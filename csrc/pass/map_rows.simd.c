@@ -88,7 +88,8 @@ static bool map_tile(const sweep *s, workspace *w) {
         } else if (loss->family == FG_SOFTMAX) {
             softmax(eta + i, eta + i, w->eta.stride, loss->n_outputs, vsplat(0));
         } else if (map->result == FG_MEAN) {
-            vstore(eta + i, family_mean(loss->family, vload(eta + i)));
+            for (int k = 0; k < loss->n_outputs; k++)
+                vstore(table_row(w->eta, k) + i, family_mean(loss->family, vload(table_row(w->eta, k) + i)));
         } else if (map->result == FG_PROBABILITIES) {
             chances p = logistic(vload(eta + i));
             vstore(eta + i, p.failure), vstore(second + i, p.success);

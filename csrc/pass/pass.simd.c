@@ -15,9 +15,11 @@ typedef struct {
     ptrdiff_t diagonal_at, hessian_at, pair_size, curvature_at;
 } derivative_pass;
 
+INLINE bool is_softmax(const sweep *s) { return s->problem->loss.family == FG_SOFTMAX; }
+
 /* Each row's weight in the Hessian's block for outputs k and l. */
-static const real *pair_weights(const tile *t, table curvature, int k, int l, real *scratch) {
-    if (curvature.n_outputs == 1) return curvature.data;
+static const real *pair_weights(const sweep *s, const tile *t, table curvature, int k, int l, real *scratch) {
+    if (!is_softmax(s)) return k == l ? table_row(curvature, k) : memset(scratch, 0, t->count * sizeof(real));
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         vec p = vload(table_row(curvature, k) + i), q = vload(table_row(curvature, l) + i);
         vstore(scratch + i, vload(t->weight + i) * p * ((real)(k == l) - q));
@@ -25,9 +27,9 @@ static const real *pair_weights(const tile *t, table curvature, int k, int l, re
     return scratch;
 }
 
-static table diagonal_weights(const tile *t, table curvature, table scratch) {
-    if (curvature.n_outputs == 1) return curvature;
-    for (int k = 0; k < curvature.n_outputs; k++) pair_weights(t, curvature, k, k, table_row(scratch, k));
+static table diagonal_weights(const sweep *s, const tile *t, table curvature, table scratch) {
+    if (!is_softmax(s)) return curvature;
+    for (int k = 0; k < curvature.n_outputs; k++) pair_weights(s, t, curvature, k, k, table_row(scratch, k));
     return scratch;
 }
 
@@ -44,7 +46,7 @@ static void add_hessian(const sweep *s, workspace *w, const tile *t, table curva
     const derivative_pass *pass = s->context;
     const int32_t *pair = pass->request->pairs;
     for (ptrdiff_t i = 0; i < pass->request->n_pairs; i++, pair += 2)
-        tile_gram(t, pair_weights(t, curvature, pair[0], pair[1], w->slope.data),
+        tile_gram(t, pair_weights(s, t, curvature, pair[0], pair[1], w->slope.data),
                   w->partial + pass->hessian_at + i * pass->pair_size, coordinate_stride(s->problem),
                   w->panel);
 }
@@ -73,7 +75,7 @@ static bool add_sampled_hessian(const sweep *s, workspace *w) {
     const derivative_pass *pass = s->context;
     const tile *t = &w->tile;
     const int n_outputs = w->eta.n_outputs;
-    const table weights = diagonal_weights(t, w->curvature, w->spare);
+    const table weights = diagonal_weights(s, t, w->curvature, w->spare);
     tile_forward_squares(t, pass->importance, w->eta);
     real *chances = w->eta.data;
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
@@ -96,7 +98,7 @@ static bool add_sampled_hessian(const sweep *s, workspace *w) {
         w->held.rows[at] = t->rows[i];
         w->held.weight[at] = t->weight[i] * boost;
         for (int k = 0; k < n_outputs; k++)
-            table_row(w->held_values, k)[at] = table_row(w->curvature, k)[i] * (n_outputs == 1 ? boost : 1);
+            table_row(w->held_values, k)[at] = table_row(w->curvature, k)[i] * (is_softmax(s) ? 1 : boost);
         if (w->held.count == GRAM_ROWS && !add_held_rows(s, w)) return false;
     }
     return !w->chunk_ends || add_held_rows(s, w);
@@ -121,10 +123,10 @@ static bool differentiate_tile(const sweep *s, workspace *w) {
     }
     w->partial[1] += tile_weight(t);
     if (request->total_curvature)
-        add_totals(t, diagonal_weights(t, w->curvature, w->spare), w->partial + pass->curvature_at);
+        add_totals(t, diagonal_weights(s, t, w->curvature, w->spare), w->partial + pass->curvature_at);
     if (request->gradient) tile_backward(t, w->slope, coordinate_table(problem, w->partial + LANES));
     if (request->diagonal)
-        tile_backward_squares(t, diagonal_weights(t, w->curvature, w->spare),
+        tile_backward_squares(t, diagonal_weights(s, t, w->curvature, w->spare),
                               coordinate_table(problem, w->partial + pass->diagonal_at));
     for (int k = 0; request->curvature && k < w->curvature.n_outputs; k++)
         for (ptrdiff_t i = 0; i < t->count; i++)
@@ -207,8 +209,8 @@ static bool multiply_tile(const sweep *s, workspace *w) {
     tile_forward(t, pass->direction, change);
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         /* Softmax's curvature is weight * (diag(p) - p p'). */
-        vec mean = {0}, weight = curvature.n_outputs > 1 ? vload(t->weight + i) : vsplat(1);
-        for (int k = 0; curvature.n_outputs > 1 && k < curvature.n_outputs; k++)
+        vec mean = {0}, weight = is_softmax(s) ? vload(t->weight + i) : vsplat(1);
+        for (int k = 0; is_softmax(s) && k < curvature.n_outputs; k++)
             mean = vfma(vload(table_row(curvature, k) + i), vload(table_row(change, k) + i), mean);
         for (int k = 0; k < curvature.n_outputs; k++)
             vstore(table_row(change, k) + i,

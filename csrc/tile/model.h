@@ -36,6 +36,7 @@ typedef struct {
     ptrdiff_t codes_per_row;
     double entries_per_row; /* on average */
     fg_column y, weight, offset;
+    ptrdiff_t n_targets, target_stride; /* if y is a matrix: its columns, and the bytes between them */
 } fg_block;
 
 /* Where each column goes among a model's coefficients, which are called coordinates.
@@ -50,11 +51,12 @@ typedef struct {
         *coordinate_of; /* of each sparse column, negative to leave it out; NULL for n_dense + column */
 } fg_layout;
 
-/* The families with one linear predictor. */
-#define FG_EACH_SINGLE_FAMILY(apply)                                                             \
-    apply(FG_GAUSSIAN) apply(FG_GAUSSIAN_LOG) apply(FG_BINOMIAL_LOGIT) apply(FG_BINOMIAL_PROBIT) \
-        apply(FG_BINOMIAL_CLOGLOG) apply(FG_BINOMIAL_LOG) apply(FG_POISSON) apply(FG_GAMMA_LOG)  \
-            apply(FG_GAMMA_INVERSE) apply(FG_TWEEDIE) apply(FG_NEGATIVE_BINOMIAL)
+/* The families whose loss is a function of one linear predictor. */
+#define FG_EACH_SINGLE_FAMILY(apply)                                                              \
+    apply(FG_GAUSSIAN) apply(FG_GAUSSIAN_LOG) apply(FG_BINOMIAL_LOGIT) apply(FG_BINOMIAL_PROBIT)  \
+        apply(FG_BINOMIAL_CLOGLOG) apply(FG_BINOMIAL_LOG) apply(FG_POISSON) apply(FG_GAMMA_LOG)   \
+            apply(FG_GAMMA_INVERSE) apply(FG_TWEEDIE) apply(FG_NEGATIVE_BINOMIAL) apply(FG_HUBER) \
+                apply(FG_QUANTILE) apply(FG_SQUARED_HINGE)
 #define FG_LIST_FAMILY(family) family,
 typedef enum { FG_EACH_SINGLE_FAMILY(FG_LIST_FAMILY) FG_SOFTMAX } fg_family;
 
@@ -67,12 +69,17 @@ static inline const char *fg_family_name(int family) {
 
 typedef struct {
     fg_family family;
-    double parameter; /* Tweedie's power, or the negative binomial's dispersion */
-    int n_outputs;    /* softmax's classes; otherwise 1 */
-    bool expected;    /* where the loss is not convex, give its expected curvature, which is positive */
-    /* Leaves out saturated rows: those whose weighted slope and curvature are both below this. Softmax
-     * leaves out each wrong class whose weighted probability is. */
+    /* Tweedie's power, the negative binomial's dispersion, Huber's threshold, the quantile, or the class that
+     * is on the positive side of the hinge's first output. */
+    double parameter;
+    /* Softmax's classes. Under any other family the outputs are independent, and their losses add up: each
+     * has its own column of y, or, for the hinge, its own class. */
+    int n_outputs;
+    bool expected; /* where the loss is not convex, give its expected curvature, which is positive */
+    /* Leaves out saturated rows: those whose weighted slope and curvature are both below this, or for the
+     * hinge, whose weighted loss is. Softmax leaves out each wrong class whose weighted probability is. */
     double cutoff;
+    double smoothing; /* the width over which the quantile loss's kink is rounded off */
 } fg_loss;
 
 /* What every kernel over rows is given. Coefficients and sums are n_outputs x n_coordinates. */

@@ -7,10 +7,10 @@
 
 enum { LEAST_IN_PLACE = 24 }; /* columns in a row; at least a vector */
 
-static void lay_out(tile *t, arena *a) {
+static void lay_out(tile *t, arena *a, ptrdiff_t n_targets) {
     t->rows = TAKE(a, int64_t, t->capacity);
     t->start = TAKE(a, ptrdiff_t, t->capacity + 1);
-    t->y = TAKE(a, real, t->capacity);
+    t->y = TAKE(a, real, t->capacity * (n_targets > 1 ? n_targets : 1));
     t->weight = TAKE(a, real, t->capacity);
     t->offset = TAKE(a, real, t->capacity);
     t->shift = TAKE(a, real, padded(t->n_dense));
@@ -40,9 +40,11 @@ bool tile_init(tile *t, const fg_problem *problem, ptrdiff_t capacity, ptrdiff_t
                 .row_major = problem->block.row_major,
                 .width = padded(layout->n_dense - n_in_place)};
     arena a = {0};
-    lay_out(t, &a);
+    const ptrdiff_t n_targets = problem->block.n_targets;
+    lay_out(t, &a, n_targets);
     if (!arena_allocate(&a)) return false;
-    lay_out(t, &a);
+    lay_out(t, &a, n_targets);
+    t->target_stride = n_targets > 1 ? t->capacity : 0;
     t->memory = a.memory;
     t->has_sparse = problem->block.indices.data && layout->n_coordinates > layout->n_dense;
 
@@ -317,6 +319,11 @@ bool tile_pack(tile *t, const fg_problem *problem) {
     for (ptrdiff_t i = 1; i < t->count; i++) gaps |= t->rows[i] - t->rows[i - 1] - 1;
     pack_dense(t, problem, !gaps);
     pack_vector(t, &block->y, !gaps, t->y);
+    for (ptrdiff_t k = 1; block->y.data && k < block->n_targets; k++) {
+        fg_column target = block->y;
+        target.data += k * block->target_stride;
+        pack_vector(t, &target, !gaps, t->y + k * t->target_stride);
+    }
     pack_vector(t, &block->weight, !gaps, t->weight);
     pack_vector(t, &block->offset, !gaps, t->offset);
     return !block->indices.data || pack_sparse(t, problem, !gaps);

@@ -19,6 +19,7 @@ typedef struct {
     ptrdiff_t capacity, count; /* rows; the capacity is whole vectors */
     int64_t *rows;             /* their numbers in the block */
     real *y, *weight, *offset;
+    ptrdiff_t target_stride; /* from one output's y to the next one's; 0 if they share it */
 
     /* The first n_in_place dense coordinates stay in the user's `columns`. */
     ptrdiff_t n_dense, n_in_place;

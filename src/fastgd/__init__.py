@@ -10,7 +10,14 @@ from ._native.runtime import build_info
 from .errors import CollinearityWarning, CovarianceWarning, DivergenceError, SeparationWarning
 lazy from .data import scan_csv, scan_parquet
 lazy from .functions import check_gradient, minimize, mle, scipy_method
-lazy from .models import GLM, LinearRegression, LogisticRegression
+lazy from .models import (
+    GLM,
+    HuberRegressor,
+    LinearRegression,
+    LinearSVC,
+    LogisticRegression,
+    QuantileRegressor,
+)
 lazy from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop, Rows
 
 __all__ = [
@@ -22,8 +29,11 @@ __all__ = [
     "CollinearityWarning",
     "CovarianceWarning",
     "DivergenceError",
+    "HuberRegressor",
     "LinearRegression",
+    "LinearSVC",
     "LogisticRegression",
+    "QuantileRegressor",
     "RMSprop",
     "Rows",
     "SeparationWarning",

@@ -16,7 +16,7 @@ cdef extern from "pass/pass.h" nogil:
         Py_ssize_t stride, itemsize
         fg_type type
     ctypedef struct fg_block:
-        Py_ssize_t n_rows, n_columns, codes_per_row
+        Py_ssize_t n_rows, n_columns, codes_per_row, n_targets, target_stride
         const int64_t *rows
         const fg_column *columns
         bint row_major
@@ -35,6 +35,7 @@ cdef extern from "pass/pass.h" nogil:
         int n_outputs
         bint expected
         double cutoff
+        double smoothing
     ctypedef struct fg_interrupt:
         c_bool (*poll)() noexcept nogil
         c_bool stopped
@@ -171,12 +172,12 @@ cdef class Problem:
 
     def __cinit__(
         self, block, layout, str loss, double parameter, int n_outputs, bint expected, int n_threads,
-        double cutoff=0
+        double cutoff=0, double smoothing=0
     ):
         shift, scale = aligned(layout.shift), aligned(layout.scale)
         coordinate_of = aligned(layout.coordinate_of)
         self.held = [shift, scale, coordinate_of]
-        self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected, cutoff)
+        self.c.loss = fg_loss(LOSSES[loss], parameter, n_outputs, expected, cutoff, smoothing)
         self.c.n_threads = n_threads
         self.c.interrupt.poll = signal_raised
         self.c.layout.n_dense, self.c.layout.n_coordinates = layout.n_dense, layout.n_coordinates
@@ -191,6 +192,10 @@ cdef class Problem:
             self.c.block.n_rows = len(rows)
             self.c.block.rows = <int64_t *>address(rows, self.c.block.n_rows, sizeof(int64_t))
         self.c.block.y = self.vector(block.y, self.n_stored_rows)
+        if block.y is not None and block.y.ndim == 2:
+            if block.y.shape[1] < n_outputs:
+                raise ValueError(f"expected a y of {n_outputs} columns")
+            self.c.block.n_targets, self.c.block.target_stride = n_outputs, block.y.strides[1]
         self.c.block.weight = self.vector(block.weight, self.n_stored_rows)
         self.c.block.offset = self.vector(block.offset, self.n_stored_rows)
         if block.dense is not None:

@@ -19,6 +19,7 @@ class Problem:
         expected: bool,
         n_threads: int,
         cutoff: float = 0,
+        smoothing: float = 0,
     ) -> None: ...
     @property
     def n_rows(self) -> int: ...

@@ -1,5 +1,14 @@
 """Generalised linear models: the estimators, and the objective that they hand to the solvers."""
 
 from fastgd.models.api.estimators import GLM, LinearRegression, LogisticRegression
+from fastgd.models.api.margin import LinearSVC
+from fastgd.models.api.robust import HuberRegressor, QuantileRegressor
 
-__all__ = ["GLM", "LinearRegression", "LogisticRegression"]
+__all__ = [
+    "GLM",
+    "HuberRegressor",
+    "LinearRegression",
+    "LinearSVC",
+    "LogisticRegression",
+    "QuantileRegressor",
+]

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastgd import GLM, LinearRegression, LogisticRegression
+from fastgd import GLM, HuberRegressor, LinearRegression, LinearSVC, LogisticRegression, QuantileRegressor
 
 
 @pytest.mark.filterwarnings("ignore::fastgd.SeparationWarning", "ignore::fastgd.CollinearityWarning")
@@ -17,6 +17,9 @@ from fastgd import GLM, LinearRegression, LogisticRegression
         LinearRegression(),
         LogisticRegression(),
         LogisticRegression(alpha=0.01),
+        HuberRegressor(),
+        QuantileRegressor(),
+        LinearSVC(),
         GLM(),
         GLM("poisson", alpha=0.01),
     ],

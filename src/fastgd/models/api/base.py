@@ -107,8 +107,7 @@ class LinearModel(Parameters):
             return self
         if source.schema.absorbed:
             raise ValueError(f"Absorbing effects needs all the rows at once. {absorbing.AS_COLUMNS}")
-        if not is_first and design.family != self._family:
-            raise ValueError("The family has changed since the last call; use a new model, or call fit.")
+        design = self._for_stream(design)
         earlier = None if is_first else self._earlier()
         if earlier and (grown := source.schema).n_columns != self._schema.n_columns:
             earlier = earlier.widened(self._schema.columns_in(grown), grown.n_columns)
@@ -121,6 +120,12 @@ class LinearModel(Parameters):
                 solution.loss_curve = self.loss_curve_
             self._keep(Fit(design, solution, {"n_dropped_": n_dropped + source.n_dropped}), stream)
         return self
+
+    def _for_stream(self, design: Design) -> Design:
+        """A batch's design, with the loss that the stream goes on with."""
+        if self.__sklearn_is_fitted__() and design.family != self._family:
+            raise ValueError("The family has changed since the last call; use a new model, or call fit.")
+        return design
 
     def _earlier(self) -> Earlier:
         coef = self._coefficients()[0] if "coef_" in vars(self) else None
@@ -204,9 +209,9 @@ class LinearModel(Parameters):
         block: Block = source.block or source.sample(PREVIEW_ROWS // (4 if source.distributed else 1), 0)
         if source.schema.absorbed:
             absorbing.check_absorbing(source.schema, family, settings)
-        if family.n_outputs > 1 and block.offset is not None:
+        if self._has_labels and family.n_outputs > 1 and block.offset is not None:
             raise ValueError(
-                "One offset for every class would cancel out of softmax; use it with two classes only."
+                "One offset for every class would favour none of them; use it with two classes only."
             )
         if family.n_outputs * source.schema.n_columns > MOST_COEFFICIENTS:
             raise ValueError(

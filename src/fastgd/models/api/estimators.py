@@ -14,11 +14,13 @@ from fastgd.data.block import Array
 from fastgd.models.api.base import Fit
 from fastgd.models.api.fitting import fit_design
 from fastgd.models.api.parameters import with_parameters
+from fastgd.models.api.scores import mean_r2
 from fastgd.models.api.selection import SelectionMixin
 from fastgd.models.api.statistics import StatisticsMixin
 from fastgd.models.exact.dispersion import fit_dispersion, with_pilot_dispersion
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN, Family, class_family, named_family
+from fastgd.models.problem.piecewise import Targets
 from fastgd.models.problem.settings import Settings
 
 MOST_CLASSES = 10_000
@@ -34,7 +36,7 @@ class _Regressor(RegressorMixin, Estimator):
         return self._partial_fit(X, y, sample_weight, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
-        """The mean of y for each row."""
+        """The fitted value of each row: the mean of y, or the quantile that was asked for."""
         return self._map(self._predictor("mean", X), X, offset)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
@@ -47,7 +49,8 @@ class LinearRegression(_Regressor):
     """Least squares, ridge, lasso and elastic net.
 
     Minimises sum(w * (y - X @ coef - intercept)² / 2) / sum(w)
-    + alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²). Columns need no scaling.
+    + alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|²). Columns need no scaling. y may have a
+    column for each of several targets.
 
     Args:
         alpha: The strength of the penalty, on the coefficients of the columns as given.
@@ -81,8 +84,22 @@ class LinearRegression(_Regressor):
     __module__ = "fastgd"  # the name that stored models refer to
     _is_least_squares = True
 
+    _takes_several_targets = True
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        """R², or for several targets the mean of theirs."""
+        self._require_fit()
+        if self._schema.n_targets is None:
+            return super().score(X, y, sample_weight, offset)
+        return mean_r2(self._predictor("predictor", X), self._open(X, y, sample_weight, offset))
+
     def _family_for(self, schema: Schema) -> Family:
-        return GAUSSIAN
+        return GAUSSIAN if schema.n_targets is None else Targets(n_outputs=schema.n_targets)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 @with_parameters
@@ -174,7 +191,7 @@ class _Classifier(ClassifierMixin, Estimator):
         return self._partial_fit(X, y, sample_weight, offset, classes)
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
-        """The log-odds of the second class, or, for more classes, a linear predictor for each."""
+        """The linear predictor for the second class (logistic log-odds); for more classes, one for each."""
         return self._map(self._predictor("predictor", X), X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
+from fastgd.models.api.stages import fit_in_stages
 from fastgd.models.exact.absorbed.fit import fit_absorbed
 from fastgd.models.exact.fit import fit_exact
 from fastgd.models.first_order.gradient_descent import fit_gradient_descent
@@ -19,6 +20,8 @@ LEAST_NARROWED = 4096  # columns
 
 
 def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
+    if not design.family.is_plain:
+        return fit_in_stages(design, settings, warm, verbose, fit_design)
     in_epochs = settings.solver in MINI_BATCH_SOLVERS
     fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
     fit = fit_absorbed if design.source.schema.absorbed else fit

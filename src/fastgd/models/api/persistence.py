@@ -13,8 +13,8 @@ import numpy as np
 from fastgd.data import Schema
 from fastgd.data.block import Array
 from fastgd.models.first_order.stream import Stream
-from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.piecewise import stored_family
 
 FORMAT_VERSION = 3
 _PARAMETERS_NEW_IN_FORMAT_3 = frozendict(
@@ -50,7 +50,7 @@ def from_state(state: dict[str, Any]) -> dict[str, Any]:
         attributes = MIGRATIONS[older](attributes)
     if "_schema" in attributes:
         attributes["_schema"] = Schema.from_state(attributes["_schema"])
-        attributes["_family"] = Family(**attributes["_family"])
+        attributes["_family"] = stored_family(attributes["_family"])
         attributes["loss_curve_"] = list(attributes["loss_curve_"])  # a stream adds to it in place
         attributes["_stream"] = attributes["_stream"] and Stream.from_state(attributes["_stream"])
     return attributes

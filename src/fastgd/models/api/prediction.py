@@ -36,7 +36,7 @@ class Predictor:
         out = np.empty((block.n_rows, problem.row_width(self.result)))
         if not problem.map_rows(self.coef, self.intercepts, self.result, out, labels):
             raise_if_not_finite(block, self.schema)
-        return out[:, 0] if out.shape[1] == 1 else out
+        return out[:, 0] if out.shape[1] == 1 and self.schema.n_targets is None else out
 
     def class_indices(self, block: Block) -> Array:
         return self(block, np.arange(max(2, self.family.n_outputs), dtype=np.int64)).view(np.int64)

@@ -28,7 +28,7 @@ from fastgd.models.exact.curvature.costs import NEGLIGIBLE, costs_of
 from fastgd.models.exact.curvature.dense import DenseInverse
 from fastgd.models.exact.curvature.iterative import IterativeInverse, strongest
 from fastgd.models.exact.smooth import CLOSE, SmoothLoss
-from fastgd.models.problem.curvatures import block_hessian, least_curvature_ratio
+from fastgd.models.problem.curvatures import SLACK, block_hessian, least_curvature_ratio
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
@@ -144,6 +144,7 @@ class GapBound:
         rest = loss.evaluate_on(unsaturated, point.x, Request(diagonal=coordinates is None))
         left_out = max(point.value - rest.value, 0) if design.family.is_convex else found.decrement
         found = self._from_step(rest, unsaturated, coordinates, None)
+        left_out += 2 * SLACK * point.value * (design.family.greatest_slope < math.inf)
         return _Gap(found.gap + left_out, found.flat)
 
     def _from_step(
@@ -168,7 +169,7 @@ class GapBound:
             l2[coordinates] = np.inf
             with np.errstate(over="ignore"):
                 gap += float((residual.reshape(rows.shape) ** 2 / l2).sum()) / 2
-        return _Gap(gap, flat[loss.penalty.l2[flat] == 0])
+        return _Gap(gap, flat[(loss.penalty.l2[flat] == 0) & rows.family.can_separate])
 
     def _invert(self, point: Evaluation, rows: Design, coordinates: Array | None) -> Inverse:
         loss = self._loss

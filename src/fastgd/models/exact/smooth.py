@@ -11,6 +11,7 @@ from fastgd.models.problem.collinearity import NullSpace, find_null_space
 from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
+from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.factorisation import EPSILON
@@ -41,6 +42,13 @@ class SmoothLoss(PenalisedLoss):
         self.null_space: NullSpace | None = None
         self.allowance = math.inf
 
+    def evaluate_on(self, design: Design, x: Array, request: Request) -> Evaluation:
+        """Slopes at their limit can cancel exactly, with no curvature to tame what rounding leaves."""
+        point = super().evaluate_on(design, x, request)
+        if (limit := design.family.greatest_slope) < math.inf and point.gradient.size:
+            point.gradient[np.abs(point.gradient) < EPSILON * limit * self.stats.max_abs] = 0
+        return point
+
     @cached_property
     def unpenalised(self) -> Array:
         return np.flatnonzero(self.penalty.l2 == 0)
@@ -64,7 +72,7 @@ class SmoothLoss(PenalisedLoss):
         """The decrement at a point one standard error from the optimum."""
         design = self.design
         if design.family.estimates_dispersion:
-            dispersion = 2 * abs(point.mean_loss)
+            dispersion = design.family.rough_dispersion(point.mean_loss)
         else:  # a faint penalty on rows that can be fitted perfectly leaves an optimum near zero
             dispersion = 1.0 if self.penalty.is_absent else min(1.0, 10 * abs(point.value))
         return dispersion / min(max(design.n_rows, point.sums.weight), 1e3 * design.n_rows)
@@ -92,7 +100,8 @@ class SmoothLoss(PenalisedLoss):
 
     @cached_property
     def _long_step(self) -> Array:
-        return 30 / self.stats.max_abs  # takes a probability from a half to rounding error
+        # 30 takes a probability from a half to rounding error.
+        return 30 * self.design.family.predictor_unit / self.stats.max_abs
 
     @cached_property
     def _typical_sizes(self) -> Array:

@@ -73,11 +73,12 @@ def _fit_samples(loss: SmoothLoss, diagonal: Array, weight_per_row: float) -> tu
 
 def _fit_to_noise(stage: SmoothLoss, newton: Newton, x: Array) -> Array | None:
     """Step until the step proposed will leave less error than the sampling does."""
+    family = stage.design.family
     point: Evaluation | None = stage.evaluate(x)
     for _ in range(MOST_STEPS):
         if point is None or not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
             break
-        dispersion = 2 * point.mean_loss if stage.design.family.estimates_dispersion else 1.0
+        dispersion = family.rough_dispersion(point.mean_loss) if family.estimates_dispersion else 1.0
         if newton.decrement(point) <= (aim := 0.01 * min(dispersion, point.value)):
             return point.x + newton.direction
         point = newton.step(point, aim)

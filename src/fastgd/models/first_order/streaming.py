@@ -108,7 +108,9 @@ class _Batch:
         penalty = Penalty.on_raw_coefficients(self.design.layout, settings.alpha, settings.l1_ratio)
         sampled = PenalisedLoss(self.sample, penalty, brief=True)
         start, rule = self._start(sampled), self.rule
-        curvature = stream.curvature + self.share * (curvature_of(start.sums) - stream.curvature)
+        curvature = self.design.family.typical_curvature or (
+            stream.curvature + self.share * (curvature_of(start.sums) - stream.curvature)
+        )
         dispersion = stream.dispersion + self.share * (
             noise_dispersion(self.sample, start.mean_loss) - stream.dispersion
         )

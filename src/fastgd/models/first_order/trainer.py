@@ -134,7 +134,7 @@ class Trainer:
 
 def noise_dispersion(design: Design, mean_loss: float) -> float:
     """The variance of a row's slope over its curvature."""
-    return 1.0 if design.family.is_categorical else 2 * max(mean_loss, 0.0)
+    return 1.0 if design.family.is_categorical else design.family.rough_dispersion(mean_loss)
 
 
 def weight_spread(design: Design) -> float:

@@ -12,6 +12,7 @@ from fastgd.data.source import MemorySource
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.passes import Moments, Request, weighted_totals
+from fastgd.models.problem.piecewise import Piecewise
 
 # A sparse column is made dense within tiles, so that it can be centred, if its squared mean is this share
 # of its mean square. Any other is at least 1% variation, which float64 resolves with digits to spare.
@@ -152,6 +153,10 @@ def null_model(sample: Design) -> Array:
         None if values is None else block.counted(values) for values in (block.y, block.weight, block.offset)
     )
     assert y is not None
+    if isinstance(family, Piecewise):
+        constants = family.best_constants(y, weight, 0.0 if offset is None else offset)
+        coef[:, layout.intercept] = constants[:, None] / layout.scale[-1]
+        return coef
     if family.n_outputs > 1:
         totals = np.bincount(y.astype(np.intp), weight, family.n_outputs)
         logits = np.log(np.maximum(totals, 0.5 * totals.sum() / len(y)))

@@ -11,6 +11,9 @@ from fastgd.data.block import Array
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.passes import Request, differentiate
 
+# A row may rest on a kink, and cross it by rounding error. Under a cutoff it may go this share beyond, which
+# adds up to twice that share to a gap.
+SLACK = 1e-9
 _BY_ROW = Request(brief=True, curvature=True)
 
 
@@ -59,7 +62,9 @@ def _block_hessian(kernel: Kernel, part: Kernel, coef: Array, request: Request, 
 
 def _least_ratio(kernel: Kernel, start: Array, end: Array, block: Block) -> _Least:
     before = _by_row(kernel, start, block)
-    after = _by_row(replace(kernel, cutoff=0.0) if kernel.cutoff else kernel, end, block)
+    if kernel.cutoff:
+        kernel = replace(kernel, cutoff=0.0, family=kernel.family.loosened(SLACK))
+    after = _by_row(kernel, end, block)
     counts = before > 0
     with np.errstate(all="ignore"):
         if len(start) > 1:

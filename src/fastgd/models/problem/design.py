@@ -59,7 +59,7 @@ class Kernel(NamedTuple):
             dense = np.column_stack(block.dense) if isinstance(block.dense, tuple) else block.dense
             block = replace(block, dense=None, sparse=sparse.csr_array(dense, dtype=np.float64))
         loss = family.loss, family.parameter, family.n_outputs, self.expected
-        return Problem(block, layout, *loss, self.n_threads, self.cutoff)
+        return Problem(block, layout, *loss, self.n_threads, self.cutoff, family.smoothing)
 
     def map_rows(self, block: Block, result: _RowResult, coef: Array | None = None) -> Array:
         """A row of results for each row of the block. See `fg_row_result` in csrc/pass/pass.h."""

@@ -42,13 +42,15 @@ class Family:
 
     Attributes:
         parameter: Tweedie's power, or the negative binomial's dispersion.
-        n_outputs: The number of linear predictors: softmax's classes, and otherwise one.
+        n_outputs: The number of linear predictors, such as softmax's classes.
+        smoothing: The width over which the quantile loss's kink is rounded off.
     """
 
     name: str
     link: str
     parameter: float = 0.0
     n_outputs: int = 1
+    smoothing: float = 0.0
 
     @property
     def loss(self) -> str:
@@ -59,6 +61,33 @@ class Family:
     @property
     def is_quadratic(self) -> bool:
         return self.link == "identity"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the solvers of smooth losses can take it as it is, with no loop around them."""
+        return True
+
+    @property
+    def typical_curvature(self) -> float | None:
+        """For `partial_fit`, where a batch cannot measure the mean curvature."""
+        return None
+
+    @property
+    def greatest_slope(self) -> float:
+        return math.inf
+
+    @property
+    def predictor_unit(self) -> float:
+        """A change of the predictor that is neither slight nor absurd."""
+        return 1.0
+
+    def rough_dispersion(self, mean_loss: float) -> float:
+        """About the variance of a row's slope over its mean curvature, where the data decide that."""
+        return 2 * abs(mean_loss)
+
+    def loosened(self, share: float) -> Family:
+        """With any piece that has a curvature extended, so that the slope passes its limit by that share."""
+        return self
 
     @property
     def is_convex(self) -> bool:

@@ -168,6 +168,7 @@ class Solution:
         loss_curve: The objective after each iteration or epoch.
         trouble: Why it did not converge, with the remedy; None if it did, or if no test was asked for.
         collinear, separated: Columns, where the number of columns stands for the intercept.
+        parameter: The loss's own, where the fit estimated it.
     """
 
     raw: Array
@@ -179,3 +180,4 @@ class Solution:
     gap: float = math.nan
     method: str = "unknown"
     effects: Effects | None = None
+    parameter: float = math.nan

@@ -212,7 +212,8 @@ class Solver:
             tight += np.sqrt(aim * abs(value) / len(size) * sub.ridge) * (sub.l1 == 0)
         if not self.design.family.is_quadratic:
             # Where its rows are saturated a coefficient has no curvature, and would stand still or leap.
-            longest = np.maximum(np.abs(sub.coef) / 2, LONGEST_STEP / self.stats.max_abs[coordinates]).ravel()
+            reach = LONGEST_STEP * self.design.family.predictor_unit / self.stats.max_abs[coordinates]
+            longest = np.maximum(np.abs(sub.coef) / 2, reach).ravel()
             excess = np.maximum(np.abs(sub.steepest(sub.gradient)) - tight, 0)
             sub.ridge += np.maximum(excess / longest - diagonal - sub.ridge, 0)
             size = np.sqrt(diagonal + sub.ridge)

@@ -1,0 +1,93 @@
+"""Huber's threshold, as a multiple of the scale of the residuals that it leads to.
+
+The scale is the residuals' median size over that of a standard normal variable. Coefficients and scale are
+fitted in turn until they agree, as in R's `rlm`, with the secant method to shorten the way.
+"""
+
+import math
+from collections.abc import Callable
+from copy import replace
+
+import numpy as np
+
+from fastgd.data.block import Array
+from fastgd.models.problem.column_stats import null_model, pilot_rows, with_weight
+from fastgd.models.problem.design import Design
+from fastgd.models.problem.piecewise import Huber
+from fastgd.models.problem.residuals import median_size, residuals, size_quantile
+from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
+
+NORMAL_MEDIAN_SIZE = 0.6745  # rounded as in `rlm`
+MOST_TURNS = 100
+LONGEST_STEP = math.log(100)  # that the secant method may take, in the log of the threshold
+LEAST = 1e-12  # threshold, as a share of y's size: if most rows fit exactly, the scale tends to zero
+
+type Refit = Callable[[Design, Settings, Array | None], Solution]
+
+
+def fit_huber(design: Design, settings: Settings, warm: Array | None, refit: Refit) -> Solution:
+    """`refit` fits a design whose threshold is fixed. The solution's `parameter` is the threshold found."""
+    family = design.family
+    assert isinstance(family, Huber)
+    factor = family.epsilon / NORMAL_MEDIAN_SIZE
+    sample = with_weight(design, pilot_rows(design))
+    start = null_model(sample) if warm is None else design.layout.from_raw(warm)
+    sizes = np.abs(residuals(sample.kernel, np.zeros(design.shape), sample.block))
+    least = LEAST * (float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0)
+    threshold = factor * size_quantile(sample, start, 0.5)
+    if not threshold > least:
+        threshold = max(least, float(np.abs(residuals(sample.kernel, start, sample.block)).mean()))
+    search = _Search(factor, least, refit)
+
+    is_rough = settings.solver in (*MINI_BATCH_SOLVERS, "gd")
+    is_large = design.n_rows >= 4 * sample.n_rows
+    if is_rough or (is_large and warm is None):
+        exact = replace(settings, solver="auto", tol=None, max_iter=None, options={})
+        pilot = search.run(sample, exact, warm, threshold, 0.005)
+        threshold, warm = pilot.parameter, warm if is_rough else pilot.raw
+    if is_rough:  # a given number of epochs is not repeated
+        return search.run(design, settings, warm, threshold, math.inf if settings.max_iter else 0.02)
+    # The objective depends on the square of the threshold's error.
+    tolerance = math.sqrt(settings.tol) / 10 if settings.tol else 1e-4 if is_large else 1e-9
+    return search.run(design, settings, warm, threshold, tolerance)
+
+
+class _Search:
+    """Finds where log(factor * median size / threshold) is zero."""
+
+    def __init__(self, factor: float, least: float, refit: Refit) -> None:
+        self.factor, self.least, self.refit = factor, least, refit
+
+    def run(
+        self, design: Design, settings: Settings, warm: Array | None, threshold: float, tolerance: float
+    ) -> Solution:
+        t, low, high = math.log(threshold), -math.inf, math.inf
+        curve: list[float] = []
+        last: tuple[float, float, Array] | None = None
+        for _ in range(MOST_TURNS):
+            solution = self.refit(design.with_family(Huber(parameter=math.exp(t))), settings, warm)
+            curve += solution.loss_curve
+            solution = replace(solution, loss_curve=curve, parameter=math.exp(t))
+            if tolerance == math.inf or (settings.max_iter and not solution.converged):
+                return solution
+            found = self.factor * median_size(design, design.layout.from_raw(solution.raw))
+            if found <= self.least:  # most rows fit exactly, so the others do not pull them away
+                return replace(solution, parameter=self.least)
+            miss = math.log(found) - t
+            low, high = (t, high) if miss > 0 else (low, t)
+            if abs(miss) <= tolerance or high - low <= tolerance:
+                return solution
+            step = miss
+            if last is not None:
+                slope = (miss - last[1]) / (t - last[0])
+                step /= max(-slope, min(abs(miss) / LONGEST_STEP, 1))
+            target = max(t + step, math.log(self.least))
+            target = target if low < target < high else (low + high) / 2
+            warm = solution.raw
+            if last is not None:  # while no row crosses it, the coefficients are linear in the threshold
+                warm = warm + (last[2] - warm) * np.clip(
+                    math.expm1(target - t) / math.expm1(last[0] - t), -3, 1
+                )
+            last, t = (t, miss, solution.raw), target
+        trouble = f"The scale was still changing after {MOST_TURNS} refits; give one as scale=."
+        return replace(solution, converged=False, trouble=trouble)

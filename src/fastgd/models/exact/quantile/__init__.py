@@ -1,0 +1,1 @@
+"""Exact quantile regression, whose loss has no curvature for Newton's method to use."""

@@ -9,6 +9,7 @@ from fastgd.models.exact.certificate import TOLERANCE, Certificate
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.smooth import CLOSE, SmoothLoss
 from fastgd.models.problem.objective import Evaluation
+from fastgd.models.problem.passes import Request
 
 EXACT = 1e-18  # the aim where passes are cheap, in place of CLOSE
 SETTLED = 1e-7  # the aim there under separation
@@ -56,6 +57,11 @@ def descend(
     is_cheap = tol is None and loss.costs.one_pass < NEGLIGIBLE
     history: list[tuple[float, float]] = []
     ceiling, n_idle = math.inf, 0
+
+    def certify(*, at_any_price: bool = False) -> Outcome:
+        exact = point if not point.request.single else loss.evaluate_on(loss.design, point.x, Request())
+        return Outcome(exact, bound.at(exact, solver.inverse_at(exact), at_any_price=at_any_price))
+
     while True:
         decrement, unit = solver.decrement(point), loss.squared_standard_error(point)
         aim = (EXACT if is_cheap else CLOSE) * unit if tol is None else tol * point.value
@@ -72,11 +78,11 @@ def descend(
             is_cheap and len(history) > 1 and history[-2][1] / 100 < decrement < SETTLED * unit < ceiling
         )
         if tol != 0 and (is_due or is_creeping):
-            certificate = bound.at(point, solver.inverse_at(point))
+            certificate = (outcome := certify()).certificate
             if certificate.meets(tol) and (is_due or len(certificate.separated)):
-                return Outcome(point, certificate)
+                return outcome
             if has_successor and bound.is_exhausted:
-                return Outcome(point, certificate)
+                return outcome
             if is_due:
                 excess = certificate.gap / (tol or TOLERANCE)
                 aim = ceiling = min(aim, decrement) / min(4 * excess, 1e3)
@@ -87,7 +93,6 @@ def descend(
         is_spent = len(history) > max_iter
         reached = None if is_spent or n_idle > MOST_IDLE * solver.patience else solver.step(point, aim)
         if reached is None:
-            at_any_price = not is_spent and tol != 0
-            return Outcome(point, bound.at(point, solver.inverse_at(point), at_any_price=at_any_price))
+            return certify(at_any_price=not is_spent and tol != 0)
         point = reached
         on_step(point.value)

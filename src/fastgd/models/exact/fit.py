@@ -51,7 +51,7 @@ class Prepared:
         if rows is None:
             return self._solve_columns(alpha, warm, progress, math.inf)
         if not (rows.is_cheap or self._in_row_space):
-            solution = self._solve_columns(alpha, warm, progress, rows.price)
+            solution = self._solve_columns(alpha, warm, progress, 2 * rows.price)
             if solution.converged or len(solution.loss_curve) == self._settings.max_iter:
                 return solution
         return self._solve_rows(rows, alpha, warm, progress) or self._solve_columns(

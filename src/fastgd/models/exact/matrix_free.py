@@ -66,7 +66,7 @@ class NewtonCG:
         loss, price, first = self._loss, self._preconditioner.price, self._loss.n_passes
         single, damping = self._preconditioner.float32_at(point), self._preconditioner.damping
         # This is one of at least two such solves, so half the price is what it may cost.
-        may_buy = not self._n_improvements and price < self._budget
+        may_buy = not self._n_improvements and price < min(self._budget, loss.allowance)
         budget = int(max(10, min(price / 2 if may_buy else self._budget, loss.allowance - first)))
 
         def product(vector: Array) -> Array:

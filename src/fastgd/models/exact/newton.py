@@ -10,13 +10,15 @@ from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.curvature.dense import DenseInverse, importance
 from fastgd.models.exact.search import LineSearch
 from fastgd.models.exact.smooth import SmoothLoss
-from fastgd.models.problem.objective import Evaluation, largest_change
+from fastgd.models.problem.objective import Evaluation, fits_float32, largest_change
 from fastgd.models.problem.passes import Request
 from fastgd.solvers.factorisation import EPSILON, TRUSTED
 from fastgd.solvers.lbfgs import LBFGS
 
 SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
 DIRECT_PASSES = 5  # least squares takes the exact Gram matrix if it costs fewer
+WELL_CONDITIONED = 1e-4  # the least rcond at which passes far from the optimum are made in float32
+NARROW = 64  # columns; up to here arithmetic limits a pass, and beyond it memory does
 SLOW = 0.05  # a decrement above this share of the last one is poor progress for a Newton method
 
 
@@ -27,7 +29,7 @@ class Newton:
     exact Hessian for good once progress is poor even with a fresh estimate.
 
     Attributes:
-        diagonal: The latest Hessian's.
+        diagonal, rcond: The latest Hessian's.
     """
 
     name = "newton"
@@ -54,12 +56,13 @@ class Newton:
     def samples(self) -> bool:
         return self._n_rows < self._loss.design.n_rows
 
-    def expect(self, diagonal: Array, total_weight: float) -> None:
-        """Have the next evaluation compute a Hessian, whose diagonal will be about the one given."""
+    def expect(self, diagonal: Array, total_weight: float, rcond: float = 0.0) -> None:
+        """Have the next evaluation compute a Hessian, which will be about as described."""
         loss, weights = self._loss, None
         if self.samples:
             weights = importance(np.where(loss.held, np.inf, diagonal), total_weight, self._n_rows)
-        loss.request = Request(pairs=loss.unknowns.pairs, importance=weights)
+        single = self._may_round(diagonal, total_weight, rcond)
+        loss.request = Request(pairs=loss.unknowns.pairs, importance=weights, single=single)
 
     def decrement(self, point: Evaluation) -> float:
         if point.sums.hessian is not None:
@@ -83,7 +86,7 @@ class Newton:
             loss.request = Request()
             return self._from_gram(point) or self._search(point, self.direction)
         if not self._always:
-            self._plan(point)
+            self._plan(point, aim)
         if loss.request.pairs is not None or loss.design.family.has_restricted_predictor:
             reached = self._search(point, self.direction)
         else:
@@ -107,7 +110,7 @@ class Newton:
         loss = (value - self._loss.penalty(x.reshape(self._loss.design.shape))) * point.sums.weight
         return Evaluation(x, value, np.zeros(len(x)), replace(point.sums, loss=loss), Request(), True)
 
-    def _plan(self, point: Evaluation) -> None:
+    def _plan(self, point: Evaluation, aim: float) -> None:
         """Decide whether the evaluation after this step should bring a new Hessian."""
         assert self._source is not None
         loss, is_slow = self._loss, self._decrement > self._slow * self._last_decrement
@@ -115,10 +118,22 @@ class Newton:
         is_small = point.is_quadratic or largest_change(drift, loss.stats.max_abs) < SMALL_STEP
         if is_small and is_slow and (self._source is point or point.is_quadratic):
             self._n_rows = loss.design.n_rows
+        # Only a point that cannot be the last may be evaluated roughly.
+        contraction = min(self._decrement / (self._last_decrement or math.inf), 1.0) or 1e-6
+        is_far = contraction * self._decrement > max(10 * aim, 1e-12 * point.value)
+        rcond, weight = self.rcond if is_far else 0.0, point.sums.weight
         if is_small and not is_slow:
-            loss.request = Request()
+            is_quicker = loss.stats.epsilon > EPSILON or loss.design.layout.n_dense <= NARROW
+            loss.request = Request(single=is_quicker and self._may_round(self.diagonal, weight, rcond))
         else:
-            self.expect(self.diagonal, point.sums.weight)
+            self.expect(self.diagonal, weight, rcond)
+
+    def _may_round(self, diagonal: Array, total_weight: float, rcond: float) -> bool:
+        design = self._loss.design
+        if self._always or rcond < WELL_CONDITIONED or design.family.is_quadratic:
+            return False
+        largest = float(diagonal[np.isfinite(diagonal)].max())
+        return design.layout.is_all_dense and fits_float32(total_weight, largest * total_weight)
 
     def _turn_exact(self, point: Evaluation) -> None:
         loss = self._loss
@@ -140,7 +155,8 @@ class Newton:
         self._source, self._updates, self._is_exact = point, None, is_whole and damping is None
         self._inverse = inverse = DenseInverse(loss, unknowns, matrix)
         inverse.hold_collinear(weight, is_gram=is_whole and point.is_quadratic and len(unknowns.pairs) == 1)
+        self.rcond = inverse.rcond
         if is_whole:
             inverse.measure_weak_directions(point, loss.design)
-        elif inverse.rcond < TRUSTED:
+        elif inverse.rcond < (WELL_CONDITIONED / 100 if carrier.request.single else TRUSTED):
             self._turn_exact(point)

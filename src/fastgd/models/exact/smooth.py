@@ -91,7 +91,7 @@ class SmoothLoss(PenalisedLoss):
         if point.is_quadratic:
             return None
         gradient = point.gradient.reshape(diagonal.shape)
-        if not (np.abs(gradient) > diagonal * self._long_step).any():
+        if not np.count_nonzero(np.abs(gradient) > diagonal * self._long_step):
             return None
         x = point.x.reshape(diagonal.shape)
         longest = self._long_step + np.abs(x) * np.where(x * gradient > 0, 0.5, 100)

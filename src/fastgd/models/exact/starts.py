@@ -33,18 +33,24 @@ def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Eva
         null.diagonal / null.weight + loss.penalty.l2,
         null.weight / stats.sample.n_rows,
     )
+    rcond = 0.0
     if may_sample:
-        x, diagonal = _fit_samples(loss, diagonal, weight_per_row)
-    solver.expect(diagonal, weight_per_row * design.n_rows)
-    point = loss.first_usable([x, stats.null])
+        x, diagonal, rcond = _fit_samples(loss, diagonal, weight_per_row)
+    solver.expect(diagonal, weight_per_row * design.n_rows, rcond)
+    point = loss.evaluate(x.ravel())
+    assert point.sums.hessian is not None
+    if not (point.is_finite and np.isfinite(point.sums.hessian).all()):
+        solver.expect(diagonal, weight_per_row * design.n_rows)
+        point = loss.first_usable([x, stats.null])
     # An outlier that the samples missed can make their fit far worse than none.
     if may_sample and point.value > 2 * null.loss / null.weight:
+        solver.expect(diagonal, weight_per_row * design.n_rows)
         return min(point, loss.first_usable([stats.null, x]), key=lambda start: start.value)
     return point
 
 
-def _fit_samples(loss: SmoothLoss, diagonal: Array, weight_per_row: float) -> tuple[Array, Array]:
-    """Coefficients from ever larger samples, and their Hessian's diagonal, going on from the null model's."""
+def _fit_samples(loss: SmoothLoss, diagonal: Array, weight_per_row: float) -> tuple[Array, Array, float]:
+    """Coefficients from ever larger samples, with their Hessian's diagonal and rcond."""
     stats = loss.stats
     samples, rows = [stats.sample], loss.design.sample(loss.design.n_rows, 0)
     most = min(loss.design.n_rows // SAMPLE_GROWTH, rows.n_rows)
@@ -55,7 +61,7 @@ def _fit_samples(loss: SmoothLoss, diagonal: Array, weight_per_row: float) -> tu
     if stats.design.family.estimates_dispersion:
         curvature = float((diagonal - loss.penalty.l2).sum() / (stats.mean_square.sum() or 1))
 
-    x = stats.null.ravel()
+    x, rcond = stats.null.ravel(), 0.0
     for sample in samples:
         # A weak prior, worth about one row, keeps rare levels and rare events from separating the sample.
         prior = curvature * stats.max_abs**2 / (4 * sample.n_rows)
@@ -64,11 +70,11 @@ def _fit_samples(loss: SmoothLoss, diagonal: Array, weight_per_row: float) -> tu
         if not prefers_newton(stage):
             continue
         newton = Newton(stage)
-        newton.expect(diagonal + prior, weight_per_row * sample.n_rows)
+        newton.expect(diagonal + prior, weight_per_row * sample.n_rows, rcond)
         if (fitted := _fit_to_noise(stage, newton, x)) is None:
             break
-        x, diagonal = fitted, np.maximum(newton.diagonal - prior, 0)
-    return x, diagonal
+        x, diagonal, rcond = fitted, np.maximum(newton.diagonal - prior, 0), newton.rcond
+    return x, diagonal, rcond
 
 
 def _fit_to_noise(stage: SmoothLoss, newton: Newton, x: Array) -> Array | None:
@@ -76,7 +82,7 @@ def _fit_to_noise(stage: SmoothLoss, newton: Newton, x: Array) -> Array | None:
     family = stage.design.family
     point: Evaluation | None = stage.evaluate(x)
     for _ in range(MOST_STEPS):
-        if point is None or not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
+        if point is None or not point.is_finite:
             break
         dispersion = family.rough_dispersion(point.mean_loss) if family.estimates_dispersion else 1.0
         if newton.decrement(point) <= (aim := 0.01 * min(dispersion, point.value)):

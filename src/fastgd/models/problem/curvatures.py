@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fastgd._native._fastgd import Problem
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.models.problem.design import Design, Kernel
@@ -44,15 +45,15 @@ class _Least:
         return _Least(min(self.value, other.value))
 
 
-def _by_row(kernel: Kernel, coef: Array, block: Block) -> Array:
+def _by_row(problem: Problem, coef: Array) -> Array:
     """Outputs x rows. For softmax these are the probabilities, which bound its curvature in the same way."""
-    curvature = differentiate(coef, _BY_ROW, kernel.bind(block)).curvature
+    curvature = differentiate(coef, _BY_ROW, problem).curvature
     assert curvature is not None
     return curvature
 
 
 def _block_hessian(kernel: Kernel, part: Kernel, coef: Array, request: Request, block: Block) -> Array:
-    request = replace(request, brief=True, known_curvature=_by_row(kernel, coef, block))
+    request = replace(request, brief=True, known_curvature=_by_row(kernel.bind(block), coef))
     blocks = differentiate(
         np.zeros((len(coef), part.layout.n_coordinates)), request, part.bind(block)
     ).hessian
@@ -61,10 +62,10 @@ def _block_hessian(kernel: Kernel, part: Kernel, coef: Array, request: Request, 
 
 
 def _least_ratio(kernel: Kernel, start: Array, end: Array, block: Block) -> _Least:
-    before = _by_row(kernel, start, block)
+    before = _by_row(problem := kernel.bind(block), start)
     if kernel.cutoff:
-        kernel = replace(kernel, cutoff=0.0, family=kernel.family.loosened(SLACK))
-    after = _by_row(kernel, end, block)
+        problem = replace(kernel, cutoff=0.0, family=kernel.family.loosened(SLACK)).bind(block)
+    after = _by_row(problem, end)
     counts = before > 0
     with np.errstate(all="ignore"):
         if len(start) > 1:

@@ -18,6 +18,11 @@ def largest_change(step: Array, max_abs: Array) -> float:
     return abs(float(change[idamax(change)]))
 
 
+def fits_float32(total_weight: float, total_curvature: float) -> bool:
+    """Whether such sums are well inside float32's range."""
+    return 1e-12 < total_weight < 1e20 and 1e-12 < total_curvature < 1e20
+
+
 class Evaluation(Point):
     """A point with what else its pass computed. The value includes the L1 term; the gradient does not."""
 
@@ -35,14 +40,19 @@ class Evaluation(Point):
     def noise(self) -> float:
         # Rounding in the predictor reaches the loss through residuals of about this size.
         residual = math.sqrt(abs(self.value)) if self.is_quadratic else 1 + abs(self.value)
-        return 1e-9 * abs(self.value) + 1e-15 * residual * float(np.abs(self.x).max(initial=0))
+        share = 1e-5 if self.request.single else 1e-9
+        return share * abs(self.value) + 1e-15 * residual * float(np.abs(self.x).max(initial=0))
 
     @property
     def fits_float32(self) -> bool:
         """Whether the Hessian here, of which the diagonal must be known, is well inside float32's range."""
         diagonal = self.sums.diagonal
         assert diagonal is not None
-        return bool(1e-12 < self.sums.weight < 1e20 and 1e-12 < diagonal.max() < 1e20)
+        return fits_float32(self.sums.weight, float(diagonal.max()))
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.value) and bool(np.isfinite(self.gradient).all())
 
     @property
     def mean_loss(self) -> float:
@@ -80,7 +90,7 @@ class PenalisedLoss:
         """The first start at which the objective is finite. This is where non-finite data come to light."""
         for start in starts:
             point = self.evaluate(start.ravel())
-            if math.isfinite(point.value) and np.isfinite(point.gradient).all():
+            if point.is_finite:
                 if point.sums.hessian is not None:
                     self.design.raise_if_too_large(point.sums.hessian[0].diagonal())
                 elif point.sums.diagonal is not None:

@@ -22,7 +22,7 @@ class Request(NamedTuple):
 
     @property
     def is_whole_hessian(self) -> bool:
-        return self.pairs is not None and self.importance is None
+        return self.pairs is not None and self.importance is None and not self.single
 
 
 @dataclass(slots=True)

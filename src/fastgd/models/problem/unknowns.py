@@ -53,6 +53,8 @@ class Unknowns:
 
     def diagonal(self, matrix: Array) -> Array:
         """Over all outputs and coordinates; infinite for the reference."""
+        if self.reference is None:
+            return matrix.diagonal().reshape(self.shape).copy()
         whole = np.full(self.shape, np.inf)
         whole[self.outputs, :] = matrix.diagonal().reshape(-1, self.shape[1])
         return whole

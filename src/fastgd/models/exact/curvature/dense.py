@@ -42,14 +42,12 @@ class DenseInverse:
         self._factorise()
 
     def _factorise(self) -> None:
-        matrix, n_held = self._matrix, 0
-        if self._loss.held.any():
-            held = np.tile(self._loss.held[self._coordinates], len(self._unknowns.outputs))
-            matrix[held], matrix[:, held], n_held = 0, 0, held.sum()
+        matrix, n_held = self._matrix, np.count_nonzero(self._loss.held) and np.count_nonzero(self._is_held)
+        if n_held:
+            matrix[self._is_held], matrix[:, self._is_held] = 0, 0
         self._factor: Cholesky | Whitening = (factor := Cholesky(matrix))
-        self._is_live = matrix.diagonal() > 0
-        self.rcond = factor.rcond
-        self.is_regular = self.rcond >= TRUSTED and np.count_nonzero(self._is_live) + n_held == len(matrix)
+        self._n_live, self.rcond = np.count_nonzero(matrix.diagonal()), factor.rcond
+        self.is_regular = self.rcond >= TRUSTED and self._n_live + n_held == len(matrix)
 
     def hold_collinear(self, weight: float, *, is_gram: bool = False) -> None:
         """If the matrix looks singular, find out whether collinear columns are the cause."""
@@ -72,7 +70,9 @@ class DenseInverse:
         self._factor = whiten(self._matrix, multiply, np.tile(noise, len(self._unknowns.outputs)))
 
     def solve(self, vector: Array) -> Array:
-        vector, factor = self._restrict(vector) * self._is_live, self._factor
+        vector, factor = self._restrict(vector), self._factor
+        if self._n_live < len(vector):
+            vector = vector * (self._matrix.diagonal() > 0)
         step = factor.solve(vector)
         if isinstance(factor, Whitening):
             step += factor.null @ (vector @ factor.null) / FLAT
@@ -95,7 +95,11 @@ class DenseInverse:
 
     @property
     def _is_dead(self) -> Array:
-        return ~(self._is_live | np.tile(self._loss.held[self._coordinates], len(self._unknowns.outputs)))
+        return (self._matrix.diagonal() <= 0) & ~self._is_held
+
+    @property
+    def _is_held(self) -> Array:
+        return np.tile(self._loss.held[self._coordinates], len(self._unknowns.outputs))
 
     def _restrict(self, vector: Array) -> Array:
         if self._is_block:

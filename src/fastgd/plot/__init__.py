@@ -4,11 +4,13 @@ Each function draws on `ax`, or on a new figure without one, and returns the axe
 """
 
 from fastgd.plot.contours import paths
+from fastgd.plot.effects import effect
 from fastgd.plot.intervals import coefficients
 from fastgd.plot.losses import learning_rates, loss_curves
 
 __all__ = [
     "coefficients",
+    "effect",
     "learning_rates",
     "loss_curves",
     "paths",

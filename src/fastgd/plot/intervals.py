@@ -35,6 +35,7 @@ def coefficients(summary: Summary, *, names: Iterable[str] | None = None, ax: Ax
     ax.errorbar(values[finite], heights[finite], xerr=(upper - values)[finite], fmt="o", markersize=4)
     for height in heights[~finite]:
         reason = "collinear" if np.isnan(lower[height]) else "separated"
+        reason = "variance not measured" if summary.unseen[rows[height]] else reason
         ax.text(
             0.5, height, reason, color="0.4", ha="center", va="center", transform=ax.get_yaxis_transform()
         )

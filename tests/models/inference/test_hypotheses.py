@@ -11,6 +11,8 @@ from scipy import sparse, special, stats
 
 from fastgd import GLM, LinearRegression, LogisticRegression
 
+pytestmark = pytest.mark.filterwarnings("ignore:The .* link function", "ignore:::statsmodels")
+
 
 @pytest.fixture
 def pair(grunfeld):

@@ -5,7 +5,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from fastgd import GLM, LinearRegression
 from fastgd.models.inference import clusters, gram
@@ -56,6 +58,20 @@ def test_every_covariance(model, options, monkeypatch):
 def test_containers(hold, container, cov, monkeypatch):
     model = fitted(GLM("poisson"), table := sales())
     assert_same_as_dense(model, table, monkeypatch, hold(table, container), **COVARIANCES[cov])
+
+
+@pytest.mark.parametrize("options", COVARIANCES.values(), ids=COVARIANCES)
+def test_a_formula_with_a_slope_for_each_region(options, monkeypatch):
+    model = GLM("poisson", formula="y ~ region * price + shop + year").fit(table := sales())
+    assert_same_as_dense(model, table, monkeypatch, **options)
+
+
+def test_indicators_in_a_sparse_matrix():
+    table = sales()
+    X = pd.get_dummies(table[["price", "shop", "region"]], drop_first=True, dtype=float).to_numpy()
+    found = LinearRegression().fit(X, table["y"]).summary(sparse.csr_array(X), table["y"], cov="HC1")
+    assert len(found.covariance.levels) == 209
+    assert_allclose(found.std_errors, sm.OLS(table["y"], sm.add_constant(X)).fit(cov_type="HC1").bse)
 
 
 def test_the_factor_alone(monkeypatch):

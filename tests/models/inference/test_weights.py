@@ -9,6 +9,8 @@ from scipy import special, stats
 
 from fastgd import GLM, LinearRegression, LogisticRegression
 
+pytestmark = pytest.mark.filterwarnings("ignore:The .* link function", "ignore:::statsmodels")
+
 
 def test_precisions_match_statsmodels(simulate, statsmodels_glm, family):
     X, y = simulate(**family)

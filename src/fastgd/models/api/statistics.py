@@ -71,6 +71,7 @@ class StatisticsMixin(LinearModel):
             self._is_least_squares,
             self._estimates_parameter,
             self._estimating_equation(design),
+            vars(self).get("_effects"),
         )
         return summarise(fitted, request)
 
@@ -86,13 +87,30 @@ class StatisticsMixin(LinearModel):
             level: By default, the summary's.
         """
         self._require_fit()
-        arrangement, raw = Arrangement(self._schema, bool(self.fit_intercept)), self._raw()
+        if self._schema.absorbed:
+            raise ValueError(
+                "An interval for the mean needs the variance of the absorbed effects, which is not "
+                "estimated. Make the factors ordinary terms, such as C(firm)."
+            )
+        return self._intervals(X, summary, offset, level)
+
+    def _intervals(self, X: Any, summary: Summary, offset: Any = None, level: float | None = None) -> Any:
+        """With absorbed effects they cover only each row's difference from the first."""
+        schema, raw = self._schema, self._raw()
+        arrangement = Arrangement(schema, bool(self.fit_intercept and schema.has_intercept))
         if not isinstance(summary, Summary) or not np.array_equal(summary.params, arrangement.params(raw)):
             raise ValueError("summary must be the result of this model's summary(), since its last fit.")
         quantile = summary.quantile(summary.level if level is None else checked_level(level))
         n_threads, n_outputs = native_threads(self.n_threads), self._family.n_outputs
         intervals = Intervals(
-            self._family, arrangement, raw, summary.covariance, summary.unseen, quantile, n_threads
+            self._family,
+            arrangement,
+            raw,
+            summary.covariance,
+            summary.unseen,
+            quantile,
+            n_threads,
+            bool(schema.absorbed),
         )
         ends = self._map(intervals, X, offset)
         return ends if n_outputs == 1 else np.stack([ends[:, 0::2], ends[:, 1::2]], axis=2)

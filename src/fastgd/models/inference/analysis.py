@@ -8,8 +8,9 @@ import numpy as np
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
 from fastgd.errors import CovarianceWarning, warn
+from fastgd.models.exact.absorbed.within import Within
 from fastgd.models.inference.first_pass import FirstPass
-from fastgd.models.inference.fitted import Absorbed, Fitted, Request
+from fastgd.models.inference.fitted import Fitted, Request
 from fastgd.models.inference.likelihoods import log_likelihood, null_deviance, sum_response
 from fastgd.models.inference.standard_errors import REPAIR_NOTE, ErrorAnalysis, Errors
 from fastgd.models.inference.summary import Summary
@@ -110,12 +111,11 @@ def _measures_of_fit(first: FirstPass) -> dict[str, Any]:
         are_precisions = not request.weights_repeat and _has_weights(first)
         loglike = log_likelihood(first.design, totals.response, deviance, first.dispersion, are_precisions)
     scale = first.n_obs / weight if is_sampled else 1.0
-    has_within = absorbed and absorbed.within_squares is not None
     return {
         "deviance": scale * deviance,
         "null_deviance": scale
         * null_deviance(null, first.fitted.settings, response, weight, predictor, has_offset),
-        "within_deviance": scale * (absorbed.within_squares or 0.0) if absorbed and has_within else None,
+        "within_deviance": scale * absorbed.within_squares if absorbed and null.family.is_quadratic else None,
         "loglike": loglike,
         "dispersion": first.dispersion * (scale if first.has_dispersion else 1),
     }
@@ -145,10 +145,10 @@ def _unseen_note(names: list[str], unseen: Array, request: Request) -> str:
     )
 
 
-def _absorbed_notes(absorbed: Absorbed | None) -> list[str]:
+def _absorbed_notes(absorbed: Within | None) -> list[str]:
     if absorbed is None:
         return []
-    sizes = zip(absorbed.names, absorbed.n_levels, strict=True)
+    sizes = zip(absorbed.design.source.schema.absorbed, absorbed.n_levels, strict=True)
     note = f"Absorbed: {', '.join(f'{name} ({count:,} levels)' for name, count in sizes)}."
     if absorbed.n_singletons:
         note += f" Rows left out as the only ones of their level: {absorbed.n_singletons:,}."

@@ -26,6 +26,7 @@ from fastgd.models.problem.design import Design
 
 GOLDEN = (5**0.5 - 1) / 2  # its multiples' fractions lie as far apart as any
 CONFINED = 1e-7  # a variance of the marks; it is 1/12 along a direction that all clusters share
+SCREENED_ROWS = 2048
 
 type Numbering = Callable[[Block], Array]
 
@@ -84,6 +85,28 @@ def find_blind_spots(
         spans[index] = span @ _vanishing(left, CONFINED)
     levels &= marked.twice.diagonal * variances - (marked.once.diagonal * variances) ** 2 < CONFINED
     return BlindSpots(levels, spans)
+
+
+def confined_columns(design: Design, clusters: Array, has_weight: Array | None) -> Array:
+    """The columns of a design in memory that are constant outside one cluster.
+
+    Projecting out effects that cross the clusters spreads such a column thinly over all of them, which hides
+    it from the search above. The usual case is a treatment that a single cluster received.
+    """
+    rows = np.arange(len(clusters)) if has_weight is None else np.flatnonzero(has_weight)
+
+    def are_confined(rows: Array, coordinates: Array) -> Array:
+        values, own = design.on(replace(design.block, rows=rows)).columns(coordinates), clusters[rows]
+        # Of two rows from different clusters, one holds the constant.
+        probes = (values != values[row] for row in (0, (own != own[0]).argmax()))
+        return np.any(
+            [((own[:, None] == own[off.argmax(axis=0)]) | ~off).all(axis=0) for off in probes], axis=0
+        )
+
+    suspects = np.flatnonzero(
+        are_confined(rows[:: len(rows) // SCREENED_ROWS + 1].copy(), np.arange(design.size))
+    )
+    return design.layout.columns[[j for j in suspects if are_confined(rows, np.array([j]))[0]]]
 
 
 def _vanishing(matrix: Array, bound: float) -> Array:

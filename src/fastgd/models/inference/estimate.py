@@ -14,9 +14,6 @@ from fastgd.models.problem.design import Kernel
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.unknowns import Unknowns
 
-# The losses whose curvature does not depend on y, so that the observed information is the expected.
-CANONICAL = ("gaussian", "binomial_logit", "poisson", "gamma_inverse", "softmax")
-
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -110,7 +107,7 @@ class Estimate:
 
     @property
     def _is_at_mean(self) -> bool:
-        return self.kernel.expected and self.kernel.family.loss not in CANONICAL
+        return self.kernel.expected and not self.kernel.family.is_canonical
 
     def _for_curvature(self, block: Block) -> Block:
         """Curvature is linear in y, so its expectation is its value at the mean."""

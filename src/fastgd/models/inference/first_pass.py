@@ -9,6 +9,8 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.data.source import in_memory
+from fastgd.models.exact.absorbed.within import Within, within
 from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.fitted import Arrangement, Fitted, Request
@@ -65,6 +67,10 @@ def _sum_block(estimate: Estimate, request: Request, null_predictor: float, bloc
     return Totals(sums, hessian, response, pearson, n_certain)
 
 
+def _total_weight(block: Block) -> float:
+    return block.n_rows if block.weight is None else float(block.weight.sum(dtype=np.float64))
+
+
 def _sum_curvatures(estimate: Estimate, block: Block) -> Array:
     """The weighted sums of an M-estimator's curvatures and their squares, and the total weight."""
     assert estimate.equation
@@ -78,13 +84,24 @@ class FirstPass:
     Attributes:
         step, decrement: Newton's, for the summed objective.
         rank: The number of free coefficients, absorbed effects included.
+        unprojected: With absorbed effects, the design whose columns they have not been taken from.
     """
 
     def __init__(self, fitted: Fitted, request: Request) -> None:
-        self.fitted, self.request, self.absorbed = fitted, request, fitted.absorbed
+        self.fitted, self.request = fitted, request
         design = fitted.design.with_kernel(
             replace(fitted.design.kernel, expected=request.uses_expected_curvature)
         )
+        self.absorbed: Within | None = None
+        if design.source.schema.absorbed:
+            self.unprojected = design = (
+                design if design.in_memory else Design(in_memory(design.source), design.kernel)
+            )
+            # The penalty is that of the fit, which saw the columns and rows before any were projected or left out.
+            raw_penalty = Penalty.of(fitted.settings, design)
+            raw_penalty = raw_penalty.times(design.reduce_blocks(_total_weight) if raw_penalty.has_l2 else 1)
+            self.absorbed = within(design, fitted.raw, fitted.effects_in_regressors, raw_penalty)
+            design = self.absorbed.design
         self.stats = column_stats(design, pilot_rows(design), fitted.settings.alpha)
         self.design = design = self.stats.design
         self.arrangement = Arrangement(design.source.schema, design.layout.has_intercept)
@@ -93,7 +110,13 @@ class FirstPass:
         coef = design.layout.from_raw(fitted.raw)
         self.estimate = Estimate(design.kernel, coef, unknowns, Partition(unknowns.size), fitted.equation)
         self._curvature_spread = self._measure_equation() if fitted.equation else 0.0
-        self._penalty = Penalty.of(fitted.settings, design)
+        if self.absorbed:
+            scale, bounds = design.layout.scale, raw_penalty.bounds
+            self._penalty = Penalty(
+                raw_penalty.l2 * scale**2, None, None if bounds is None else bounds / scale
+            )
+        else:
+            self._penalty = Penalty.of(fitted.settings, design)
         self._refuse_active_bounds()
         try:
             self._run(self._partition())
@@ -101,7 +124,9 @@ class FirstPass:
             self._run(Partition(unknowns.size))
 
         self.n_obs = self.totals.response.n_obs
-        self.rank = self.information.rank + (self.absorbed.rank if self.absorbed else 0)
+        self.rank = self.information.rank
+        if self.absorbed:  # one level is redundant in each factor after the first, as fixest counts them
+            self.rank += 1 + sum(count - 1 for count in self.absorbed.n_levels)
         self.df_resid = self.n_obs - self.rank
         if self.df_resid <= 0 and (self.has_dispersion or request.is_sandwich):
             raise ValueError(
@@ -221,7 +246,7 @@ class FirstPass:
         self.totals = self.design.reduce_blocks(partial(_sum_block, estimate, self.request, predictor))
         self._check_totals()
         sums = self.totals.sums
-        l2 = sums.weight * self._penalty.l2
+        l2 = self._penalty.l2 * (1 if self.absorbed else sums.weight)
         self.information = Information(self.stats, estimate, self.totals.hessian, sums.weight, l2)
         gradient = estimate.unknowns.restrict((sums.gradient + l2 * estimate.coef).ravel())
         self.step = self.information.solve(gradient)

@@ -80,33 +80,6 @@ class EstimatingEquation(Protocol):
         """The score's derivative, or terms whose mean estimates that of its expectation. Never negative."""
 
 
-@dataclass(frozen=True)
-class Absorbed:
-    """Effects that have been projected out of a design in memory.
-
-    Attributes:
-        groups: Each row's level of each factor.
-        n_levels: Of each factor, counting only those with weight.
-        offset: The user's own, without the effects.
-        within_squares: For least squares, the weighted sum of squares that the effects alone leave.
-        decrement: Newton's decrement of the summed loss, in the effects.
-    """
-
-    names: tuple[str, ...]
-    groups: tuple[Array, ...]
-    n_levels: tuple[int, ...]
-    n_singletons: int
-    n_separated: int
-    offset: Array | None
-    within_squares: float | None
-    decrement: float
-
-    @property
-    def rank(self) -> int:
-        """Counts one redundant level for each factor after the first, as fixest does."""
-        return 1 + sum(count - 1 for count in self.n_levels)
-
-
 @dataclass(frozen=True, eq=False)
 class Arrangement:
     """The order of a summary's coefficients: class by class, the intercept and then those of `coef_`."""
@@ -179,6 +152,7 @@ class Fitted:
         separated: The columns that the fit found to separate the outcomes.
         is_least_squares: Whether to give t tests, R² and F.
         estimated_parameter: Whether the family's parameter came from the data.
+        effects_in_regressors: What a fit with absorbed effects kept, to project them out again quickly.
     """
 
     name: str
@@ -189,4 +163,4 @@ class Fitted:
     is_least_squares: bool
     estimated_parameter: bool
     equation: EstimatingEquation | None = None
-    absorbed: Absorbed | None = None
+    effects_in_regressors: Array | None = None

@@ -5,16 +5,17 @@ No row has two levels of one factor, so their block is diagonal and costs nothin
 
 from copy import replace
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.models.inference.rows import Rows, ScaledRows
+from fastgd.models.inference.rows import Rows, ScaledRows, sparse_coordinates
 from fastgd.models.problem import passes
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import GAUSSIAN
+from fastgd.models.problem.layout import Layout
 
 FEWEST_LEVELS = 200  # a smaller factor is quicker as part of one dense matrix
 ONE_PAIR = passes.Request(pairs=np.zeros((1, 2), np.int32))
@@ -25,7 +26,7 @@ class Partition:
     """The unknowns, as a run of `levels` and the `core` of all others.
 
     Attributes:
-        factor: The column of a block's codes that holds the levels.
+        factor: The column of a block's codes that holds the levels, unless they are in a sparse matrix.
     """
 
     size: int
@@ -36,8 +37,11 @@ class Partition:
     def at_largest_factor(cls, design: Design, sample: Block, terms: dict[str, Array]) -> Partition:
         """For a single output. `terms` has each term's columns in storage order."""
         layout, best = design.layout, cls(design.size)
-        if sample.codes is None or design.size < FEWEST_LEVELS:
+        if design.size - layout.n_dense < FEWEST_LEVELS:
             return best
+        if sample.codes is None:
+            run = design.reduce_blocks(partial(_Overlaps.of, layout)).longest_run(layout.n_dense)
+            return cls(design.size, run) if run.stop - run.start >= FEWEST_LEVELS else best
         for factor, code in enumerate(sample.codes[:4096].max(axis=0).tolist()):
             for columns in terms.values() if code >= 0 else ():
                 if (
@@ -58,11 +62,49 @@ class Partition:
 
     def level_of_rows(self, kernel: Kernel, block: Block) -> Array:
         """Counted from the first of the run; `n_levels` for a row that has none."""
-        assert block.codes is not None
         layout = kernel.layout
+        if block.codes is None:
+            levels, matrix = np.full(block.n_rows, self.n_levels, np.int32), sparse_coordinates(layout, block)
+            assert matrix is not None
+            rows, columns = matrix[
+                :, self.levels.start - layout.n_dense : self.levels.stop - layout.n_dense
+            ].nonzero()
+            levels[rows] = columns
+            return levels
         table = np.full(layout.n_columns - layout.n_stored_dense + 1, self.n_levels, np.int32)
         table[layout.columns[self.levels] - layout.n_stored_dense] = np.arange(self.n_levels)
         return table[block.codes[:, self.factor]]
+
+
+@dataclass(frozen=True)
+class _Overlaps:
+    """For each sparse coordinate, the last one before it that shares a row with it, or -1.
+
+    One that is not an indicator overlaps itself.
+    """
+
+    last: Array
+
+    @classmethod
+    def of(cls, layout: Layout, block: Block) -> _Overlaps:
+        matrix = sparse_coordinates(layout, block)
+        assert matrix is not None
+        if not matrix.has_canonical_format:
+            (matrix := matrix.copy()).sum_duplicates()
+        before = np.roll(matrix.indices, 1)
+        before[matrix.indptr[:-1][np.diff(matrix.indptr) > 0]] = -1
+        last = np.full(matrix.shape[1], -1, before.dtype)
+        np.maximum.at(last, matrix.indices, np.where(matrix.data == 1, before, matrix.indices))
+        return cls(last)
+
+    def __add__(self, other: _Overlaps) -> _Overlaps:
+        return _Overlaps(np.maximum(self.last, other.last))
+
+    def longest_run(self, first: int) -> slice:
+        """Of indicators that never share a row, counting the sparse coordinates from `first`."""
+        starts = np.maximum.accumulate(self.last) + 1
+        end = int((np.arange(len(starts)) - starts).argmax())
+        return slice(first + int(starts[end]), first + end + 1)
 
 
 @dataclass(frozen=True)
@@ -99,8 +141,7 @@ def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Ar
     if not len(partition.core):
         return Gram(np.empty((0, 0)), np.empty((n_levels, 0)), diagonal)
     kernel = replace(kernel, layout=kernel.layout.restricted(partition.core))
-    assert block.codes is not None
-    if block.codes.shape[1] == 1 and not len(kernel.layout.promoted_columns):
+    if block.codes is not None and block.codes.shape[1] == 1 and not len(kernel.layout.promoted_columns):
         block = replace(block, codes=None)
     factors = np.ones(block.n_rows) if weight is None else weight.astype(np.float64, copy=False)
     sums = Rows.stacked(list(ScaledRows(kernel, block, factors[:, None]).sums(levels, n_levels + 1)))

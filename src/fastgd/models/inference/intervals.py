@@ -10,7 +10,7 @@ from fastgd.data import Block, raise_if_not_finite
 from fastgd.data.block import Array
 from fastgd.models.inference.covariance import Covariance
 from fastgd.models.inference.fitted import Arrangement
-from fastgd.models.inference.rows import ScaledRows, pieces
+from fastgd.models.inference.rows import Rows, ScaledRows, pieces
 from fastgd.models.problem.design import Kernel
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
@@ -27,6 +27,7 @@ class Intervals:
     Attributes:
         unseen: A mask of the coefficients whose variance is not known.
         quantile: The half-width, in standard errors.
+        is_relative: Whether to take the first row's predictor as known, and so cover only differences from it.
     """
 
     family: Family
@@ -36,6 +37,7 @@ class Intervals:
     unseen: Array
     quantile: float
     n_threads: int
+    is_relative: bool = False
 
     def __call__(self, block: Block) -> Array:
         schema, n_outputs = self.arrangement.schema, self.family.n_outputs
@@ -45,7 +47,7 @@ class Intervals:
         if not np.isfinite(predictor).all():
             raise_if_not_finite(block, schema)
         width = max(self.covariance.root.shape[1], n_outputs * layout.n_dense)
-        for run, piece in pieces(block, width):
+        for run, piece in [(slice(None), block)] if self.is_relative else pieces(block, width):
             for k in range(n_outputs):
                 centre, slopes = self._on_link_scale(predictor[run], k)
                 half = self.quantile * self._errors(kernel, piece, slopes)
@@ -67,6 +69,9 @@ class Intervals:
             self.arrangement.places(kernel.layout.columns),
         )
         rows = replace(rows, dense_at=places[rows.dense_at], sparse_at=places[rows.sparse_at])
+        if self.is_relative:
+            matrix = rows @ np.eye(len(places))
+            rows = Rows(matrix - matrix[0], None, np.arange(len(places)), places[:0])
         errors = np.sqrt(np.maximum(self.covariance.variances_of(rows), 0))
         if self.unseen.any():
             errors[rows.squared() @ self.unseen.astype(np.float64) > 0] = np.nan

@@ -152,7 +152,7 @@ class ScaledRows:
 
     @cached_property
     def _entries(self) -> Csr | None:
-        return _sparse_coordinates(self.kernel.layout, self.block)
+        return sparse_coordinates(self.kernel.layout, self.block)
 
     def _as_rows(self, dense: Array, parts: list[Csr]) -> Rows:
         layout = self.kernel.layout
@@ -164,7 +164,7 @@ class ScaledRows:
         return Rows(dense, entries, dense_at.ravel(), sparse_at.ravel())
 
 
-def _sparse_coordinates(layout: Layout, block: Block) -> Csr | None:
+def sparse_coordinates(layout: Layout, block: Block) -> Csr | None:
     if layout.n_coordinates == layout.n_dense:
         return None
     if block.codes is None:

@@ -11,8 +11,9 @@ import numpy as np
 from fastgd._native._fastgd import Problem
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.models.exact.absorbed.within import Within
 from fastgd.models.inference.estimate import Estimate
-from fastgd.models.inference.fitted import Absorbed, Request
+from fastgd.models.inference.fitted import Request
 from fastgd.models.inference.gram import ONE_PAIR, Gram, weighted_gram
 from fastgd.models.inference.information import Information, Middle
 from fastgd.models.inference.likelihoods import repeats_of
@@ -25,7 +26,7 @@ FULL_LEVERAGE = 1 - 1e-9  # such a row's residual is rounding error, which HC3 w
 
 
 def row_scatter(
-    design: Design, estimate: Estimate, information: Information, request: Request, absorbed: Absorbed | None
+    design: Design, estimate: Estimate, information: Information, request: Request, absorbed: Within | None
 ) -> Middle:
     leverage = None
     if request.cov == "HC3":
@@ -36,7 +37,7 @@ def row_scatter(
     return information.project(gram, lambda rows: design.reduce_blocks(partial(scatter.products, rows)))
 
 
-def _variance_of_effects(estimate: Estimate, block: Block, absorbed: Absorbed) -> Array:
+def _variance_of_effects(estimate: Estimate, block: Block, absorbed: Within) -> Array:
     if len(absorbed.groups) > 1:
         raise ValueError(
             "cov='HC3' needs each row's leverage, which is known only with one absorbed factor. "

@@ -8,7 +8,13 @@ from operator import add
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.inference.blind_spots import Numbering, cluster_numbers, find_blind_spots, row_numbers
+from fastgd.models.inference.blind_spots import (
+    Numbering,
+    cluster_numbers,
+    confined_columns,
+    find_blind_spots,
+    row_numbers,
+)
 from fastgd.models.inference.clusters import Clusters, repaired
 from fastgd.models.inference.covariance import Covariance
 from fastgd.models.inference.first_pass import FirstPass
@@ -118,6 +124,9 @@ class ErrorAnalysis:
         errors.n_clusters, errors.notes = counts, [REPAIR_NOTE] * bool(mended)
         for index, way in enumerate(clusters.ways):
             errors.unseen |= self._unseen(scatters[index][2], partial(cluster_numbers, index, way.values))
+            if first.absorbed:
+                confined = confined_columns(first.unprojected, way.codes, clusters.has_weight)
+                errors.unseen[first.arrangement.places(confined)] = True
         if (
             n_ways > 1
             and not first.is_perfect

@@ -95,6 +95,11 @@ class Family:
         return not (self.loss == "gaussian_log" or (self.name == "tweedie" and self.parameter > 2))
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the curvature is free of y, so that the observed information is the expected."""
+        return self.loss in ("gaussian", "binomial_logit", "poisson", "gamma_inverse", "softmax")
+
+    @property
     def is_categorical(self) -> bool:
         return self.name in ("binomial", "multinomial")
 

@@ -54,6 +54,17 @@ def with_effects(design: Design, solution: Solution) -> Design:
     return design.on(replace(block, offset=offset, rows=np.sort(Panel(design).order)))
 
 
+def _weigh_by_expectation(newton: Newton, design: Design, coef: Array) -> None:
+    """Curvature is linear in y, so its expectation is its value at the mean."""
+    kernel, panel, coef = design.kernel, newton.panel, design.layout.from_raw(np.append(coef, 0)[None])
+    at_mean = replace(design.block, y=kernel.map_rows(design.block, "mean", coef)[:, 0])
+    expected = panel.take(np.ascontiguousarray(kernel.map_rows(at_mean, "terms", coef)[:, 2]))
+    expected = np.maximum(expected, 1e-300) * (1 if panel.prior is None else panel.prior)
+    assert newton.weights is not None
+    newton.lines[-1] *= newton.weights / expected
+    newton.weights[:] = expected
+
+
 def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | None = None) -> Within:
     """Project by the curvature at `raw`. The design's offset holds the fitted effects.
 
@@ -76,6 +87,8 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
             np.subtract(panel.y, panel.take(predictors), out=newton.lines[-1])
         else:
             newton.move_to(panel.take(predictors))
+            if design.kernel.expected and not family.is_canonical:
+                _weigh_by_expectation(newton, design, coef)
         if known is not None and known.shape == (len(coef), len(panel.levels)):
             newton.known = np.vstack([known, np.zeros(len(panel.levels))])
         step = newton.step(coef)

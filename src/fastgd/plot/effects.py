@@ -1,12 +1,15 @@
 """How a fitted model's mean changes with one column."""
 
-from typing import Any
+from copy import replace
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 from matplotlib.axes import Axes
 
 from fastgd.data.block import Array
+from fastgd.data.factors import Factor, factorize
+from fastgd.data.frames import read_series
 from fastgd.plot.canvas import add_legend, axes_or_new, literal
 lazy from fastgd.models.inference.summary import Summary
 
@@ -77,49 +80,60 @@ def _varied(X: Any, name: str, inputs: list[str]) -> tuple[Any, Array]:
             raise ValueError(
                 "X must be a data frame or a dense array in memory; a sample of the rows will do."
             )
-        columns, at = [_present(column, np.isnan(column.astype(float))) for column in X.T], inputs.index(name)
-        rows = _rows(columns, at)
+        at = inputs.index(name)
+        rows = _rows([_Values.of_numbers(column.astype(np.float64)) for column in X.T], at)
         return X[rows, np.arange(X.shape[1])], X[rows[1:, at], at]
-    series = [frame[:, position] for position in range(len(frame.columns))]
-    names = frame.columns if name in frame.columns else inputs
-    at = names.index(name)
-    rows = _rows([_present(_comparable(column), column.is_null().to_numpy()) for column in series], at)
+    names = inputs if name not in frame.columns and len(frame.columns) == len(inputs) else frame.columns
+    if name not in names:
+        raise ValueError(f"X has no column named {name!r}.")
+    series, at = [frame[:, position] for position in range(len(names))], names.index(name)
+    rows = _rows([_Values.of_series(column) for column in series], at)
     parts = [nw.maybe_reset_index(column[rows[:, j].tolist()].to_frame()) for j, column in enumerate(series)]
     return nw.concat(parts, how="horizontal").to_native(), series[at][rows[1:, at].tolist()].to_numpy()
 
 
-def _comparable(column: nw.Series[Any]) -> Array:
-    """Numbers as they are, and anything else as text that sorts in the order that its type declares."""
-    if column.dtype.is_numeric():
-        return column.to_numpy()
-    declares = column.dtype == nw.Enum or (
-        column.dtype == nw.Categorical and not column.implementation.is_polars()
-    )
-    levels = column.cat.get_categories().to_list() if declares else []
-    ranks = {level: f"{rank:09}" for rank, level in enumerate(levels)}
-    return np.array([ranks.get(value) or str(value) for value in column.to_list()])
+class _Values(NamedTuple):
+    """A column's distinct values in order: a row that holds each, how many do, and any `numbers`."""
+
+    rows: Array
+    counts: Array
+    numbers: Array | None
+
+    @classmethod
+    def of_numbers(cls, column: Array) -> _Values:
+        rows = np.flatnonzero(~np.isnan(column) | np.isnan(column).all())
+        numbers, first, counts = np.unique(column[rows], return_index=True, return_counts=True)
+        return cls(rows[first], counts, numbers)
+
+    @classmethod
+    def of_series(cls, series: nw.Series[Any]) -> _Values:
+        if series.dtype.is_numeric():
+            return cls.of_numbers(series.cast(nw.Float64).to_numpy())
+        is_typed = series.dtype in (nw.Categorical, nw.Enum, nw.String)
+        column = read_series(series.to_native()) if is_typed else None
+        factor = column if isinstance(column, Factor) else factorize(series.to_numpy())
+        ranks = (
+            np.arange(len(factor.values))
+            if factor.declared
+            else np.argsort(np.argsort(factor.values.astype(str)))
+        )
+        return replace(cls.of_numbers(np.append(ranks, np.nan)[factor.codes]), numbers=None)
+
+    def typical_row(self) -> int:
+        if self.numbers is None:
+            return int(self.rows[self.counts.argmax()])
+        return int(self.rows[np.searchsorted(self.counts.cumsum(), self.counts.sum() / 2)])
+
+    def spread_rows(self) -> Array:
+        if self.numbers is None or len(self.numbers) <= GRID_POINTS:
+            return self.rows
+        grid = np.linspace(self.numbers[0], self.numbers[-1], GRID_POINTS)
+        return self.rows[np.unique(np.searchsorted(self.numbers, grid))]
 
 
-def _present(values: Array, is_missing: Array) -> tuple[Array, Array, Array]:
-    """The distinct values in order, a row that holds each, and how many do."""
-    rows = np.flatnonzero(~is_missing | is_missing.all())
-    distinct, first, counts = np.unique(values[rows], return_index=True, return_counts=True)
-    return distinct, rows[first], counts
-
-
-def _rows(columns: list[tuple[Array, Array, Array]], at: int) -> Array:
+def _rows(columns: list[_Values], at: int) -> Array:
     """For each cell of the table to be predicted, the row of X that it comes from."""
-    typical = [
-        rows[
-            np.searchsorted(counts.cumsum(), counts.sum() / 2)
-            if values.dtype.kind in "iuf"
-            else counts.argmax()
-        ]
-        for values, rows, counts in columns
-    ]
-    values, varied, _ = columns[at]
-    if values.dtype.kind in "iuf" and len(values) > GRID_POINTS:
-        varied = varied[np.unique(np.searchsorted(values, np.linspace(values[0], values[-1], GRID_POINTS)))]
-    rows = np.tile(typical, (1 + len(varied), 1))
+    varied = columns[at].spread_rows()
+    rows = np.tile([column.typical_row() for column in columns], (1 + len(varied), 1))
     rows[1:, at] = varied
     return rows

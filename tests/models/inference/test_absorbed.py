@@ -1,4 +1,4 @@
-"""Errors with absorbed effects. The numbers are from fixest 0.14.2, with `se <- function(v) sqrt(diag(v))`."""
+"""Errors with absorbed effects. Numbers are from fixest 0.14.2, with `se <- function(v) sqrt(diag(v))`."""
 
 from functools import partial
 

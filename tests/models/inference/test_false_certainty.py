@@ -1,4 +1,4 @@
-"""Where the data cannot support a test, none is shown as significant, and the other errors stay as they are."""
+"""Where the data cannot support a test, none is shown as significant, and other errors are untouched."""
 
 import numpy as np
 import pandas as pd

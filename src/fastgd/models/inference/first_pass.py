@@ -97,7 +97,7 @@ class FirstPass:
             self.unprojected = design = (
                 design if design.in_memory else Design(in_memory(design.source), design.kernel)
             )
-            # The penalty is that of the fit, which saw the columns and rows before any were projected or left out.
+            # The penalty is that of the fit, which saw every row, and the columns as given.
             raw_penalty = Penalty.of(fitted.settings, design)
             raw_penalty = raw_penalty.times(design.reduce_blocks(_total_weight) if raw_penalty.has_l2 else 1)
             self.absorbed = within(design, fitted.raw, fitted.effects_in_regressors, raw_penalty)

@@ -27,7 +27,7 @@ class Intervals:
     Attributes:
         unseen: A mask of the coefficients whose variance is not known.
         quantile: The half-width, in standard errors.
-        is_relative: Whether to take the first row's predictor as known, and so cover only differences from it.
+        is_relative: Whether to cover only each row's difference from the first.
     """
 
     family: Family

@@ -62,7 +62,7 @@ class ErrorAnalysis:
     def errors(self) -> Errors:
         first = self.first
         if not self.request.is_sandwich or not first.design.size:
-            # With absorbed effects, fixest corrects for degrees of freedom even where the dispersion is known.
+            # With absorbed effects, fixest corrects for degrees of freedom even if the dispersion is known.
             is_corrected = first.absorbed and not first.has_dispersion and first.df_resid > 0
             errors = self._with(
                 self._classical((first.n_obs - 1) / first.df_resid if is_corrected else first.dispersion)

@@ -36,7 +36,7 @@ def linear_program(X, y, level, weight=None, alpha=0.0, upper=None):
 
 
 def assert_at_a_vertex_optimum(model, X, y, weight):
-    """The rows that are fitted exactly must have slopes, within their limits, that balance all the others'."""
+    """The rows that are fitted exactly must have slopes, within their limits, that balance the rest."""
     Z, residual, level = np.c_[X, np.ones(len(y))], y - model.predict(X), model.quantile
     basis = np.argsort(np.abs(residual))[: Z.shape[1]]
     slopes = weight * (level - (residual < 0))

@@ -1,10 +1,12 @@
 """The linear support vector machine."""
 
-from fastgd.data import Schema
+from fastgd.data import Schema, Source
 from fastgd.models.api.estimators import _Classifier
 from fastgd.models.api.parameters import with_parameters
+from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.piecewise import SquaredHinge
+from fastgd.models.problem.settings import Settings
 
 
 @with_parameters
@@ -29,6 +31,12 @@ class LinearSVC(_Classifier):
     __module__ = "fastgd"
 
     alpha: float | str = 1e-4
+
+    def _fitted_design(self, source: Source, settings: Settings) -> Design:
+        raise ValueError(
+            "LinearSVC is no statistical model, so it has no standard errors or residuals; "
+            "use LogisticRegression."
+        )
 
     def _family_for(self, schema: Schema) -> Family:
         n_classes = self._count_classes(schema)

@@ -85,6 +85,8 @@ class Path:
         model.gap_, model.converged_ = float(self.gaps[index]), bool(self.converged[index])
         model.n_iter_, model.loss_curve_ = 1, [float(self.objectives[index])]
         model.method_ = self._arrays["methods"][index]
+        if not np.isnan(parameter := float(self._arrays["parameters"][index])):
+            model._family = copy.replace(model._family, parameter=parameter)
         return model
 
     def to_frame(self) -> pd.DataFrame:

@@ -38,6 +38,9 @@ class Predictor:
             raise_if_not_finite(block, self.schema)
         return out[:, 0] if out.shape[1] == 1 and self.schema.n_targets is None else out
 
+    def residuals(self, block: Block) -> Array:
+        return block.y - self(block)
+
     def class_indices(self, block: Block) -> Array:
         return self(block, np.arange(max(2, self.family.n_outputs), dtype=np.int64)).view(np.int64)
 

@@ -8,25 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data import Schema
+from fastgd.data import Schema, Source
 from fastgd.data.block import Array, take
 from fastgd.models.api.base import Fit
 from fastgd.models.api.estimators import _Regressor
 from fastgd.models.api.parameters import with_parameters
 from fastgd.models.api.scores import pinball_explained
-from fastgd.models.exact.huber_scale import NORMAL_MEDIAN_SIZE
 from fastgd.models.first_order.piecewise import running_median
 from fastgd.models.first_order.stream import Stream
 from fastgd.models.first_order.streaming import BATCH_SIZE, SAMPLE_ROWS
 from fastgd.models.problem.column_stats import null_model, with_weight
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN, Family
-from fastgd.models.problem.piecewise import STREAM_SMOOTHING, Huber, Quantile
+from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, STREAM_SMOOTHING, Huber, Quantile
 from fastgd.models.problem.residuals import counted_weights, residuals
+from fastgd.models.problem.settings import Settings
+lazy from fastgd.models.inference.equations import HuberEquation, QuantileEquation
+
+BANDWIDTH_ROWS = 200_000
 
 
 class _Robust(_Regressor):
     """In `partial_fit` the loss follows the median absolute residual, which the fitted family holds."""
+
+    def residuals(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, kind: str = "response"
+    ) -> Any:
+        """y less the prediction, for each row. Without a likelihood there is no other `kind`."""
+        if kind != "response":
+            raise ValueError(f"{type(self).__name__} has only kind='response' residuals; got {kind!r}.")
+        return self._open(X, y, sample_weight, offset).map(self._predictor("predictor").residuals)
 
     def _median_size_in(self, family: Family) -> float:
         """0 if it is not known."""
@@ -58,7 +69,7 @@ class _Robust(_Regressor):
     def _sizes(self, rows: Design) -> Array:
         """The absolute residuals of the model as it stands."""
         block = rows.block if rows.block.rows is None else take(rows.block, rows.block.rows)
-        return np.abs(block.y - self._predictor("predictor", block.sparse)(block))
+        return np.abs(self._predictor("predictor", block.sparse).residuals(block))
 
 
 def _null_sizes(rows: Design) -> Array:
@@ -117,7 +128,14 @@ class HuberRegressor(_Robust):
         return family.parameter * NORMAL_MEDIAN_SIZE / self.epsilon
 
     def _with_median_size(self, family: Family, size: float) -> Family:
-        return family if family.is_plain else Huber(parameter=self.epsilon * size / NORMAL_MEDIAN_SIZE)
+        assert isinstance(family, Huber)
+        return family.at_median_size(size)
+
+    def _estimating_equation(self, design: Design) -> HuberEquation:
+        return HuberEquation(design.family.parameter)
+
+    def _fitted_design(self, source: Source, settings: Settings) -> Design:
+        return self._design(source, settings).with_family(self._family)
 
 
 @with_parameters
@@ -139,6 +157,8 @@ class QuantileRegressor(_Robust):
 
     __module__ = "fastgd"
 
+    _usual_cov = "HC0"  # a model of one quantile seldom has errors of one spread
+
     quantile: float = field(default=0.5, kw_only=False)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
@@ -153,6 +173,14 @@ class QuantileRegressor(_Robust):
 
     def _with_median_size(self, family: Family, size: float) -> Family:
         return replace(family, smoothing=STREAM_SMOOTHING * size)
+
+    def _estimating_equation(self, design: Design) -> QuantileEquation:
+        rows = with_weight(design, design.sample(BANDWIDTH_ROWS, 0))
+        found = residuals(rows.kernel, rows.layout.from_raw(self._raw()), rows.block)
+        if (weight := counted_weights(rows.block)) is not None:
+            found = found[weight > 0]
+        n_rows = design.n_rows * len(found) // rows.n_rows
+        return QuantileEquation.of(design.family.parameter, found, n_rows)
 
 
 def _between(name: str, value: Any, limit: float) -> float:

@@ -44,10 +44,10 @@ def _totals(block: Block) -> Array:
 
 
 def _squares(predictor: Predictor, means: Array, block: Block) -> Array:
-    errors = block.y - predictor(block), _net_response(block) - means
+    errors = predictor.residuals(block), _net_response(block) - means
     return np.array([_total(block, error**2) for error in errors])
 
 
 def _pinball_losses(predictor: Predictor, constant: float, block: Block) -> Array:
-    errors = block.y - predictor(block), _net_response(block) - constant
+    errors = predictor.residuals(block), _net_response(block) - constant
     return np.array([_total(block, error * (predictor.family.parameter - (error < 0))) for error in errors])

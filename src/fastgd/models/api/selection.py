@@ -15,7 +15,8 @@ from fastgd.models.api.base import Fit, LinearModel
 from fastgd.models.api.fitting import fit_design, used_part
 from fastgd.models.api.path import Path
 from fastgd.models.exact.grid import checked_grid
-from fastgd.models.exact.path import PathFit, PreparedPath
+from fastgd.models.exact.path import PathFit
+from fastgd.models.exact.staged_paths import prepare_path
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.folds import Folds
 from fastgd.models.problem.progress import Progress
@@ -97,7 +98,7 @@ class SelectionMixin(LinearModel):
         part, columns = used_part(design, settings)
         with serial_blas(design.n_rows, design.size):
             folds = None if cv is None else Folds(part, cv)
-            prepared = PreparedPath(part, settings, folds, lambda *given: fit_design(*given, False))
+            prepared = prepare_path(part, settings, folds, lambda *given: fit_design(*given, False))
             for depth in range(1, MOST_DEPTH + 1):
                 alphas = prepared.grid(grid, depth) if isinstance(grid, int) else grid
                 n_fits = len(alphas) * (1 + len(folds or ()))
@@ -118,7 +119,7 @@ class SelectionMixin(LinearModel):
 
     def _arrays(self, fit: PathFit, schema: Schema) -> dict[str, Any]:
         """A path's stored form."""
-        raw = fit.raw if self._has_labels or fit.raw.shape[1] > 1 else fit.raw[:, 0]
+        raw = fit.raw if self._has_labels or schema.n_targets is not None else fit.raw[:, 0]
         return {
             "alphas": fit.alphas,
             "coefs": raw[..., :-1] if schema.order is None else raw.take(schema.order, axis=-1),
@@ -126,6 +127,7 @@ class SelectionMixin(LinearModel):
             "gaps": np.array([solution.gap for solution in fit.solutions]),
             "converged": np.array([solution.converged for solution in fit.solutions]),
             "objectives": np.array([solution.loss_curve[-1] for solution in fit.solutions]),
+            "parameters": np.array([solution.parameter for solution in fit.solutions]),
             "methods": [solution.method for solution in fit.solutions],
             "cv_loss": fit.cv_loss,
         }

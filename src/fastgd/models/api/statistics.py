@@ -28,6 +28,7 @@ class StatisticsMixin(LinearModel):
     """The estimators' methods of inference."""
 
     _is_least_squares = False
+    _usual_cov: str | None = None
 
     def summary(
         self,
@@ -48,7 +49,7 @@ class StatisticsMixin(LinearModel):
                 by name need not be named again.
             cov: "classical", "quasi" (the same, with Pearson's dispersion for any family), the sandwich
                 estimators "HC0", "HC1" and "HC3", or "cluster". By default "classical", or for sampling
-                weights "HC1".
+                weights "HC1"; `QuantileRegressor` takes "HC0".
             clusters: For cov="cluster", each row's group, or the name of a column that holds it; for
                 multi-way clustering, a tuple of those.
             weights: What `sample_weight` is: "precision" (the row is a mean of so many, as in R's `glm`),
@@ -57,7 +58,7 @@ class StatisticsMixin(LinearModel):
             level: Of the confidence intervals.
         """
         self._require_fit()
-        request = Request.of(cov, weights, level, clusters is not None)
+        request = Request.of(cov or self._usual_cov, weights, level, clusters is not None)
         if not self.converged_:
             raise ValueError(f"The fit did not converge, so standard errors would not be valid; {REFIT}.")
         settings = self._fitted_settings()
@@ -147,6 +148,8 @@ class StatisticsMixin(LinearModel):
 
     def _fitted_design(self, source: Source, settings: Settings) -> Design:
         design = self._design(source, settings)
+        if source.schema.n_targets is not None:
+            raise ValueError("Statistics are for one target at a time; fit a model to a 1-D y for each.")
         if self._estimates_parameter:
             design = design.with_family(replace(design.family, parameter=self._family.parameter))
         if design.family != self._family:

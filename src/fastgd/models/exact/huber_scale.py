@@ -13,11 +13,10 @@ import numpy as np
 from fastgd.data.block import Array
 from fastgd.models.problem.column_stats import null_model, pilot_rows, with_weight
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.piecewise import Huber
+from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, Huber
 from fastgd.models.problem.residuals import median_size, residuals, size_quantile
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
 
-NORMAL_MEDIAN_SIZE = 0.6745  # rounded as in `rlm`
 MOST_TURNS = 100
 LONGEST_STEP = math.log(100)  # that the secant method may take, in the log of the threshold
 LEAST = 1e-12  # threshold, as a share of y's size: if most rows fit exactly, the scale tends to zero

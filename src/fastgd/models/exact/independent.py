@@ -32,7 +32,7 @@ def fit_independent(design: Design, settings: Settings, warm: Array | None, refi
     is_direct = design.family.is_quadratic and settings.is_smooth and settings.solver in ("auto", "newton")
     if is_direct and (solution := _with_one_factor(design, settings)) is not None:
         return solution
-    return _joined(
+    return joined(
         [
             refit(one_output(design, k), settings, None if warm is None else warm[k : k + 1])
             for k in range(design.shape[0])
@@ -51,7 +51,7 @@ def _with_target(k: int, block: Block) -> Block:
     return replace(block, y=np.ascontiguousarray(block.y[:, k]))
 
 
-def _joined(parts: list[Solution]) -> Solution:
+def joined(parts: list[Solution]) -> Solution:
     """The objective is the sum of the outputs', and its relative gap at most their largest."""
     worst = max(parts, key=lambda part: (not part.converged, part.gap))
     ends = [part.loss_curve[-1] for part in parts]

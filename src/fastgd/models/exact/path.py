@@ -57,8 +57,7 @@ class PreparedPath:
         self._stats = stats = column_stats(design, pilot_rows(design), 1.0)
         self._design = design = stats.design
         self._unit = unit = Penalty.of(settings, design)
-        if unit.unpenalised.all() and design.layout.n_columns:
-            raise ValueError("Every penalty_factor is 0, so alpha has no effect; fit the model instead.")
+        self._require_penalised_columns()
         self._at_once = MOST_SHARING_A_READ
         if design.in_memory:
             self._at_once = 1 if folds is None else min(settings.n_threads or get_threads(), len(folds) + 1)
@@ -86,6 +85,10 @@ class PreparedPath:
         self._separated = separated_columns(solver, held, null)
         assert solver.at is not None
         self._null, self._quadratic, self._columns = solver.at, solver.loss.quadratic, solver.sets.columns
+
+    def _require_penalised_columns(self) -> None:
+        if self._unit.unpenalised.all() and self._design.layout.n_columns:
+            raise ValueError("Every penalty_factor is 0, so alpha has no effect; fit the model instead.")
 
     def grid(self, count: int, depth: int = 1) -> Array:
         """A greater `depth` reaches smaller alphas."""
@@ -130,12 +133,7 @@ class PreparedPath:
         self, fold: int | None, alphas: Array
     ) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
         """Some solutions at a time, with a function for their mean losses on the fold's held-out rows."""
-        settings, folds = self._settings, self._folds
-        design = test = self._design
-        if folds is not None and fold is not None:
-            design, test = folds.training(fold, design), folds.held_out(fold, design)
-        elif folds is not None and not design.in_memory:
-            design = Design(RowSubset(folds.reads), design.kernel, design.preview)
+        settings, (design, test) = self._settings, self._designs_of(fold)
         solver, held_out = self._solver(design), None
         if not self._suits(solver):
             yield from self._one_by_one(
@@ -156,6 +154,15 @@ class PreparedPath:
         for points in PathSolver(solver, unit, goal).follow(alphas):
             solutions = solutions_of(solver, points, settings.tol, goal, with_raw=fold is None)
             yield solutions, partial(_mean_losses, test, points.coordinates, points.coef, held_out)
+
+    def _designs_of(self, fold: int | None) -> tuple[Design, Design]:
+        """The rows to fit to and to score on."""
+        design, folds = self._design, self._folds
+        if folds is not None and fold is not None:
+            return folds.training(fold, design), folds.held_out(fold, design)
+        if folds is not None and not design.in_memory:
+            return Design(RowSubset(folds.reads), design.kernel, design.preview), design
+        return design, design
 
     def _suits(self, solver: Solver) -> bool:
         """A ridge leaves out no column, so the path solver needs the whole Hessian to be worth having."""

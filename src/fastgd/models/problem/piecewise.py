@@ -11,6 +11,7 @@ from fastgd.data.block import Array
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.residuals import weighted_quantile
 
+NORMAL_MEDIAN_SIZE = 0.6745  # of a standard normal variable, rounded as in R's `rlm`
 STREAM_SMOOTHING = 0.1  # of the quantile loss in `partial_fit`, as a share of the median absolute residual
 
 
@@ -69,6 +70,10 @@ class Huber(Piecewise):
     @property
     def predictor_unit(self) -> float:
         return self.parameter
+
+    def at_median_size(self, size: float) -> Huber:
+        """With the threshold that this median absolute residual calls for, unless it is fixed."""
+        return Huber(parameter=self.epsilon * size / NORMAL_MEDIAN_SIZE) if self.epsilon else self
 
     def rough_dispersion(self, mean_loss: float) -> float:
         return min(2 * mean_loss, self.parameter**2)  # outliers raise the loss without limit

@@ -357,6 +357,6 @@ def test_refusals_for_the_data(simulate):
     with pytest.raises(ValueError, match="NaN"):
         model.summary(np.where(X[7, 1] == X, np.nan, X), y)
     with pytest.raises(ValueError, match="5,001 coefficients"):
-        summarised(fastgd.LinearRegression(alpha=1), 2 * sparse.eye_array(600, 5000, format="csr"), y)
+        summarised(fastgd.LinearRegression(alpha=1), sparse.random_array((600, 5000), rng=0), y)
     with pytest.raises(ValueError, match="edge of the log link"):
         summarised(fastgd.GLM("binomial", "log"), [[0], [0], [0], [1], [1]], [0, 1, 0, 1, 1])

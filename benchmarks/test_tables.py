@@ -78,7 +78,9 @@ def contenders():
                 continue
             is_slow = (is_hard and peer == "fixest") or (family == "poisson" and peer != "fixest")
             is_behind = is_slow and not (is_hard and peer != "fixest")
-            yield pytest.param(case, peer, marks=[pytest.mark.slow] * is_slow + [pytest.mark.runner_up] * is_behind)
+            yield pytest.param(
+                case, peer, marks=[pytest.mark.slow] * is_slow + [pytest.mark.runner_up] * is_behind
+            )
 
 
 @cache
@@ -96,7 +98,9 @@ def test_absorbed_effects(race, case, contender):
             truth = np.array([1, -0.5]) * (1 if model[0] == "gaussian" else 0.3)
             assert (np.abs(found["coef"] - truth) < 4 * found["se"]).all()
     else:
-        found = race(case, contender, PEERS[contender](table, *model), target=4 if model[0] == "gaussian" else 5)
+        found = race(
+            case, contender, PEERS[contender](table, *model), target=4 if model[0] == "gaussian" else 5
+        )
     np.testing.assert_allclose(found["coef"], expected(case)["coef"], rtol=1e-4)
     np.testing.assert_allclose(found["se"], expected(case)["se"], rtol=1e-3)
 

@@ -22,7 +22,7 @@ typedef struct {
     const double *effects; /* a table by level */
     const double *inverse; /* of each group's weight, or of that plus a penalty */
     const double *pull;    /* a table by group, added to the weighted sums behind the means; may be NULL */
-    /* The results. Without `sums` the pass gives the last two, of which `residuals` may be NULL. */
+    /* The results. Without `sums` the pass gives `means`, and `residuals` if there are columns. */
     double *sums;      /* a table by level, of the weighted residuals */
     double *squares;   /* two rows: the weighted sums of the squared residuals, and of the squared means */
     double *means;     /* a table by group */

@@ -7,7 +7,8 @@
 #if FG_BITS == 64
 
 /* The tasks depend on the data alone, so that the sums do not depend on the number of threads. */
-enum { MOST_TASKS = 32, LEAST_ROWS = 1 << 15, ROWS_PER_LEVEL = 4 };
+enum { MOST_TASKS = 32, LEAST_ROWS = 1 << 15, ROWS_PER_LEVEL = 16 };
+enum { KEPT_ROWS = 256 }; /* of a group, between the two reads of it */
 
 typedef double bundle __attribute__((vector_size(FG_BUNDLE * sizeof(double)), aligned(8), may_alias));
 
@@ -21,7 +22,7 @@ typedef struct {
     const fg_grouped_rows *rows;
     const fg_demeaning *pass;
     int n_tasks;
-    bundle *sums; /* a table for each task */
+    bundle *effects, *sums; /* aligned tables; of sums, one for each task */
     bundle squares[MOST_TASKS][2];
 } demeaning;
 
@@ -38,42 +39,51 @@ static ptrdiff_t first_group(const demeaning *d, int task) {
     return low;
 }
 
-INLINE void demean_groups(demeaning *d, int task, ptrdiff_t n_others, bool has_columns, bool wants_sums) {
+INLINE void demean_groups(demeaning *d, int task, ptrdiff_t n_others, bool is_weighted, bool has_columns,
+                          bool wants_sums) {
     const fg_grouped_rows rows = *d->rows;
     const fg_demeaning pass = *d->pass;
     const ptrdiff_t n_rows = rows.starts[rows.n_groups], last = first_group(d, task + 1);
-    const bundle *effects = (const bundle *)pass.effects;
+    const bundle *effects = d->effects;
     bundle *sums = wants_sums ? d->sums + task * rows.n_levels : NULL, within = {0}, between = {0};
     const double *x[FG_BUNDLE] = {NULL};
     for (int j = 0; has_columns && j < FG_BUNDLE; j++)
         x[j] = pass.columns + (j < pass.n_columns ? j : 0) * n_rows;
     if (wants_sums) memset(sums, 0, rows.n_levels * sizeof(bundle));
 
-#define READ_ROW(i)                                                        \
-    const int32_t *codes = rows.codes + i * n_others;                      \
-    const double weight = rows.weights ? rows.weights[i] : 1;              \
-    bundle value = {0};                                                    \
-    if (has_columns) value = (bundle){x[0][i], x[1][i], x[2][i], x[3][i]}; \
-    for (ptrdiff_t f = 0; f < n_others; f++) value -= effects[codes[f]]
+#define READ_ROW(value, i)                                                            \
+    value = has_columns ? (bundle){x[0][i], x[1][i], x[2][i], x[3][i]} : (bundle){0}; \
+    for (ptrdiff_t f = 0; f < n_others; f++) value -= effects[rows.codes[i * n_others + f]]
 
+    bundle kept[KEPT_ROWS];
     for (ptrdiff_t group = first_group(d, task); group < last; group++) {
         const int64_t start = rows.starts[group], stop = rows.starts[group + 1];
-        bundle total = {0};
+        const int64_t stop_keeping = stop < start + KEPT_ROWS ? stop : start + KEPT_ROWS;
+        bundle total = {0}, value;
         if (pass.pull) total = ((const bundle *)pass.pull)[group];
-        for (int64_t i = start; i < stop; i++) {
-            READ_ROW(i);
-            total += weight * value;
+        for (int64_t i = stop_keeping; i < stop; i++) {
+            READ_ROW(value, i);
+            total += (is_weighted ? rows.weights[i] : 1.0) * value;
+        }
+        for (int64_t i = start; i < stop_keeping; i++) {
+            READ_ROW(value, i);
+            total += (is_weighted ? rows.weights[i] : 1.0) * value;
+            kept[i - start] = value;
         }
         const bundle mean = total * pass.inverse[group];
         if (has_columns) between += total * mean;
         if (!wants_sums) ((bundle *)pass.means)[group] = mean;
         for (int64_t i = start; i < stop; i++) {
-            READ_ROW(i);
-            const bundle residual = value - mean, weighted = weight * residual;
+            if (__builtin_expect(i < stop_keeping, true)) {
+                value = kept[i - start];
+            } else {
+                READ_ROW(value, i);
+            }
+            const bundle residual = value - mean, weighted = (is_weighted ? rows.weights[i] : 1.0) * residual;
             if (has_columns) within += weighted * residual;
             if (wants_sums) {
-                for (ptrdiff_t f = 0; f < n_others; f++) sums[codes[f]] += weighted;
-            } else if (pass.residuals) {
+                for (ptrdiff_t f = 0; f < n_others; f++) sums[rows.codes[i * n_others + f]] += weighted;
+            } else if (has_columns) {
                 UNROLL for (int j = 0; j < FG_BUNDLE; j++) if (j < pass.n_columns)
                     pass.residuals[j * n_rows + i] = residual[j];
             }
@@ -83,11 +93,15 @@ INLINE void demean_groups(demeaning *d, int task, ptrdiff_t n_others, bool has_c
     d->squares[task][0] = within, d->squares[task][1] = between;
 }
 
+INLINE void demean_weighted(demeaning *d, int task, ptrdiff_t n_others, bool is_weighted) {
+    if (!d->pass->sums) demean_groups(d, task, n_others, is_weighted, d->pass->columns, false);
+    else if (d->pass->columns) demean_groups(d, task, n_others, is_weighted, true, true);
+    else demean_groups(d, task, n_others, is_weighted, false, true);
+}
+
 INLINE void demean_with(demeaning *d, int task, ptrdiff_t n_others) {
-    if (d->pass->columns && d->pass->sums) demean_groups(d, task, n_others, true, true);
-    else if (d->pass->columns) demean_groups(d, task, n_others, true, false);
-    else if (d->pass->sums) demean_groups(d, task, n_others, false, true);
-    else demean_groups(d, task, n_others, false, false);
+    if (d->rows->weights) demean_weighted(d, task, n_others, true);
+    else demean_weighted(d, task, n_others, false);
 }
 
 static void demean_task(void *context, int task, int thread) {
@@ -105,9 +119,12 @@ fg_status VARIANT(fg_demean)(const fg_grouped_rows *rows, const fg_demeaning *pa
     const ptrdiff_t n_levels = pass->sums ? rows->n_levels : 0;
     demeaning d = {rows, pass,
                    count_tasks(rows->starts[rows->n_groups], LEAST_ROWS + ROWS_PER_LEVEL * n_levels)};
-    char *memory = malloc((d.n_tasks * n_levels + 1) * sizeof(bundle));
+    if (d.n_tasks == 1 && rows->starts[rows->n_groups] > 2 * (LEAST_ROWS + n_levels)) d.n_tasks = 2;
+    char *memory = malloc((d.n_tasks * n_levels + rows->n_levels + 1) * sizeof(bundle));
     if (!memory) return FG_NO_MEMORY;
-    d.sums = (bundle *)(memory + (-(uintptr_t)memory & (sizeof(bundle) - 1)));
+    d.effects = (bundle *)(memory + (-(uintptr_t)memory & (sizeof(bundle) - 1)));
+    d.sums = d.effects + rows->n_levels;
+    memcpy(d.effects, pass->effects, rows->n_levels * sizeof(bundle));
     fg_parallel(demean_task, &d, d.n_tasks, fg_threads(rows->n_threads));
 
     bundle *sums = (bundle *)pass->sums, *squares = (bundle *)pass->squares;
@@ -127,12 +144,12 @@ typedef struct {
     double losses[MOST_TASKS];
 } reweighting;
 
-INLINE vec reweight_rows(const fg_reweighting *pass, ptrdiff_t i, ptrdiff_t count) {
+INLINE vec reweight_rows(const fg_reweighting *pass, fg_family family, ptrdiff_t i, ptrdiff_t count) {
 #define LOAD(from) (count == LANES ? vload(from + i) : vload_first(from + i, count))
 #define STORE(to, v) (count == LANES ? vstore(to + i, v) : vstore_first(to + i, v, count))
     const vec eta = LOAD(pass->predictor) + pass->length * LOAD(pass->step);
     const vec prior = pass->prior ? LOAD(pass->prior) : vsplat(1);
-    const terms row = family_terms(pass->loss.family, &pass->loss, eta, LOAD(pass->y));
+    const terms row = family_terms(family, &pass->loss, eta, LOAD(pass->y));
     /* Where the loss is straight, a little curvature keeps the working residual finite. */
     const vec curvature = vmax(vmax(vsplat(1e-200), vabs(row.slope) * 1e-8), row.curvature);
     STORE(pass->moved, eta);
@@ -150,8 +167,10 @@ static void reweight_task(void *context, int task, int thread) {
     const ptrdiff_t stop = pass.n_rows * (task + 1) / r->n_tasks;
     ptrdiff_t i = pass.n_rows * task / r->n_tasks;
     vec total = {0};
-    for (; i + LANES <= stop; i += LANES) total += reweight_rows(&pass, i, LANES);
-    if (i < stop) total += reweight_rows(&pass, i, stop - i);
+    if (pass.loss.family == FG_POISSON) /* the commonest, without a branch on the family in its loop */
+        for (; i + LANES <= stop; i += LANES) total += reweight_rows(&pass, FG_POISSON, i, LANES);
+    for (; i + LANES <= stop; i += LANES) total += reweight_rows(&pass, pass.loss.family, i, LANES);
+    if (i < stop) total += reweight_rows(&pass, pass.loss.family, i, stop - i);
     r->losses[task] = vsum(total);
 }
 

@@ -72,6 +72,8 @@ cdef class GroupedRows:
         c.n_columns = 0 if columns is None else len(columns)
         if c.n_columns > FG_BUNDLE or (sums is None) == (means is None):
             raise ValueError("a pass takes one bundle of columns, and gives either sums or means")
+        if sums is None and (columns is None) != (residuals is None):
+            raise ValueError("columns need room for their residuals")
         squares = numpy.empty((2, FG_BUNDLE))
         c.columns = doubles(columns, c.n_columns * self.n_rows)
         c.residuals = doubles(residuals, c.n_columns * self.n_rows)

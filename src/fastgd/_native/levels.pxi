@@ -19,6 +19,10 @@ cdef inline bint fits_perfectly(const int32_t *counts) noexcept nogil:
     return total == 1 or (total > 0 and (total == counts[LOWEST] or total == counts[HIGHEST]))
 
 
+cdef rows_kept(tallies):
+    return tallies[:, <int>INSIDE] + tallies[:, <int>LOWEST] + tallies[:, <int>HIGHEST]
+
+
 def peel(codes, Py_ssize_t n_levels, kinds):
     cdef Py_ssize_t n = codes.shape[0], width = codes.shape[1], i, f, n_waiting = 0, n_peeled = 0
     cdef const int32_t *code = int32s(codes, n * width)
@@ -36,7 +40,7 @@ def peel(codes, Py_ssize_t n_levels, kinds):
                 waiting[n_waiting] = level
                 n_waiting += 1
     if not n_waiting:
-        return numpy.empty((0, 2), numpy.int32), tallies[:, :LEFT_OUT].sum(axis=1)
+        return numpy.empty((0, 2), numpy.int32), rows_kept(tallies)
 
     heads, links = numpy.full(n_levels, -1, numpy.int32), numpy.empty(n * width, numpy.int32)
     found = numpy.empty((n, 2), numpy.int32)
@@ -67,7 +71,7 @@ def peel(codes, Py_ssize_t n_levels, kinds):
                     kind[i], peeled[2 * n_peeled], peeled[2 * n_peeled + 1] = LEFT_OUT, i, level
                     n_peeled += 1
                 i = before[i * width + factor]
-    return found[:n_peeled].copy(), tallies[:, :LEFT_OUT].sum(axis=1)
+    return found[:n_peeled].copy(), rows_kept(tallies)
 
 
 def unpeel(codes, causes, kinds, targets, effects):
@@ -87,7 +91,7 @@ def unpeel(codes, causes, kinds, targets, effects):
 
 
 def sort_by_factor(codes, Py_ssize_t factor, numbers, starts, kinds):
-    cdef Py_ssize_t n = codes.shape[0], width = codes.shape[1], n_kept = starts[len(starts) - 1], i, f, at
+    cdef Py_ssize_t n = codes.shape[0], width = codes.shape[1], n_kept = starts[len(starts) - 1]
     order, others = numpy.empty(n_kept, numpy.int64), numpy.empty((n_kept, width - 1), numpy.int32)
     places = starts.copy()
     cdef const int32_t *code = int32s(codes, n * width)
@@ -96,16 +100,22 @@ def sort_by_factor(codes, Py_ssize_t factor, numbers, starts, kinds):
     cdef int64_t *place = <int64_t *>address(places, len(places), sizeof(int64_t))
     cdef int64_t *row = <int64_t *>address(order, n_kept, sizeof(int64_t))
     cdef int32_t *other = int32s(others, n_kept * (width - 1))
+    cdef Py_ssize_t i = 1, f, at, column, group
+    cdef bint is_sorted
     with nogil:
-        for i in range(n):
+        while n_kept == n and i < n and code[(i - 1) * width + factor] <= code[i * width + factor]:
+            i += 1
+        is_sorted = n_kept == n and i >= n
+        for i in range(0 if is_sorted else n):
             if kind[i] != LEFT_OUT:
-                at = place[number[code[i * width + factor]]]
-                place[number[code[i * width + factor]]] += 1
-                row[at] = i
-        for at in range(n_kept):
-            for f in range(width - 1):
-                other[at * (width - 1) + f] = number[code[row[at] * width + f + (f >= factor)]]
-    return order, others
+                group = number[code[i * width + factor]]
+                row[place[group]] = i
+                place[group] += 1
+        for f in range(width - 1):
+            column = f + (f >= factor)
+            for at in range(n_kept):
+                other[at * (width - 1) + f] = number[code[(at if is_sorted else row[at]) * width + column]]
+    return None if is_sorted else order, others
 
 
 cdef inline int32_t root_of(int32_t *parent, int32_t level) noexcept nogil:
@@ -184,3 +194,23 @@ def number_keys(keys):
                 code[i] = slots[at]
                 i += 1
     return codes, found[:count].copy()
+
+
+def recode(codes, table, out, Py_ssize_t column):
+    cdef Py_ssize_t n = len(codes), width = out.shape[1], size = codes.itemsize, i
+    cdef const void *code = address(codes, n, size)
+    cdef const int32_t *entry = int32s(table, len(table))
+    cdef int32_t *to = int32s(out, n * width) + column
+    with nogil:
+        if size == 8:
+            for i in range(n):
+                to[i * width] = entry[(<const int64_t *>code)[i]]
+        elif size == 4:
+            for i in range(n):
+                to[i * width] = entry[(<const int32_t *>code)[i]]
+        elif size == 2:
+            for i in range(n):
+                to[i * width] = entry[(<const unsigned short *>code)[i]]
+        else:
+            for i in range(n):
+                to[i * width] = entry[(<const unsigned char *>code)[i]]

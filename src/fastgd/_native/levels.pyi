@@ -15,8 +15,11 @@ def unpeel(codes: _Array, causes: _Array, kinds: _Array, targets: _Array, effect
 
 def sort_by_factor(
     codes: _Array, factor: int, numbers: _Array, starts: _Array, kinds: _Array
-) -> tuple[_Array, _Array]:
-    """The rows that are kept, in the order of one factor, and their other codes. `numbers` recodes levels."""
+) -> tuple[_Array | None, _Array]:
+    """The rows that are kept, sorted by one factor, or None for all as they are; and their other codes.
+
+    `numbers` recodes the levels, and keeps the order of that factor's.
+    """
 
 def connected_levels(codes: _Array, n_levels: int, factor: int, kinds: _Array) -> _Array:
     """For each level, the lowest that rows connect it to through the first factor and this one."""
@@ -24,3 +27,6 @@ def connected_levels(codes: _Array, n_levels: int, factor: int, kinds: _Array) -
 def sum_effects(codes: _Array, effects: _Array) -> _Array: ...
 def number_keys(keys: _Array) -> tuple[_Array, _Array]:
     """Int32 codes for 64-bit keys, and the distinct keys in order of appearance."""
+
+def recode(codes: _Array, table: _Array, out: _Array, column: int) -> None:
+    """out[:, column] = table[codes], for codes of any integer type that are not negative."""

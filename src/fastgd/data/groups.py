@@ -11,15 +11,20 @@ from fastgd.data.factors import Column, Factor, factorize, without_missing_value
 
 
 def number_values(column: Column) -> Factor:
-    """Code a column of any type. Its values are in no particular order."""
+    """Code a column of any type. Its values are in no particular order, and some may not occur."""
     if isinstance(column, Factor):
         return column
     if column.dtype.kind not in "iuf":
         return factorize(column)
     wide = np.dtype(f"{column.dtype.kind}8")
-    keys = (
-        np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, ["C", "A"])
-    )  # no -0.0
+    if wide.kind == "i" and len(column):  # numbers that are close together are their own codes
+        low, high = int(column.min()), int(column.max())
+        if high - low < len(column) // 2:
+            low = 0 if low == 1 else low
+            codes = np.subtract(column, low, dtype=wide) if low else np.require(column, wide, ["C", "A"])
+            return Factor(codes, (np.arange(high - low + 1) + low).astype(column.dtype))
+    # Adding zero makes -0.0 the same as 0.0.
+    keys = np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, ["C", "A"])
     codes, values = number_keys(keys)
     factor = Factor(codes, values.view(wide).astype(column.dtype))
     vars(factor)["present"] = np.arange(len(values))  # which saves looking for them

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._native._fastgd import recode
 from fastgd.data import levels as level_values
 from fastgd.data.block import Array, Place
 from fastgd.data.factors import Factor
 from fastgd.data.groups import cross
 from fastgd.data.levels import Level, as_levels, kind_of, name_of, other_forms, sort_key
 from fastgd.data.schema import UNSEEN
+from fastgd.data.vectors import refuse_not_finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,8 @@ class Levels:
     def find(self, values: Array) -> Array:
         """The index of each value, or UNSEEN."""
         values = _plain(values)
+        if values.dtype == self.values.dtype and np.array_equal(values, self.values):
+            return np.arange(len(values))
         if values.dtype == object or self.values.dtype == object:
             levels = values.tolist()
             found = np.fromiter(map(self._index.get, levels, repeat(UNSEEN)), np.intp, len(levels))
@@ -134,22 +138,30 @@ class Cells:
         return [each.values[at].tolist() for each, at in zip(self.levels, self.indices, strict=True)]
 
     def encode(
-        self, factors: Sequence[Factor], table: Array, unseen: int | None, place: Place, out: Array
+        self,
+        factors: Sequence[Factor],
+        table: Array,
+        unseen: int | None,
+        place: Place,
+        out: Array,
+        column: int,
     ) -> None:
-        """Write the entry of `table` for each row's combination. Others get `unseen`; None refuses them."""
+        """Fill a column with `table`'s entry for each row's cell. Others get `unseen`; None refuses them."""
+        for name, factor in zip(self.names, factors, strict=True):
+            refuse_not_finite(factor, name, place)
         codes, combinations = cross(factors)
         keys = self._keys_of(combinations)
         at = keys if len(factors) == 1 else np.searchsorted(self.keys, keys).clip(max=len(self) - 1)
         at = np.maximum(at, 0)
         entries, is_new = table.astype(np.int32)[at], self.keys[at] != keys
+        if len(factors) == 1 and is_new.any():  # most such values are unused, and `present` may be known
+            is_new[np.isin(np.arange(len(keys)), factors[0].present, invert=True)] = False
         if is_new.any() and (rows := np.flatnonzero(is_new[codes])).size:
             self._check_new(
                 [as_levels(each.values[each.codes[rows[:1]]])[0] for each in factors], unseen, place, rows[0]
             )
             entries[is_new] = unseen
-        step = 1 << 14  # so that the indices are widened in cache
-        for start in range(0, len(codes), step):
-            out[start : start + step] = entries.take(codes[start : start + step])
+        recode(np.require(codes, codes.dtype.newbyteorder("="), ["C", "A"]), entries, out, column)
 
     def _keys_of(self, factors: Sequence[Factor]) -> Array:
         """Negative where a level is unknown."""

@@ -157,12 +157,13 @@ class FormulaSchema(Schema):
         if not formula.absorbed:
             return design
         groups, start = np.empty((piece.n_rows, len(formula.absorbed)), np.int32), 0
-        for term, cells, out in zip(self.derive.parts.absorbed, formula.absorbed, groups.T, strict=True):
+        for at, (term, cells) in enumerate(zip(self.derive.parts.absorbed, formula.absorbed, strict=True)):
             table = np.arange(start, start := start + len(cells))
-            cells.encode([values[variable] for variable in term], table, None, place, out)
+            cells.encode([values[variable] for variable in term], table, None, place, groups, at)
         if formula.effects is not None:
             design["offset"] = sum_effects(groups, formula.effects)
-            design["offset"] += piece.checked.get("offset", 0)
+            if "offset" in piece.checked:
+                design["offset"] += piece.checked["offset"]
         return design | {"groups": groups}
 
     def to_state(self) -> dict[str, Any]:

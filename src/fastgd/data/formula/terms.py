@@ -139,10 +139,10 @@ def design_fields(
         coding, value = codings[variable], values[variable]
         if coding.levels is None or coding.contrasts is None:
             return [value] if value.ndim == 1 else list(value.T)
-        indices = np.empty(n_rows, np.int32)
+        indices = np.empty((n_rows, 1), np.int32)
         cells = cells_of((variable,), codings, values)
-        cells.encode([value], cells.keys, unseen, place, indices)
-        return [np.append(contrast, 0)[indices] for contrast in coding.contrasts.T]
+        cells.encode([value], cells.keys, unseen, place, indices, 0)
+        return [np.append(contrast, 0.0)[indices[:, 0]] for contrast in coding.contrasts.T]
 
     def products(term: Term) -> list[Array]:
         choices = product(*map(columns_of, term.numeric[::-1]))
@@ -152,10 +152,10 @@ def design_fields(
     dense = [column for term in terms if term.cells is None for column in products(term)]
     coded = [term for term in terms if term.cells is not None]
     codes, start = np.empty((n_rows, len(coded)), np.int32), 0
-    for term, out in zip(coded, codes.T, strict=True):
+    for at, term in enumerate(coded):
         assert term.cells is not None and term.kept is not None
         table = np.where(term.kept, start + np.cumsum(term.kept) - 1, -1)
-        term.cells.encode([values[variable] for variable in term.factors], table, unseen, place, out)
+        term.cells.encode([values[variable] for variable in term.factors], table, unseen, place, codes, at)
         start += term.width(codings)
     if not any(term.numeric for term in coded):
         return {"dense": tuple(dense) or None, "codes": codes if coded else None}

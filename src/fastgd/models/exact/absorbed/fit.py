@@ -28,7 +28,7 @@ def fit_absorbed(design: Design, settings: Settings, warm: Array | None, progres
     """The design is in memory, and has no intercept. Newton's method needs no `warm` start."""
     settings.refuse_options_except()
     panel = Panel(design)
-    if not len(panel.order):
+    if not panel.n_rows:
         raise ValueError(
             "The absorbed effects fit every row perfectly, so nothing is left to estimate from: "
             f"{panel.n_singletons} rows are alone in a level, and {panel.n_separated} are in levels whose "
@@ -114,7 +114,7 @@ class _Run:
             moved = self._search(predictor, objective, step, change)
             if moved is None or is_last:
                 self.losses = self.losses or [objective / self._weight]
-                return Certificate(gap, family.is_convex, separated)
+                return Certificate(float(gap), family.is_convex, separated)
             predictor, objective = moved
             # Newton's method squares the gap, and the next solve need only be as good as the next step.
             tolerance = min(max(gap**3, EXACT), 1e-4) if gap > max(tol or 0, 1e-4) else EXACT
@@ -180,7 +180,7 @@ class _Run:
 
     def _separated(self, step: Step, change: Array) -> Array:
         """The columns that still move some predictors when nothing is left to gain."""
-        self.n_runaway = len(self.newton.runaway_rows(change))
+        self.n_runaway = len(self.newton.runaway_rows(step))
         if not self.n_runaway:
             return np.empty(0, np.intp)
         moves = np.abs(step.coef) * np.array([np.ptp(line) for line in self.newton.lines[:-1]])

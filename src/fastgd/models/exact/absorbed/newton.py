@@ -11,6 +11,8 @@ from fastgd.models.exact.absorbed.panel import INSIDE, Panel
 from fastgd.models.exact.absorbed.slopes import Slopes, gram_matrix, redundant_columns, sums_of_squares
 from fastgd.models.exact.curvature.schur import EXACT, Projection
 
+FLAT = 1e-7  # of the total curvature. A fit goes on until separated rows have far less
+
 
 @dataclass
 class Step:
@@ -96,8 +98,14 @@ class Newton:
         change: Array = step.mix @ step.found.residuals
         return np.subtract(self.lines[-1], change, out=change)
 
-    def runaway_rows(self, change: Array) -> Array:
-        """The rows at an end of the range whose slopes the step would still halve, however well they fit."""
-        at_end = np.flatnonzero(self.panel.ends.take(self.panel.order) != INSIDE)
-        runaway: Array = at_end[change[at_end] / self.lines[-1, at_end] > 0.5]
+    def runaway_rows(self, step: Step) -> Array:
+        """The rows at an end of the range, with next to no curvature, whose slopes the step would halve."""
+        assert self.weights is not None
+        rows = np.flatnonzero(self.weights < FLAT * self.panel.solver.total_weight)
+        if len(rows):
+            rows = rows[self.panel.ends[self.panel.order[rows]] != INSIDE]
+        is_halved = (
+            step.mix @ step.found.residuals[:, rows] * self.lines[-1, rows] < self.lines[-1, rows] ** 2 / 2
+        )
+        runaway: Array = rows[is_halved]
         return runaway

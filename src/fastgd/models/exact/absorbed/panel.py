@@ -33,7 +33,6 @@ class Panel:
     Leaving some out can make others so, and they go too.
 
     Attributes:
-        order: The block's row for each row here.
         counts: For each level, how many rows it has here.
         y, prior: The responses, and the weights or None.
     """
@@ -64,41 +63,43 @@ class Panel:
         numbers = np.zeros(len(self.counts), np.int32)
         numbers[self.groups], numbers[self.levels] = np.arange(len(self.groups)), np.arange(len(self.levels))
         starts = np.concatenate([[0], np.cumsum(self.counts[self.groups], dtype=np.int64)])
-        self.order, others = sort_by_factor(self._codes, largest, numbers, starts, self._kinds)
+        self._order, others = sort_by_factor(self._codes, largest, numbers, starts, self._kinds)
         self.solver = SchurSolver(starts, others, len(self.levels), design.kernel.n_threads)
-        self.is_whole = len(self.order) == block.n_rows
-        self.is_in_order = self.is_whole and bool((self.order[1:] > self.order[:-1]).all())
+        self.n_rows = len(others)
         self.y = self.take(block.y)
         self.prior = None if block.weight is None else self.take(block.weight)
 
+    @property
+    def order(self) -> Array:
+        """The block's row for each row here."""
+        return np.arange(self.n_rows) if self._order is None else self._order
+
     def take(self, values: Array) -> Array:
         """Of one number for each row of the block, those of the rows here. It may be the same array."""
-        taken = values if self.is_in_order else values.take(self.order, mode="clip")
+        taken = values if self._order is None else values.take(self._order, mode="clip")
         return np.require(taken, np.float64, ["C", "A"])
 
     def put(self, values: Array) -> Array:
         """The inverse of `take` in the last axis, with zeros for the other rows."""
-        if self.is_in_order:
+        if self._order is None:
             return values
         whole = np.zeros((*values.shape[:-1], self.design.block.n_rows))
         for line, part in zip(np.atleast_2d(whole), np.atleast_2d(values), strict=True):
-            line[self.order] = part
+            line[self._order] = part
         return whole
 
     def regressors(self) -> tuple[Array, Array]:
         """A line for each column less its mean, and a spare line; and the means."""
         block, layout = self.design.block, self.design.layout
-        lines = np.empty((layout.n_columns + 1, len(self.order)))
+        lines = np.empty((layout.n_columns + 1, self.n_rows))
         means = np.zeros(layout.n_columns)
-        if isinstance(block.dense, tuple) and block.codes is None:
-            for line, column in zip(lines, block.dense, strict=False):
-                line[:] = self.take(column)
-        elif layout.n_columns:
-            lines[:-1] = self._rows_of(block, "coordinates").take(self.order, axis=0).T
-        if len(self.order):
-            with np.errstate(invalid="ignore", over="ignore"):
-                means = lines[:-1].mean(axis=1)
-                lines[:-1] -= means[:, None]
+        columns = block.dense
+        if not isinstance(columns, tuple) or block.codes is not None:
+            columns = self._rows_of(block, "coordinates").T if layout.n_columns else ()
+        with np.errstate(invalid="ignore", over="ignore"):
+            for j, column in enumerate(map(self.take, columns)):
+                means[j] = column.mean()
+                np.subtract(column, means[j], out=lines[j])
         if not np.isfinite(means).all():
             self.design.raise_if_not_finite()
             self.design.raise_if_too_large(means)

@@ -18,20 +18,24 @@ from fastgd.models.problem.settings import Settings
 
 ABSORBED = 1e-12  # of a column's squares about its mean; if no more is left, that is the projection's error
 ILL_CONDITIONED = 1e-6  # an eigenvalue of a Gram matrix with a unit diagonal, which leaves ten digits
-CELLS_AT_ONCE = 1 << 16
+CELLS_AT_ONCE = 1 << 15
+FEW_LINES = 8  # for which BLAS is quicker at dot products than at multiplying matrices
 
 
 def gram_matrix(lines: Array, weights: Array | None) -> Array:
     gram, step = np.zeros((len(lines),) * 2), max(CELLS_AT_ONCE // len(lines), 1024)
     for start in range(0, lines.shape[1], step):
         part = lines[:, start : start + step]
-        gram += (part if weights is None else part * weights[start : start + step]) @ part.T
+        weighted = part if weights is None else part * weights[start : start + step]
+        gram += np.vecdot(weighted[:, None], part) if len(lines) <= FEW_LINES else weighted @ part.T
     return gram
 
 
 def sums_of_squares(lines: Array, weights: Array | None) -> Array:
     with np.errstate(over="ignore"):
-        return np.array([line @ (line if weights is None else line * weights) for line in lines])
+        return np.array(
+            [line @ line if weights is None else gram_matrix(line[None], weights)[0, 0] for line in lines]
+        )
 
 
 def redundant_columns(gram: Array, squares: Array, among: Array) -> Array:

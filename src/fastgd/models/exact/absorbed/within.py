@@ -80,7 +80,7 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
         design.raise_if_not_finite()
     runaway = np.empty(0, np.intp)
     for is_first in (True, False):
-        if not len(panel.order):
+        if not panel.n_rows:
             raise ValueError("The absorbed effects fit all these rows perfectly, so they give no errors.")
         newton = Newton(panel, Slopes(penalty or Penalty(np.zeros(len(coef)))), design.kernel.expected)
         if family.is_quadratic:
@@ -95,13 +95,9 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
         n_singletons, n_separated = panel.n_singletons, panel.n_separated + len(runaway)
         if family.is_quadratic or not is_first:
             break
-        # At the optimum nothing moves but separated rows, which then have next to no curvature.
-        moving = newton.runaway_rows(newton.change(step))
-        assert newton.weights is not None
-        runaway = panel.order[moving[newton.weights[moving] < 1e-9 * panel.solver.total_weight]]
-        if not len(runaway):
+        if not len(runaway := newton.runaway_rows(step)):
             break
-        panel = Panel(design, runaway)
+        panel = Panel(design, panel.order[runaway])
 
     projected = step.found.residuals
     projected[:-1][~newton.slopes.free] = 0
@@ -110,7 +106,7 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
         squares = sums_of_squares((np.append(coef, 1) @ projected)[None], newton.weights)[0]
     columns = panel.put(projected[:-1])
     weight = block.weight
-    if not panel.is_whole:
+    if panel.n_rows < block.n_rows:
         weight = panel.put(np.ones(len(panel.y)) if panel.prior is None else panel.prior)
     predictors -= coef @ columns
     schema = design.source.schema

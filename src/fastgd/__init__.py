@@ -18,6 +18,7 @@ lazy from .models import (
     LogisticRegression,
     QuantileRegressor,
 )
+lazy from .models.api.json_form import from_json
 lazy from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop, Rows
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "SeparationWarning",
     "build_info",
     "check_gradient",
+    "from_json",
     "minimize",
     "mle",
     "scan_csv",

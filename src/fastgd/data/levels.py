@@ -50,6 +50,8 @@ def as_levels(values: Array) -> list[Level]:
 
 def as_level(value: Any) -> Level:
     match value:
+        case Keyed() | None:
+            return value
         case np.datetime64():
             return Keyed("time", (_nanoseconds(value),), str(np.datetime_as_string(value, unit="auto")))
         case np.timedelta64():

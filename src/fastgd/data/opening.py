@@ -11,6 +11,7 @@ from fastgd.data.encoding import encode
 from fastgd.data.missing import NoRowsError
 from fastgd.data.options import Options
 from fastgd.data.pieces import check_matches, is_table, read_piece
+from fastgd.data.records import as_records
 from fastgd.data.scan import Scan
 from fastgd.data.schema import Schema
 from fastgd.data.source import MemorySource, Source
@@ -38,7 +39,8 @@ def open_source(
     shows them for free, and `Source.raise_if_not_finite` then names the first.
 
     Args:
-        X: An array, a sparse matrix, a data frame, a scan of files or a Dask collection.
+        X: An array, a sparse matrix, a data frame, a scan of files or a Dask collection. With a
+            schema, also a dict or a list of dicts.
         y: The response. It may be None if `schema` is given. Where X is a table, this and the next three
             may each be a column's name.
         weight: Non-negative weights.
@@ -64,6 +66,8 @@ def open_source(
         return MemorySource(schema, Block(len(dense), dense))
     if library_of(X) == "formulaic":  # whose matrices are proxies for frames or arrays
         X = getattr(X, "__wrapped__", X)
+    if schema is not None and (records := as_records(X)):
+        X = records
     options = Options(**keywords).under(schema)
     given = _given(X, {"y": y, "sample_weight": weight, "offset": offset, "clusters": clusters}, options)
     if schema is not None:

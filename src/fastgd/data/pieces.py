@@ -13,6 +13,7 @@ from fastgd.data.block import Array, Csr, Place
 from fastgd.data.factors import Column, Factor, factorize
 from fastgd.data.missing import Rows, omit_rows
 from fastgd.data.options import Options, shown
+from fastgd.data.records import Records
 from fastgd.data.schema import Schema
 from fastgd.data.vectors import Vectors, named_columns
 from fastgd.errors import warn
@@ -47,7 +48,7 @@ def read_piece(X: Any, given: Vectors, place: Place, options: Options, schema: S
     """Read X and its vectors. With a schema, only the columns that it names are read."""
     if not is_table(X):
         return with_vectors(_read_matrix(X, place, options, schema), None, given, options)
-    table = Table(X, place)
+    table: Any = X if isinstance(X, Records) else Table(X, place)
     names = select_features(table.names, table.named, given, schema, place, table.notes)
     if not table.n_rows:  # said first, since empty columns may be of any type
         check_not_empty(0, len(names))

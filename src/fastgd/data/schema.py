@@ -9,7 +9,9 @@ import numpy as np
 from fastgd.data import levels as level_values
 from fastgd.data.block import Array
 from fastgd.data.levels import MISSING_NAME, Keyed, Level, kind_of, name_of, other_forms
+lazy from fastgd.data.formula.records import FormulaRecordReader
 lazy from fastgd.data.formula.schema import FormulaSchema
+lazy from fastgd.data.records import RecordReader
 
 type Reference = Literal["none", "all", "all_but_first"]
 
@@ -111,6 +113,11 @@ class Schema:
             codes[position].update(zip(kept, range(start, start + len(kept)), strict=True))
             start += len(kept)
         return codes
+
+    @cached_property
+    def record_reader(self) -> Any:
+        """What turns one record into a row of the design."""
+        return RecordReader(self) if self.formula is None else FormulaRecordReader(self)
 
     def code_of(self, position: int, level: Level) -> int:
         known = self.level_codes[position]

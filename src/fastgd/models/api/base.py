@@ -14,12 +14,14 @@ from fastgd._native.runtime import native_threads
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
 from fastgd.data.missing import NoRowsError
+from fastgd.data.records import only_record
 from fastgd.data.schema import Reference
 from fastgd.errors import CollinearityWarning, SeparationWarning, warn
 from fastgd.models.api import absorbing, persistence
 from fastgd.models.api.fitting import fit_design
 from fastgd.models.api.parameters import Parameters
 from fastgd.models.api.prediction import Predictor
+from fastgd.models.api.serving import predict_record
 from fastgd.models.first_order.stream import Stream
 from fastgd.models.first_order.streaming import Earlier, fit_batch
 from fastgd.models.problem.design import Design, Kernel
@@ -27,6 +29,7 @@ from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.settings import Settings, Solution
 lazy from fastgd.data.formula import open_formula, reopen_formula
+lazy from fastgd.models.api import json_form
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
@@ -330,6 +333,17 @@ class LinearModel(Parameters):
     def _raw(self) -> Array:
         return np.column_stack(self._coefficients())
 
+    def _predict(self, result: _RowResult, X: Any, offset: Any) -> Any:
+        self._require_fit()
+        if type(X) is not np.ndarray and (record := only_record(X)) is not None:
+            one = predict_record(
+                self._schema, self._family, self.coef_, self.intercept_, result, record, offset
+            )
+            if one is not None:
+                return one
+        predictor = self._predictor(result, X)
+        return self._map(predictor.labels if result == "label" else predictor, X, offset)
+
     def _map(self, function: Callable[[Block], Array], X: Any, offset: Any) -> Any:
         return open_source(X, offset=offset, schema=self._schema, n_threads=self.n_threads).map(function)
 
@@ -344,6 +358,10 @@ class LinearModel(Parameters):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def to_json(self) -> str:
+        """The model and its settings as text that `fastgd.from_json` opens, now and in later releases."""
+        return json_form.to_json(self)
 
     def __getstate__(self) -> dict[str, Any]:
         coef = {"coef_": self.coef_} if self.__sklearn_is_fitted__() else {}

@@ -37,7 +37,7 @@ class _Regressor(RegressorMixin, Estimator):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The fitted value of each row: the mean of y, or the quantile that was asked for."""
-        return self._map(self._predictor("mean", X), X, offset)
+        return self._predict("mean", X, offset)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the deviance that the model explains; for least squares, R²."""
@@ -192,11 +192,11 @@ class _Classifier(ClassifierMixin, Estimator):
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The linear predictor for the second class (logistic log-odds); for more classes, one for each."""
-        return self._map(self._predictor("predictor", X), X, offset)
+        return self._predict("predictor", X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest label of each row."""
-        return self._map(self._predictor("label", X).labels, X, offset)
+        return self._predict("label", X, offset)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
@@ -259,13 +259,11 @@ class LogisticRegression(_Classifier):
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The probability of each of `classes_`, for each row."""
         self._require_fit()
-        return self._map(
-            self._predictor("mean" if self._family.n_outputs > 1 else "probabilities", X), X, offset
-        )
+        return self._predict("mean" if self._family.n_outputs > 1 else "probabilities", X, offset)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`."""
-        return self._map(self._predictor("log_probabilities", X), X, offset)
+        return self._predict("log_probabilities", X, offset)
 
     def _family_for(self, schema: Schema) -> Family:
         return class_family(self._count_classes(schema))

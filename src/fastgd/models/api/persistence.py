@@ -38,14 +38,18 @@ def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
+def later_format(version: object) -> str:
+    return (
+        f"This model was stored in format {version}, and this release of fastgd reads formats up to "
+        f"{FORMAT_VERSION}; upgrade fastgd."
+    )
+
+
 def from_state(state: dict[str, Any]) -> dict[str, Any]:
     attributes = dict(state)
     version = attributes.pop("format_version", None)
     if version not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(
-            f"This model was stored in format {version}, and this release of fastgd reads formats up to "
-            f"{FORMAT_VERSION}; upgrade fastgd."
-        )
+        raise ValueError(later_format(version))
     for older in range(version, FORMAT_VERSION):
         attributes = MIGRATIONS[older](attributes)
     if "_schema" in attributes:

@@ -226,7 +226,7 @@ def test_non_finite_x_is_named(bad, container, solver, simulate):
         (LogisticRegression(), [1, 1, 1], None, "one class"),
         (LogisticRegression(), [0.5, 1.2, 3.3], None, "continuous"),
         (LogisticRegression(class_weight={"a": 2}), [0, 1, 1], None, "class_weight names 'a'"),
-        (LinearRegression(), [1, 2, 3], [0, 0, 0], "zero weight"),
+        (LinearRegression(), [1, 2, 3], [0, 0, 0], "weights are all zero"),
         (LinearRegression(), [1, 2, 3], [1, -1, 1], "row 1"),
         (LinearRegression(), [1, np.nan, 3], None, "row 1"),
         (LinearRegression(alpha=-1), [1, 2, 3], None, "alpha must"),

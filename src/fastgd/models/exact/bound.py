@@ -135,7 +135,9 @@ class GapBound:
             found = self._from_step(point, design.sample(n_rows, 0), coordinates, None)
             return _Gap(math.inf) if len(found.flat) else found
         found = self._from_step(point, design, coordinates, inverse)
-        if found.decrement > 10 * CLOSE * max(loss.squared_standard_error(point), 1e-6 * self._null.value):
+        if found.decrement > 10 * CLOSE * max(
+            loss.squared_standard_error(point), 1e-6 * self._loss.null.value
+        ):
             return found
         # A row that the step moves far has less curvature than the decrement.
         unsaturated = design.with_kernel(
@@ -189,7 +191,7 @@ class GapBound:
         certificate = Certificate.of(gap, point.value - gap, is_bound, found.flat)
         if certificate.meets(self._tol):
             return certificate
-        least = NEARLY_PERFECT * self._null.value
+        least = NEARLY_PERFECT * self._loss.null.value
         if not (len(found.flat) and self._without_penalised(point) < least):
             least = 1e6 * self._zero(point)
         return Certificate.of(gap, max(point.value - gap, least), is_bound, found.flat)
@@ -202,13 +204,8 @@ class GapBound:
 
     def _zero(self, point: Evaluation) -> float:
         """The loss that rounding in the predictors gives a perfect fit. Huge coefficients are no excuse."""
-        loss, null = self._loss, self._null
+        loss, null = self._loss, self._loss.null
         assert null.sums.total_curvature is not None
         curvature = float(null.sums.total_curvature.max()) / null.sums.weight
         excused = 1e-14 * abs(null.value) + curvature * loss.blur(null.x) ** 2
         return min(curvature * (loss.blur(point.x) + loss.blur(null.x)) ** 2, excused)
-
-    @cached_property
-    def _null(self) -> Evaluation:
-        stats = self._loss.stats
-        return self._loss.evaluate_on(stats.sample, stats.null.ravel(), Request(brief=True))

@@ -12,7 +12,7 @@ from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 
 EXACT = 1e-18  # the aim where passes are cheap, in place of CLOSE
-SETTLED = 1e-7  # the aim there under separation
+SETTLED = 1e-9  # the aim there under separation
 MOST_IDLE = 5  # times a solver's patience
 
 

@@ -71,7 +71,9 @@ def prefers_newton(loss: SmoothLoss) -> bool:
 def _bound_is_affordable(loss: SmoothLoss) -> bool:
     if len(loss.unpenalised) <= 1:
         return True
-    price = costs_of(loss.stats, loss.unpenalised).whole_hessian(len(loss.unknowns.outputs), ROWS_PER_COORDINATE)
+    price = costs_of(loss.stats, loss.unpenalised).whole_hessian(
+        len(loss.unknowns.outputs), ROWS_PER_COORDINATE
+    )
     return price < UNPENALISED_PATIENCE * 10 * (loss.costs.one_pass + NEGLIGIBLE)
 
 

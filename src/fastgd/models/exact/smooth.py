@@ -45,6 +45,8 @@ class SmoothLoss(PenalisedLoss):
     def evaluate_on(self, design: Design, x: Array, request: Request) -> Evaluation:
         """Slopes at their limit can cancel exactly, with no curvature to tame what rounding leaves."""
         point = super().evaluate_on(design, x, request)
+        if point.value < 0.1 and not point.is_quadratic:  # perhaps only because y is in small units
+            point.unit = min(1.0, 10 * self.null.value)
         if (limit := design.family.greatest_slope) < math.inf and point.gradient.size:
             point.gradient[np.abs(point.gradient) < EPSILON * limit * self.stats.max_abs] = 0
         return point
@@ -52,6 +54,11 @@ class SmoothLoss(PenalisedLoss):
     @cached_property
     def unpenalised(self) -> Array:
         return np.flatnonzero(self.penalty.l2 == 0)
+
+    @cached_property
+    def null(self) -> Evaluation:
+        """The model that uses no column, on the sample."""
+        return super().evaluate_on(self.stats.sample, self.stats.null.ravel(), Request(brief=True))
 
     def with_intercept(self, coordinates: Array) -> Array:
         layout = self.design.layout
@@ -74,7 +81,7 @@ class SmoothLoss(PenalisedLoss):
         if design.family.estimates_dispersion:
             dispersion = design.family.rough_dispersion(point.mean_loss)
         else:  # a faint penalty on rows that can be fitted perfectly leaves an optimum near zero
-            dispersion = 1.0 if self.penalty.is_absent else min(1.0, 10 * abs(point.value))
+            dispersion = point.unit if self.penalty.is_absent else min(1.0, 10 * abs(point.value))
         return dispersion / min(max(design.n_rows, point.sums.weight), 1e3 * design.n_rows)
 
     def blur(self, coef: Array) -> float:

@@ -62,7 +62,9 @@ class Referee:
         objective, certificate = self._setup.objective, self._certificate(value)
         smallest, collinear = self._smallest(coef)
         # Columns that cancel only to their rounding error cannot be traded freely.
-        if smallest is not coef and objective.evaluate(smallest.ravel()).value <= value + TOLERANCE / 2 * max(value, self._least_scale):
+        if smallest is not coef and objective.evaluate(smallest.ravel()).value <= value + TOLERANCE / 2 * max(
+            value, self._least_scale
+        ):
             coef = smallest
         raw = objective.design.layout.to_raw(coef)
         return replace(conclude(raw, losses, solver, certificate, self._tol, trouble), collinear=collinear)

@@ -26,7 +26,7 @@ def fits_float32(total_weight: float, total_curvature: float) -> bool:
 class Evaluation(Point):
     """A point with what else its pass computed. The value includes the L1 term; the gradient does not."""
 
-    __slots__ = ("is_quadratic", "request", "sums")
+    __slots__ = ("is_quadratic", "request", "sums", "unit")
 
     def __init__(
         self, x: Array, value: float, gradient: Array, sums: Sums, request: Request, is_quadratic: bool
@@ -35,11 +35,12 @@ class Evaluation(Point):
         self.sums = sums
         self.request = request
         self.is_quadratic = is_quadratic
+        self.unit = 1.0  # the size of a row's slope in an ordinary fit
 
     @property
     def noise(self) -> float:
         # Rounding in the predictor reaches the loss through residuals of about this size.
-        residual = math.sqrt(abs(self.value)) if self.is_quadratic else 1 + abs(self.value)
+        residual = math.sqrt(abs(self.value)) if self.is_quadratic else self.unit + abs(self.value)
         share = 1e-5 if self.request.single else 1e-9
         return share * abs(self.value) + 1e-15 * residual * float(np.abs(self.x).max(initial=0))
 

@@ -107,6 +107,7 @@ class RowSpace:
         layout = design.layout
         is_short = 2 < design.n_rows < min(layout.n_coordinates, LARGEST_HESSIAN)
         applies = is_short and layout.n_columns >= FEWEST_COLUMNS and design.in_memory
+        applies &= layout.chosen is None
         return cls(design, settings) if applies and settings.precondition else None
 
     def bases(self) -> Iterator[Basis]:
@@ -142,9 +143,8 @@ class RowSpace:
         solution, n_columns = replace(solution, raw=raw, gap=solution.gap + error), raw.shape[1] - 1
         if self._settings.alpha:
             return replace(solution, separated=np.full(len(solution.separated), n_columns))
-        columns = matrix.design.layout.columns
-        probe = np.random.default_rng(0).uniform(1, 2, (1, len(columns))) * (columns < n_columns)
-        solution.collinear = columns[np.abs(probe - basis.expand(basis.project(probe)))[0] > 1e-8]
+        probe = np.random.default_rng(0).uniform(1, 2, (1, n_columns))
+        solution.collinear = np.flatnonzero(np.abs(probe - basis.expand(basis.project(probe))) > 1e-8)
         if len(solution.separated):
             solution.separated = np.flatnonzero(np.append(raw[:, :-1].any(axis=0), not coef.any()))
         return solution
@@ -153,15 +153,10 @@ class RowSpace:
     def _matrix(self) -> RowMatrix | None:
         """In units that make the penalty the same for every column, if there are such."""
         design, settings = self._design, self._settings
-        units, intercept = np.ones(design.shape[1]), design.layout.intercept
-        if settings.varies_by_column:
-            l2 = Penalty.of(settings, design).l2
-            l2[intercept] = 1
-            if not l2.all():
-                return None
-            units = np.sqrt(settings.alpha / l2)
-        units[intercept] = 0
-        return RowMatrix(design, units)
+        if not settings.varies_by_column:
+            return RowMatrix(design, None)
+        l2 = np.delete(Penalty.of(settings, design).l2, design.layout.intercept)
+        return RowMatrix(design, np.sqrt(settings.alpha / l2)) if l2.all() else None
 
     @cached_property
     def _cholesky_basis(self) -> Basis | None:
@@ -189,7 +184,7 @@ class RowSpace:
         assert self._matrix is not None
         if not design.layout.is_all_dense and design.n_rows * design.shape[1] > MOST_CELLS:
             return None
-        rows, origin = self._matrix.toarray()
+        rows, origin = self._matrix.toarray(), self._matrix.origin
         size = np.maximum(rows.max(axis=0), -rows.min(axis=0))
         if not 0 < size.max() < 1e150:
             return None

@@ -1,7 +1,7 @@
 """The rows of a short design in memory, as a matrix."""
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from copy import replace
 
 import numpy as np
 from scipy import sparse
@@ -9,126 +9,124 @@ from scipy import sparse
 from fastgd._native._fastgd import get_threads
 from fastgd.data.block import Array
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.families import GAUSSIAN
-from fastgd.models.problem.passes import Request
 
 CELLS_AT_ONCE = 1 << 19  # for each thread, if the Gram matrix has fewer
 MOST_CELLS = 1 << 25  # in all the threads' Gram matrices
-MOST_WORK = 4e9  # multiply-adds between chances to hear Ctrl-C
+MOST_WORK = 8e9  # multiply-adds between chances to hear Ctrl-C
 
 
 class RowMatrix:
-    """Z, with each coordinate multiplied by its unit, and with the first row taken from the others.
+    """The raw columns, each multiplied by its unit, with the first row taken from the others.
 
     An intercept absorbs any shift of the rows, and this one leaves the others independent. Without an
-    intercept, the rows stay as they are.
+    intercept, the rows stay as they are. Dense columns are copied only a piece at a time.
 
     Attributes:
-        design: With its dense columns shifted likewise, so that far-off values do not cancel later.
-        n_skipped: 1 if the first row has gone, and otherwise 0.
+        origin: What was taken from each column.
     """
 
-    def __init__(self, design: Design, units: Array) -> None:
-        layout, block = design.layout, design.block
-        self.n_skipped, self._units = int(layout.has_intercept), units
-        self._first = np.zeros(layout.n_coordinates)
-        if layout.has_intercept:
-            first = design.on(
-                replace(block, rows=np.zeros(1, np.int64) if block.rows is None else block.rows[:1])
+    def __init__(self, design: Design, units: Array | None) -> None:
+        self._block, layout, n_rows = design.block, design.layout, design.n_rows
+        self._units, self._n_skipped, self._n_dense = units, int(layout.has_intercept), layout.n_stored_dense
+        self._entries = _sparse_entries(design)
+        self.origin = np.zeros(layout.n_columns)
+        if self._entries is not None:
+            self.origin[self._n_dense :] = self._entries[[0]].toarray()[0] * self._n_skipped
+            self._entries = (
+                self._entries if units is None else self._entries @ sparse.diags_array(units[self._n_dense :])
             )
-            self._first = first.with_family(GAUSSIAN).kernel.map_rows(
-                first.block, "coordinates", self._first
-            )[0]
-            self._first[layout.intercept] = 0
-            dense = self._first[: layout.n_dense]
-            design = design.with_layout(layout.standardised(dense, np.ones(layout.n_dense)))
-            dense[:] = 0
-        self.design = design
-        self._plain = design.on(replace(block, y=None, weight=None, offset=None)).with_family(GAUSSIAN)
+
+        # The pieces do not depend on the number of threads, and are added in order.
+        width = min(max(CELLS_AT_ONCE // n_rows, n_rows), int(MOST_WORK / n_rows**2))
+        n_pieces = 1 if self._n_dense * n_rows < CELLS_AT_ONCE else 2 + 2 * (self._n_dense // (2 * width))
+        ends = [self._n_dense * piece // n_pieces for piece in range(n_pieces + 1)]
+        self._pieces = list(map(slice, ends, ends[1:]))
+        self._n_threads = min(design.kernel.n_threads or get_threads(), max(MOST_CELLS // n_rows**2, 2))
+        self._whole = self._copy(self._pieces[0]) if n_pieces == 1 else None
 
     def gram(self) -> tuple[Array, Array]:
         """Z Z', and the size of the terms that each diagonal entry came from."""
-        n_rows, layout, units = self.design.n_rows, self.design.layout, self._units
-
-        def of_piece(coordinates: Array) -> Array:
-            columns = self.design.columns(coordinates, units[coordinates])
-            return columns @ columns.T
-
-        # The pieces do not depend on the number of threads, and are added in order.
-        dense = np.arange(layout.intercept.start)
-        width = min(max(CELLS_AT_ONCE // n_rows, n_rows), int(2 * MOST_WORK / n_rows**2))
-        if len(dense) * n_rows < CELLS_AT_ONCE:
-            gram = of_piece(dense)
-        else:
-            n_threads = min(self.design.kernel.n_threads or get_threads(), max(MOST_CELLS // n_rows**2, 2))
-            pieces, gram = (
-                np.array_split(dense, 2 + 2 * (len(dense) // (2 * width))),
-                np.zeros((n_rows, n_rows)),
-            )
-            with ThreadPoolExecutor(n_threads, "fastgd-gram") as pool:
-                for part in pool.map(of_piece, pieces, buffersize=n_threads):
-                    gram += part
-        if layout.n_coordinates > layout.n_dense:
-            entries = _sparse_entries(self.design) @ sparse.diags_array(units[layout.n_dense :])
-            transposed, step = entries.T.tocsr(), -(-n_rows // 16)
-            for at in range(0, n_rows, step):
-                gram[at : at + step] += (entries[at : at + step] @ transposed).toarray()
+        parts = self._map(lambda _, columns: columns @ columns.T)
+        gram = next(parts)
+        for part in parts:
+            gram += part
         sizes = gram.diagonal().copy()
-        if not self.n_skipped:
-            return gram, sizes
-        return gram[1:, 1:] - gram[0, 1:] - (gram[1:, :1] - gram[0, 0]), sizes[1:] + sizes[0]
+        if (entries := self._entries) is not None:
+            transposed, n_rows = entries.T.tocsr(), entries.shape[0]
+            products = np.vstack(
+                [(entries[at : at + 256] @ transposed).toarray() for at in range(0, n_rows, 256)]
+            )
+            sizes += products.diagonal()[self._n_skipped :] + products[0, 0] * self._n_skipped
+            gram += self._less_first(self._less_first(products).T)
+        return gram, sizes
 
-    def toarray(self) -> tuple[Array, Array]:
-        """Z, and the values that were taken from each column."""
-        layout = self.design.layout
-        rows = self.design.columns(np.arange(layout.n_coordinates))[self.n_skipped :]
-        origin = self._first.copy()
-        origin[: layout.n_dense] = layout.shift
-        rows -= self._first
-        rows *= self._units
-        return rows, origin * self._units
+    def toarray(self) -> Array:
+        parts = list(self._map(lambda _, columns: columns))
+        return np.hstack(
+            parts if self._entries is None else [*parts, self._less_first(self._entries.toarray())]
+        )
 
     def times(self, vectors: Array) -> Array:
         """Z v, as a line for each line v."""
-        plain = self._plain
-        images = np.array(
-            [plain.kernel.map_rows(plain.block, "predictor", v * self._units)[:, 0] for v in vectors]
-        )
-        return images[:, 1:] - images[:, :1] if self.n_skipped else images
+        images = np.sum(list(self._map(lambda piece, columns: vectors[:, piece] @ columns.T)), axis=0)
+        if self._entries is not None:
+            images += self._less_first(self._entries @ vectors[:, self._n_dense :].T).T
+        return images
 
     def combine(self, amounts: Array) -> Array:
-        """a Z for each line a, which is minus the gradient of least squares at zero."""
-        if self.n_skipped:
-            amounts = np.column_stack([-amounts.sum(axis=1), amounts])
-        plain, block, lines = self._plain, self._plain.block, []
-        for line in amounts:
-            y = np.zeros(block.n_rows)
-            y[slice(None) if block.rows is None else block.rows] = -line
-            lines.append(
-                plain.on(replace(block, y=y)).differentiate(np.zeros(plain.shape), Request()).gradient[0]
-            )
-        return np.array(lines) * self._units
+        """a Z, for each line a."""
+        parts = list(self._map(lambda _, columns: amounts @ columns))
+        if self._entries is not None:
+            first = -amounts.sum(axis=1, keepdims=True)[:, : self._n_skipped]
+            parts.append(np.hstack([first, amounts]) @ self._entries)
+        return np.hstack(parts)
 
-    def to_raw(self, vectors: Array, at_first_row: Array) -> Array:
-        """The raw coefficients of Z's coefficients, given the predictors in the first row."""
-        coef, layout = vectors * self._units, self.design.layout
-        coef[:, layout.intercept] = (at_first_row - coef @ self._first)[:, None]
-        return layout.to_raw(coef)
+    def to_raw(self, vectors: Array, at_origin: Array) -> Array:
+        """From coefficients of Z, and the predictors of a row of zeros in it."""
+        coef = vectors if self._units is None else vectors * self._units
+        return np.column_stack([coef, at_origin - coef @ self.origin])
 
     def from_raw(self, raw: Array) -> tuple[Array, Array]:
-        layout = self.design.layout
-        coef = layout.from_raw(raw)
-        at_first_row = coef[:, layout.intercept].sum(axis=1) + coef @ self._first
-        return coef / np.where(self._units > 0, self._units, np.inf), at_first_row
+        coef = raw[:, :-1]
+        return coef if self._units is None else coef / self._units, raw[:, -1] + coef @ self.origin
+
+    def _less_first(self, rows: Array) -> Array:
+        return (
+            np.subtract(rows[1:], rows[0], dtype=np.float64) if self._n_skipped else rows.astype(np.float64)
+        )
+
+    @np.errstate(all="ignore")
+    def _copy(self, piece: slice) -> Array:
+        block = self._block
+        if isinstance(block.dense, tuple):
+            stored = np.array(block.dense[piece], np.float64).reshape(-1, block.n_rows).T
+        else:
+            stored = np.empty((block.n_rows, 0)) if block.dense is None else block.dense[:, piece]
+        stored = block.counted(stored)
+        self.origin[piece] = stored[0] * self._n_skipped
+        columns = self._less_first(stored)
+        return columns if self._units is None else np.multiply(columns, self._units[piece], out=columns)
+
+    def _map(self, function: Callable[[slice, Array], Array]) -> Iterator[Array]:
+        """Over the pieces of the dense columns. Values that are not finite are for the caller to find."""
+        quiet = np.errstate(all="ignore")(function)
+        if self._whole is not None:
+            yield quiet(self._pieces[0], self._whole)
+            return
+        with ThreadPoolExecutor(self._n_threads, "fastgd-rows") as pool:
+            yield from pool.map(
+                lambda at: quiet(at, self._copy(at)), self._pieces, buffersize=self._n_threads
+            )
 
 
-def _sparse_entries(design: Design) -> sparse.csr_array:
-    """The columns that a plain layout does not hold densely."""
+def _sparse_entries(design: Design) -> sparse.csr_array | None:
     block, layout = design.block, design.layout
-    if block.codes is None:
+    if block.sparse is not None:
         entries = sparse.csr_array(block.sparse, dtype=np.float64)
-    else:
+    elif block.codes is not None:
         rows, columns = np.nonzero(block.codes >= 0)
         shape = block.n_rows, layout.n_columns - layout.n_stored_dense
         entries = sparse.csr_array((np.ones(len(rows)), (rows, block.codes[rows, columns])), shape)
-    return entries if block.rows is None else entries[block.rows]
+    else:
+        return None
+    return block.counted(entries)

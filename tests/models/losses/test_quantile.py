@@ -102,9 +102,10 @@ def test_every_container(fit_in_container, heavy_tails):
     assert model.score(held, named) > 0.2
 
 
-@pytest.mark.parametrize("penalty", [{"alpha": 0.05}, {"alpha": 0.05, "l1_ratio": 0.5}])
-def test_the_method_for_wide_data_agrees_with_interior_points(penalty, heavy_tails, monkeypatch):
-    X, y = heavy_tails(200, 30)
+@pytest.mark.parametrize("shape", [(200, 30), (40, 600)])
+@pytest.mark.parametrize("penalty", [{"alpha": 0.2}, {"alpha": 0.1, "l1_ratio": 0.5}])
+def test_the_method_for_wide_data_agrees_with_interior_points(penalty, shape, heavy_tails, monkeypatch):
+    X, y = heavy_tails(*shape)
     expected = objective(QuantileRegressor(0.3, **penalty).fit(X, y), X, y)
     monkeypatch.setattr(quantile_fit, "MOST_COORDINATES", 0)
     model = QuantileRegressor(0.3, **penalty).fit(X, y)

@@ -37,12 +37,13 @@ def fit_quantile(
     """`warm` holds raw coefficients to start from, and `refit` minimises a smooth loss."""
     settings.refuse_options_except()
     stats = column_stats(design, pilot_rows(design), settings.alpha)
-    design, layout = stats.design, stats.design.layout
+    plain, design, layout = design.layout, stats.design, stats.design.layout
     penalty = Penalty.of(settings, design)
     coef = penalty.clip((stats.null if warm is None else layout.from_raw(warm))[0])
 
     def solve_smoothed(rows: Design, tol: float, start: Array, max_iter: int | None = None) -> Solution:
-        return refit(rows, replace(settings, solver="auto", tol=tol, max_iter=max_iter), start)
+        rough = replace(settings, solver="auto", tol=tol, max_iter=max_iter)
+        return refit(rows.with_layout(plain), rough, start)
 
     result, method, max_iter = None, "interior point", settings.max_iter or MOST_STEPS
     if np.count_nonzero(penalty.l1_weights == 0) <= MOST_COORDINATES:
@@ -91,7 +92,7 @@ def _solution(
     if result.may_be_collinear and penalty.is_absent:
         null_space = find_null_space(design, 1.0, stats.epsilon)
         coef, collinear = null_space.smallest(coef, layout), layout.columns[null_space.coordinates]
-    certificate = Certificate.of(result.gap, result.value - result.gap, is_bound=True)
+    certificate = Certificate.of(result.gap, result.value - result.gap, result.is_bound)
     curve = result.curve or [result.value]
     solution = conclude(
         layout.to_raw(coef), curve, method, certificate, tol, why_it_stopped(len(curve), max_iter)

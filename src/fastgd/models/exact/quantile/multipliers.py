@@ -5,6 +5,7 @@ one that it had in the last turn. Less a known constant, that loss is nowhere ab
 minimum bounds the optimum from below.
 """
 
+import math
 from collections.abc import Callable
 from copy import replace
 from dataclasses import dataclass
@@ -71,7 +72,10 @@ def by_multipliers(
         coef = layout.from_raw(solution.raw)[0]
         value, above = (_objective(rows, penalty, coef) for rows in (design, smoothed))
         excess, weight = design.reduce_blocks(turns.excess)
-        lower = float(np.fmax(lower, above / (1 + solution.gap) - width * excess / weight))
+        gap = solution.gap
+        if math.isnan(gap):  # the solver had only a local test
+            gap, best.is_bound = inner if solution.converged else math.inf, False
+        lower = max(lower, above / (1 + gap) - width * excess / weight)
         if value < best.value:
             best.coef, best.value = coef, value
         best.curve.append(best.value)

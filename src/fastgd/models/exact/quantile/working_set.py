@@ -35,7 +35,7 @@ class Result:
     """The best point found.
 
     Attributes:
-        gap: A bound on `value` less the optimum.
+        gap: A bound on `value` less the optimum; or, unless `is_bound`, an estimate.
         may_be_collinear: Whether the near rows left some coefficients undetermined.
         is_too_wide: Whether it stopped because more than MOST_COORDINATES matter.
     """
@@ -46,6 +46,7 @@ class Result:
     curve: list[float]
     may_be_collinear: bool = False
     is_too_wide: bool = False
+    is_bound: bool = True
 
 
 class WorkingSet:
@@ -117,8 +118,10 @@ class WorkingSet:
 
     def _admit_columns(self, gradient: Array) -> None:
         excess = self.penalty.pull(gradient) - self.penalty.l1_weights * (1 + 1e-10)
-        excess[self.coordinates] = 0
-        wanted = np.flatnonzero(excess > 0)
+        excess[self.coordinates] = -np.inf
+        if not excess.max() > 0:
+            return
+        wanted = np.flatnonzero(excess > -0.2 * self.penalty.l1_weights)  # with those that may be next
         gain = excess[wanted] / np.sqrt(self.stats.mean_square[wanted] + 1e-300)
         chosen = wanted[np.argsort(-gain)[: max(FEW_COORDINATES, len(self.coordinates) // 2)]]
         self.coordinates = np.union1d(self.coordinates, chosen)

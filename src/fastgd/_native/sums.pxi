@@ -1,10 +1,10 @@
-# Sums of rows by group.
+# Rows in groups, whose codes are contiguous and within the stated counts.
 
 
 def add_by_group(sums, groups, factors, rows):
     cdef Py_ssize_t n = rows.shape[0], width = rows.shape[1], n_groups = sums.shape[0], i, j
     cdef double *out = doubles(sums, n_groups * width)
-    cdef const int32_t *group = <int32_t *>address(groups, n, sizeof(int32_t))
+    cdef const int32_t *group = int32s(groups, n)
     cdef const double *factor = doubles(factors, n)
     cdef const double *row = doubles(rows, n * width)
     cdef double *target
@@ -16,3 +16,41 @@ def add_by_group(sums, groups, factors, rows):
                 target = out + group[i] * width
                 for j in range(width):
                     target[j] += scale * row[i * width + j]
+
+
+def number_pairs(first, Py_ssize_t n_first, second, Py_ssize_t n_second):
+    cdef Py_ssize_t n = len(first), i, group, count = 0
+    codes, heads = numpy.empty(n, numpy.int32), numpy.full(n_first, -1, numpy.int32)
+    marks = numpy.full(n_second, -1, numpy.int32)
+    cdef const int32_t *a = int32s(first, n)
+    cdef const int32_t *b = int32s(second, n)
+    cdef int32_t *code = int32s(codes, n)
+    cdef int32_t *head = int32s(heads, n_first)
+    cdef int32_t *latest = int32s(marks, n_second)
+    cdef Py_ssize_t start, following
+    with nogil:
+        for i in range(n):  # until it is numbered, each row links to the one before it in its first group
+            code[i], head[a[i]] = head[a[i]], i
+        for group in range(n_first):
+            i, start = head[group], count
+            while i >= 0:
+                if latest[b[i]] < start:
+                    latest[b[i]] = count
+                    count += 1
+                following, code[i] = code[i], latest[b[i]]
+                i = following
+    return codes, count
+
+
+def is_nested(groups, Py_ssize_t n_groups, clusters):
+    cdef Py_ssize_t n = len(groups), i
+    seen = numpy.full(n_groups, -1, numpy.int32)
+    cdef const int32_t *group = int32s(groups, n)
+    cdef const int32_t *cluster = int32s(clusters, n)
+    cdef int32_t *cluster_of = int32s(seen, n_groups)
+    for i in range(n):
+        if cluster_of[group[i]] != cluster[i]:
+            if cluster_of[group[i]] >= 0:
+                return False
+            cluster_of[group[i]] = cluster[i]
+    return True

@@ -49,6 +49,8 @@ def pivoted_cholesky(matrix: Vector, least_pivot: float) -> tuple[Vector, Vector
 def triangular_inverse(lower: Vector) -> Vector:
     """Of the lower triangle."""
     n, inverse = len(lower), np.asfortranarray(np.tril(lower))
+    if 0 < n**3 < QUICK:
+        return lapack.dtrtri(inverse, lower=True, overwrite_c=True)[0]
     _call("dtrtri", n**3, b"L", b"N", n, inverse, max(n, 1))
     return inverse
 

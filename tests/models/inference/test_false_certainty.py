@@ -23,6 +23,15 @@ def test_a_perfect_fit_finds_only_what_is_there(cov, family, unit):
         assert found.wald(["x1", "x2", "x3"]).p_value > 0.3
 
 
+@pytest.mark.parametrize("types", [("f4", "f4"), ("f4", "f8"), ("f8", "f4")])
+def test_a_fit_that_is_perfect_but_for_float32(types):
+    for seed in range(8):
+        X = np.random.default_rng(seed).normal(size=(50, 6))
+        data = X.astype(types[0]), (1 + 2 * X[:, 0]).astype(types[1])
+        found = LinearRegression().fit(*data).summary(*data)
+        assert found.p_values[1] < 1e-10 and (found.p_values[2:] > 0.3).all()
+
+
 def test_little_noise_on_large_values_is_not_a_perfect_fit():
     x, noise = np.random.default_rng(0).normal(size=(2, 100_000))
     found = (

@@ -55,7 +55,8 @@ def test_frequencies_are_repeats_in_hc3(simulate):
 def test_rows_without_weight_or_exposure_are_not_observations(simulate, cov, absent):
     name = "gamma" if absent == "weight" else "poisson"
     X, y = simulate(n=200, family=name)
-    weight, offset, groups = np.ones(200), np.linspace(0, 1, 200), np.arange(200) // 5
+    weight, offset, groups = np.ones(200), np.linspace(0, 1, 200), np.arange(200) // 5.0
+    groups[:10] = np.nan
     y[:50] = 0
     weight[:50], offset[:50] = (0, 0) if absent == "weight" else (1, -np.inf)
 

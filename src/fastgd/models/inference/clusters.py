@@ -10,16 +10,17 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
+from fastgd._native._fastgd import is_nested, number_pairs
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.data.factors import Factor
-from fastgd.data.groups import cross, number_values
+from fastgd.data.groups import number_values
 from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
 from fastgd.models.inference import rows
 from fastgd.models.inference.eigenvalues import eigenpairs_below
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.information import Information, Middle
-from fastgd.models.inference.rows import Rows, ScaledRows
+from fastgd.models.inference.rows import Rows, ScaledRows, as_groups
 from fastgd.models.problem.design import Design
 
 
@@ -27,17 +28,21 @@ def ways_of(block: Block) -> tuple[Factor, ...]:
     """Each row's cluster, in each way of clustering."""
     labels = block.clusters
     assert labels is not None
-    return tuple(
-        map(number_values, [labels[name] for name in labels.dtype.names] if labels.dtype.names else [labels])
+    ways = map(
+        number_values, [labels[name] for name in labels.dtype.names] if labels.dtype.names else [labels]
     )
+    # Only a row without weight can lack a label, and it adds nothing to the cluster that it is put in.
+    return tuple(replace(way, codes=np.maximum(way.codes, 0)) if way.has_missing else way for way in ways)
 
 
 def _crossed(ways: Sequence[Factor]) -> tuple[Array, int]:
     """Each row's combination of clusters, and a bound on their number."""
-    if len(ways) == 1:
-        return ways[0].codes, len(ways[0].values)
-    codes, cells = cross(ways)
-    return codes, len(cells[0])
+    # Many small groups come first, since the scratch space for the other way then stays in cache.
+    largest, *others = sorted(ways, key=lambda way: -len(way.values))
+    codes, bound = largest.codes, len(largest.values)
+    for way in others:
+        codes, bound = number_pairs(as_groups(codes), bound, as_groups(way.codes), len(way.values))
+    return codes, bound
 
 
 @dataclass(frozen=True)
@@ -71,15 +76,9 @@ class Clusters:
 
     def contains(self, groups: Array) -> bool:
         """Whether, in some way, each of the rows' groups lies within one cluster."""
-        groups = self._counted(groups)
-        cluster_of = np.empty(int(groups.max()) + 1, np.int32)
-
-        def is_nested(codes: Array, head: slice) -> bool:
-            cluster_of[groups[head]] = codes[head]
-            return bool((cluster_of[groups[head]] == codes[head]).all())
-
-        all_codes = (self._counted(way.codes) for way in self.ways)
-        return any(is_nested(codes, slice(1 << 14)) and is_nested(codes, slice(None)) for codes in all_codes)
+        groups = as_groups(self._counted(groups))
+        bound = int(groups.max()) + 1
+        return any(is_nested(groups, bound, as_groups(self._counted(way.codes))) for way in self.ways)
 
     def scatters(self, information: Information) -> Iterator[tuple[int, int, Middle]]:
         """For each set of ways, single ones first: its size, and its clusters' number and scatter."""
@@ -87,7 +86,8 @@ class Clusters:
             for ways in combinations(self.ways, size):
                 codes, bound = _crossed(ways)
                 batches = (_scatter(sums, information) for sums in self.scores.sums(codes, bound))
-                yield size, self.count(codes, bound), reduce(add, batches)
+                is_exact = size > 1 and self.has_weight is None
+                yield size, bound if is_exact else self.count(codes, bound), reduce(add, batches)
 
     def merged(self) -> Clusters:
         """With one line of scores for each combination of clusters that has weight."""

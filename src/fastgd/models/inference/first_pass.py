@@ -184,12 +184,22 @@ class FirstPass:
             self._total_curvature * float(EPSILON * (predictor + (not self.design.family.is_quadratic))) ** 2
         )
 
+    @cached_property
+    def perfect_noise(self) -> float | None:
+        """If the residuals are only rounding error and the solver's tolerance, a bound on their deviance."""
+        y = self.stats.sample.block.y
+        epsilon = max(
+            self.stats.epsilon, float(np.finfo(y.dtype).eps) if y is not None and y.dtype.kind == "f" else 0
+        )
+        # Arithmetic in float64 errs by a few units in the last place, and storage in float32 by less than one.
+        stored, deviance = self.rounding * (epsilon / EPSILON) ** 2, 2 * self.totals.sums.loss
+        if self.fitted.equation or deviance > max(256 * self.rounding, stored) + 2 * self.decrement:
+            return None
+        return self.decrement + (self.rounding if deviance <= 256 * self.rounding else stored)
+
     @property
     def is_perfect(self) -> bool:
-        """Whether the residuals are no more than rounding error and the solver's tolerance leave."""
-        return (
-            not self.fitted.equation and 2 * self.totals.sums.loss <= 256 * self.rounding + 2 * self.decrement
-        )
+        return self.perfect_noise is not None
 
     @cached_property
     def null(self) -> tuple[Design, float]:

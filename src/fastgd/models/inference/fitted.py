@@ -124,9 +124,16 @@ class Arrangement:
 
     def places(self, columns: Array) -> Array:
         """Where some raw coefficients are, for each compared class in turn."""
-        place = np.empty(self.schema.n_columns + 1, np.intp)
-        place[self.order] = np.arange(len(self.order))
-        return (len(self.order) * np.arange(len(self.compared))[:, None] + place[columns]).ravel()
+        places = self._places[columns]
+        if len(self.compared) == 1:
+            return places
+        return (len(self.order) * np.arange(len(self.compared))[:, None] + places).ravel()
+
+    @cached_property
+    def _places(self) -> Array:
+        places = np.empty(self.schema.n_columns + 1, np.intp)
+        places[self.order] = np.arange(len(self.order))
+        return places
 
     def names(self) -> list[str]:
         by_column, classes = [*self.schema.names(), "intercept"], self.schema.classes

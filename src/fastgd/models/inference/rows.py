@@ -77,7 +77,7 @@ class Rows:
 
     def sums(self, groups: Array, n_groups: int) -> Iterator[Rows]:
         dense = np.zeros((n_groups, self.dense.shape[1]))
-        add_by_group(dense, _as_groups(groups), None, np.ascontiguousarray(self.dense))
+        add_by_group(dense, as_groups(groups), None, np.ascontiguousarray(self.dense))
         entries = None if self.sparse is None else _membership(groups, n_groups) @ self.sparse
         yield replace(self, dense=dense, sparse=entries)
 
@@ -101,8 +101,11 @@ class ScaledRows:
     factors: Array
 
     def whole(self) -> Rows:
-        coordinates = self._coordinates(None)
-        dense = (self.factors[:, :, None] * coordinates[:, None]).reshape(len(coordinates), -1)
+        dense = self._coordinates(None)
+        if self.factors.shape[1] == 1:
+            dense *= self.factors
+        else:
+            dense = (self.factors[:, :, None] * dense[:, None]).reshape(len(dense), -1)
         parts = [] if self._entries is None else [self._entries * f[:, None] for f in self.factors.T]
         return self._as_rows(dense, parts)
 
@@ -110,7 +113,7 @@ class ScaledRows:
         """The sum for each group, in order and in batches of modest size."""
         width = self.factors.shape[1] * self.kernel.layout.n_dense
         step = max(max(CELLS_AT_ONCE, CELLS_PER_ROW * len(groups)) // max(width, 1), 16)
-        groups, parts = _as_groups(groups), []
+        groups, parts = as_groups(groups), []
         if self._entries is not None:
             parts = [_membership(groups, n_groups, factors) @ self._entries for factors in self.factors.T]
         if n_groups <= step:
@@ -182,11 +185,11 @@ def sparse_coordinates(layout: Layout, block: Block) -> Csr | None:
     return matrix[:, layout.chosen[layout.n_dense :] - layout.n_stored_dense]
 
 
-def _as_groups(groups: Array) -> Array:
+def as_groups(groups: Array) -> Array:
     return np.require(groups, np.int32, ["C", "A"])
 
 
 def _membership(groups: Array, n_groups: int, factors: Array | None = None) -> Csr:
     n_rows = len(groups)
     factors, starts = np.ones(n_rows) if factors is None else factors, np.arange(n_rows + 1, dtype=np.int32)
-    return sparse.csc_array((factors, _as_groups(groups), starts), (n_groups, n_rows)).tocsr()
+    return sparse.csc_array((factors, as_groups(groups), starts), (n_groups, n_rows)).tocsr()

@@ -69,8 +69,8 @@ class ErrorAnalysis:
             )
         else:
             errors = self._clustered() if self.request.cov == "cluster" else self._of_rows()
-        if first.is_perfect:
-            floor = (first.decrement + first.rounding) * self._unit_variances
+        if first.perfect_noise is not None:
+            floor = first.perfect_noise * self._unit_variances
             errors.raise_to(floor, errors.variances < floor, PERFECT_NOTE)
         elif self.request.is_sandwich and self.information.of_data is not None:
             floor = self._classical(first.typical_score).variances()

@@ -15,21 +15,23 @@ typedef struct {
 
 /* A column's record is a stamp, the sum of its squares, its largest size, its coefficient for each output,
  * and then each of the rule's state arrays for each output. The stamp is the column's scale, of two
- * significant bits, with the number of its tick in the other bits. Zeros are a column never written. */
+ * significant bits, with the number of its tick in the other bits.
+ *
+ * Records lie in order of first use, which puts the common columns close together. */
 typedef struct {
-    double *records;
-    ptrdiff_t n_columns;
+    double *records;    /* with room for every column; the first stands for those never written */
+    int32_t *record_of; /* each column */
+    ptrdiff_t n_columns, n_records;
     int n_outputs;
     fg_rule rule;
     double l2, l1;
-    double typical_scale; /* for columns never written */
     const fg_tick *ticks;
     ptrdiff_t now; /* the last tick */
 } fg_sparse_history;
 
 /* Some columns' records, as arrays. A read leaves out those that are NULL. */
 typedef struct {
-    const int64_t *columns; /* NULL for all, in order */
+    const int64_t *columns;
     ptrdiff_t count;
     double *scale, *squares, *max_abs;
     double *coef, *state[FG_STATE_COUNT]; /* a row for each output */
@@ -43,9 +45,10 @@ static inline ptrdiff_t fg_record_size(const fg_sparse_history *history) {
 }
 
 /* Changes no record. */
-FG_FLOAT64_KERNEL(fg_status, fg_read_history, (const fg_sparse_history *, const fg_column_values *, int n_threads))
-/* The columns must be distinct. */
-FG_FLOAT64_KERNEL(void, fg_write_history, (const fg_sparse_history *, const fg_column_values *, int n_threads))
+FG_FLOAT64_KERNEL(fg_status, fg_read_history,
+                  (const fg_sparse_history *, const fg_column_values *, int n_threads))
+/* Adds a record for each column that has none. */
+FG_FLOAT64_KERNEL(void, fg_write_history, (fg_sparse_history *, const fg_column_values *))
 /* Writes the ticks as they are after one more call, of these steps: one more than the history has. */
 FG_FLOAT64_KERNEL(fg_status, fg_next_ticks,
                   (const fg_sparse_history *, const double *rates, ptrdiff_t n_steps, fg_tick *ticks))

@@ -86,16 +86,25 @@ bool active_init(lazy_params *a, const fg_problem *problem, const fg_epoch_plan 
     return true;
 }
 
+INLINE void load_field(const double *from, ptrdiff_t n, real *restrict to, ptrdiff_t stride) {
+    for (ptrdiff_t j = 0; j < n; j++) to[j * stride] = (real)from[j];
+}
+
 void active_load(lazy_params *a) {
     const fields f = fields_of(a);
-    const ptrdiff_t n_coordinates = a->n_coordinates, n_loaded = a->is_lazy ? n_coordinates : a->count;
-    for (ptrdiff_t j = 0; j < n_loaded; j++) {
-        real *record = j < a->count ? NULL : a->records + (j - a->n_dense) * a->record_size;
-        *(record ? record : a->scale + j) = (real)a->plan->scale[j];
-        for (int k = 0, at = VALUES_AT; k < a->param.n_outputs; k++)
-            for (int i = 0; i < f.count; i++, at++)
-                *(record ? record + at : f.active[i] + k * a->param.stride + j) =
-                    (real)f.stored[i][k * n_coordinates + j];
+    const ptrdiff_t n = a->n_coordinates, count = a->count, size = a->record_size;
+    for (ptrdiff_t j = 0; j < count; j++) a->scale[j] = (real)a->plan->scale[j];
+    for (int k = 0; k < a->param.n_outputs; k++)
+        for (int i = 0; i < f.count; i++)
+            for (ptrdiff_t j = 0; j < count; j++)
+                f.active[i][k * a->param.stride + j] = (real)f.stored[i][k * n + j];
+
+    for (ptrdiff_t from = count; from < n; from += FINISH_AT_ONCE) {
+        const ptrdiff_t length = n - from < FINISH_AT_ONCE ? n - from : FINISH_AT_ONCE;
+        real *field = a->records + (from - count) * size;
+        load_field(a->plan->scale + from, length, field++, size);
+        for (int k = 0; k < a->param.n_outputs; k++)
+            for (int i = 0; i < f.count; i++) load_field(f.stored[i] + k * n + from, length, field++, size);
     }
 }
 

@@ -219,11 +219,6 @@ static void pack_dense(tile *t, const fg_problem *problem, bool consecutive) {
     }
 }
 
-INLINE double value_at(const fg_column *values, ptrdiff_t i) {
-    if (!values->data) return 1;
-    return values->type == FG_F32 ? ((const float *)values->data)[i] : ((const double *)values->data)[i];
-}
-
 static bool reserve_entries(tile *t, ptrdiff_t n) {
     if (n < t->own_capacity) return true;
     free(t->own_index);

@@ -72,6 +72,11 @@ INLINE ptrdiff_t integer_at(const fg_column *array, ptrdiff_t i) {
                                  : (ptrdiff_t)((const int64_t *)array->data)[i];
 }
 
+INLINE double value_at(const fg_column *values, ptrdiff_t i) {
+    if (!values->data) return 1;
+    return values->type == FG_F32 ? ((const float *)values->data)[i] : ((const double *)values->data)[i];
+}
+
 /* Where a row's sparse entries begin. */
 INLINE ptrdiff_t first_entry(const fg_block *block, int64_t row) {
     return block->row_starts.data ? integer_at(&block->row_starts, row) : row * block->codes_per_row;

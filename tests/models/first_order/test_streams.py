@@ -97,7 +97,7 @@ def test_a_sparse_stream_learns_as_a_dense_one(l1_ratio, fit_intercept):
     )
     narrowed, whole = (feed(clone(model), data, y, 48) for data in (X, X.toarray()))
     np.testing.assert_allclose(narrowed.coef_, whole.coef_, atol=1e-12)
-    unused = np.delete(whole.coef_, [0, *X[-48:].indices], axis=1)  # a narrowed batch keeps column 0
+    unused = np.delete(whole.coef_, X[-48:].indices, axis=1)
     penalty = 0.002 * (l1_ratio * np.abs(unused) + (1 - l1_ratio) / 2 * unused**2).sum()
     assert narrowed.loss_curve_[-1] == pytest.approx(whole.loss_curve_[-1] - penalty, rel=1e-10)
 
@@ -260,6 +260,15 @@ def test_a_sparse_column_first_seen_with_a_tiny_value_does_not_blow_up_later(sol
     X = sparse.csr_array((values, rng.integers(20_000, size=30_000), np.arange(3001) * 10), (3000, 20_000))
     model = feed(GLM("poisson", solver=solver), X, rng.poisson(2, 3000), 500)
     assert max(model.loss_curve_) < 10 * model.loss_curve_[0]
+
+
+def test_a_rare_column_in_far_smaller_units_than_the_others_is_learnt():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((40_000, 300), density=0.02, rng=rng, format="csr")
+    y = X @ np.ones(300) + rng.standard_normal(40_000) / 10
+    units = np.r_[1e-6, np.ones(299)]
+    model = feed(LinearRegression(), sparse.csr_array(X * units), y, 500)
+    assert model.coef_[0] * 1e-6 == pytest.approx(feed(LinearRegression(), X, y, 500).coef_[0], rel=0.1)
 
 
 @pytest.mark.parametrize("p", [2, 900])

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from fastgd._native.blas import serial_blas
 from fastgd._native.runtime import native_threads
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
@@ -114,8 +113,7 @@ class LinearModel(Parameters):
         earlier = None if is_first else self._earlier()
         if earlier and (grown := source.schema).n_columns != self._schema.n_columns:
             earlier = earlier.widened(self._schema.columns_in(grown), grown.n_columns)
-        with serial_blas(design.n_rows, design.size):
-            result = fit_batch(design, settings, earlier)
+        result = fit_batch(design, settings, earlier)
         if result is not None:
             solution, stream = result
             if not is_first:  # in place, or a long stream would spend its time copying the curve

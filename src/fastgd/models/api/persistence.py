@@ -84,9 +84,11 @@ def _history_from_format_2(stream: dict[str, Any], n_outputs: int) -> dict[str, 
     old, base = stream["sparse"], Layout(**stream["base"])
     scale = (old["scale"].view(np.int64) & -1 << 51).view(np.float64)
     coef, state = np.zeros((n_outputs, len(scale))), [array for array in old["state"] if array is not None]
+    fields = np.vstack([scale, old["squares"], old["reach"], coef, *state])
     names = [None if array is None else f"state {role}" for role, array in enumerate(old["state"])]
     return {
-        "records": np.vstack([scale, old["squares"], old["reach"], coef, *state]).T.copy(),
+        "records": np.vstack([np.eye(1, len(fields)), fields.T]),
+        "record_of": 1 + np.arange(len(scale)),
         "ticks": np.array([[stream["n_steps"], 0.0, 0.0]]),
         "rule": {"kind": stream["rule_kind"], "state_names": names, "weight_decay": 0.0, "maximize": False},
         "l2": 0.0,

@@ -115,12 +115,19 @@ def condition(
     return plain if gram is None else _decorrelated(plain, gram, variance[:n_dense], batch_size)
 
 
+def least_share(batch_size: float) -> float:
+    """Of a column's largest square, the least that its variance counts for.
+
+    A rare column scaled to unit variance would overshoot in the few batches that hold it.
+    """
+    return 1 / max(batch_size, 64)
+
+
 def scale_for(
     variance: Array, max_abs: Array, ridge: Array | float, batch_size: float, n_dense: int
 ) -> Array:
-    # A rare column scaled to unit variance would overshoot in the few batches that hold it.
     spread = max_abs * max_abs
-    spread *= 1 / max(batch_size, 64)
+    spread *= least_share(batch_size)
     np.maximum(spread, variance, out=spread)
     spread += ridge
     spread[spread == 0] = 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd import schedules
+from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
 from fastgd.models.first_order.conditioning import MOST_PROMOTED, with_centrable_columns
@@ -60,48 +61,51 @@ def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tu
         return None
     if earlier and earlier.stream and earlier.stream.base.has_intercept != design.layout.has_intercept:
         raise ValueError("fit_intercept has changed since the last call; use a new model, or call fit.")
-    return _Batch(design, settings, earlier).train()
+    if earlier and earlier.stream:
+        base = earlier.stream.base
+    else:
+        with serial_blas(design.n_rows, design.size):
+            base = _first_base(design, settings)
+    with serial_blas(design.n_rows, design.shape[0] * base.n_coordinates):
+        return _Batch(design, settings, earlier, base).train()
 
 
 class _Batch:
-    """A batch in the stream's coordinates. Of wide sparse data, it has only the `columns` that it uses."""
+    """A batch in the stream's coordinates. Of wide sparse data, it has only the columns that it uses."""
 
-    def __init__(self, design: Design, settings: Settings, earlier: Earlier | None) -> None:
+    def __init__(self, design: Design, settings: Settings, earlier: Earlier | None, base: Layout) -> None:
         self.settings, self.earlier = settings, earlier
-        self.is_categorical = design.family.is_categorical
         self.batch_size = batch_size = settings.batch_size or BATCH_SIZE
         before = earlier.stream if earlier else None
-        design, base, self.columns = (
-            _laid_out(design, before.base) if before else _first_laid_out(design, settings)
-        )
-        sample, moments = _sample_of(design), measure_finite(design, design)
-        self.weight = moments.weight
-        stream = observe(design, sample, moments, settings, before or base, batch_size)
-        self.stream = (
-            replace(stream, n_earlier_steps=earlier.n_rows // batch_size)
-            if earlier and not before
-            else stream
-        )
+        self.solver = settings.solver
+        if self.solver not in MINI_BATCH_SOLVERS:
+            self.solver = "sgd" if base.is_all_dense and not design.family.is_categorical else "adagrad"
+        self.rule = rule_for(self.solver, settings)
+        self.first_step = before.n_steps if before and before.rule_kind == self.rule.kind else 0
+
+        self.sparse: SparseBatch | None = None
+        if base.is_all_dense:
+            dense = design = design.with_layout(base)
+            moments = measure_finite(design, design)
+        else:
+            self.sparse = SparseBatch(design, base, self._history(base, design.shape[0]), settings)
+            dense, design = self.sparse.dense, self.sparse.design
+            moments = dense.measure()
+            self.sparse.raise_if_not_finite(moments.sum_of_squares)
+        sample, self.weight = _sample_of(design), moments.weight
+        stream = observe(dense, sample, moments, settings, before or base, batch_size)
+        if earlier and not before:
+            stream = replace(stream, n_earlier_steps=earlier.n_rows // batch_size)
+        self.stream = stream
         # Recent batches count for more, since the fit has moved on.
         self.share = min(1.0, 4 * design.n_rows / stream.n_rows)
 
-        self.conditioner, layout = stream.conditioner, stream.conditioner.layout
-        self.rule = rule_for(self._solver(), settings)
-        self.first_step = stream.n_steps if stream.rule_kind == self.rule.kind else 0
-        self.sparse: SparseBatch | None = None
-        if self.columns is not None:
-            layout = design.layout.scaled_like(layout)
-            self.sparse = SparseBatch(self._history(design.shape[0]), layout, self.columns, settings)
-            self.conditioner = self.sparse.condition(
-                stream.conditioner,
-                moments[base.n_dense :],
-                stream.moments.weight,
-                stream.curvature,
-                batch_size,
-                self.share,
-            )
-        self.design = design.with_layout(layout)
-        self.sample = self.design if sample is design else sample.with_layout(layout)
+        if self.sparse is None:
+            self.conditioner, self.design = stream.conditioner, design.with_layout(stream.conditioner.layout)
+        else:
+            self.conditioner = self.sparse.condition(stream, self.weight, batch_size, self.share)
+            self.design = self.sparse.design
+        self.sample = self.design if sample is design else sample.with_layout(self.design.layout)
 
     def train(self) -> tuple[Solution, Stream]:
         settings, stream = self.settings, self.stream
@@ -135,12 +139,12 @@ class _Batch:
                 raise_divergence(settings.lr, [math.inf if end is None else end.value])
         raise DivergenceError("Training diverged on this batch at every rate tried.")
 
-    def _history(self, n_outputs: int) -> SparseHistory:
-        base, coef = self.stream.base, self.earlier.coef if self.earlier else None
-        history = self.stream.sparse or SparseHistory.empty(
-            (n_outputs, base.n_columns), base.columns[: base.intercept.start], self.rule, self.settings
-        )
-        return history.ready_for(self.rule, self.settings, coef, self.first_step)
+    def _history(self, base: Layout, n_outputs: int) -> SparseHistory:
+        earlier = self.earlier
+        if not (history := earlier and earlier.stream and earlier.stream.sparse):
+            shape, dense_columns = (n_outputs, base.n_columns), base.columns[: base.intercept.start]
+            history = SparseHistory.empty(shape, dense_columns, self.rule, self.settings, self.first_step)
+        return history.ready_for(self.rule, self.settings, earlier.coef if earlier else None, self.first_step)
 
     def _start(self, sampled: PenalisedLoss) -> Evaluation:
         if earlier := self.earlier:
@@ -157,11 +161,6 @@ class _Batch:
                 return start
         null = null_model(self.sample)
         return sampled.first_usable([first_coefficients(self.design, self.settings, None, null), null])
-
-    def _solver(self) -> str:
-        if self.settings.solver in MINI_BATCH_SOLVERS:
-            return self.settings.solver
-        return "sgd" if self.columns is None and not self.is_categorical else "adagrad"
 
     def _state(self) -> list[Array | None]:
         """A copy of the optimizer's, for the batch's coordinates."""
@@ -180,19 +179,11 @@ class _Batch:
         stream = replace(
             self.stream, rule_kind=trainer.rule.kind, state=state, n_steps=trainer.n_steps, sparse=history
         )
-        return Solution(raw, [value], False, method=self._solver()), stream
+        return Solution(raw, [value], False, method=self.solver), stream
 
 
-def _laid_out(design: Design, base: Layout) -> tuple[Design, Layout, Array | None]:
-    """The design as the stream's `base` scales it; that base; and the design's columns, if it is narrowed."""
-    if base.is_all_dense:
-        return design.with_layout(base), base, None
-    design, columns = narrowed(design, base.promoted_columns)
-    return design.with_layout(base.with_sparse(columns)), base, columns
-
-
-def _first_laid_out(design: Design, settings: Settings) -> tuple[Design, Layout, Array | None]:
-    """The same for a first batch, from which the base is chosen."""
+def _first_base(design: Design, settings: Settings) -> Layout:
+    """The dense coordinates that a stream keeps, chosen from its first batch."""
     plain, columns = design.layout, None
     if not plain.is_all_dense and (plain.n_coordinates > MOST_PROMOTED or not settings.precondition):
         design, columns = narrowed(design)
@@ -202,8 +193,7 @@ def _first_laid_out(design: Design, settings: Settings) -> tuple[Design, Layout,
         design = design.with_layout(
             with_centrable_columns(stats.design.layout, stats.mean, stats.mean_square, is_wide=is_wide)
         )
-    base = design.layout if columns is None else design.layout.dense_part(columns, plain.n_columns)
-    return design, base, None if base.is_all_dense else columns
+    return design.layout if columns is None else design.layout.dense_part(columns, plain.n_columns)
 
 
 def _sample_of(design: Design) -> Design:

@@ -53,7 +53,7 @@ class Kernel(NamedTuple):
     def bind(self, block: Block) -> Problem:
         family, layout = self.family, self.layout
         # A Dask array may mix dense and sparse chunks, and a stream dense and sparse batches.
-        if block.sparse is not None and layout.n_stored_dense:
+        if block.sparse is not None and block.dense is None and layout.n_stored_dense:
             block = replace(block, dense=block.sparse.toarray(), sparse=None)
         elif block.dense is not None and not layout.n_stored_dense:
             dense = np.column_stack(block.dense) if isinstance(block.dense, tuple) else block.dense

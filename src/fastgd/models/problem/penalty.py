@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgd._native._fastgd import vector_dot
 from fastgd.data.block import Array
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
@@ -87,8 +88,9 @@ class Penalty:
         return (self.l1_weights == 0) & (self.l2 == 0)
 
     def __call__(self, coef: Array) -> float:
-        smooth = 0.5 * float(np.vdot(coef * self.l2, coef)) if self.has_l2 else 0.0
-        return smooth if self.l1 is None else smooth + float(np.abs(coef).dot(self.l1).sum())
+        flat = coef.ravel()  # summed without BLAS, which would wake its threads
+        smooth = 0.5 * vector_dot((coef * self.l2).ravel(), flat) if self.has_l2 else 0.0
+        return smooth if self.l1 is None else smooth + float((np.abs(coef) * self.l1).sum())
 
     def clip(self, coef: Array) -> Array:
         return coef if self.bounds is None else np.clip(coef, *self.bounds)

@@ -195,3 +195,30 @@ def test_warm_start_goes_on_from_the_last_fit():
     model = LogisticRegression(solver="sgd", lr=0.1, batch_size=50, max_iter=2, warm_start=True, **TEXTBOOK)
     unbroken = clone(model).set_params(max_iter=4).fit(*classic())
     np.testing.assert_allclose(model.fit(*classic()).fit(*classic()).coef_, unbroken.coef_, rtol=1e-13)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd", "adam"])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@pytest.mark.parametrize("p", [5, 1500])
+def test_each_column_gets_its_own_penalty(solver, l1_ratio, p):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((3000, p), density=3 / p, rng=rng, format="csr")
+    y = X @ rng.standard_normal(p) + rng.standard_normal(3000)
+    X = sparse.csr_array(X * rng.uniform(0.2, 5, p))
+    factors = np.r_[0, rng.uniform(0.2, 3, p - 1)]
+    options = {"alpha": 0.05, "l1_ratio": l1_ratio, "standardize": True, "penalty_factor": factors}
+    weights = X.toarray().std(axis=0)
+
+    def objective(model):
+        sizes = np.abs(model.coef_) * weights
+        penalty = factors @ (l1_ratio * sizes + (1 - l1_ratio) / 2 * sizes**2)
+        return np.mean((model.predict(X) - y) ** 2) / 2 + 0.05 * penalty
+
+    model = LinearRegression(solver=solver, tol=1e-3, **options).fit(X, y)
+    assert model.converged_ and model.method_ == solver
+    assert objective(model) == pytest.approx(objective(LinearRegression(**options).fit(X, y)), rel=1e-3)
+
+
+def test_bounds_are_refused(simulate):
+    with pytest.raises(ValueError, match="solver='adam' does not support bounds"):
+        LogisticRegression(solver="adam", bounds=(0, None)).fit(*simulate())

@@ -221,6 +221,39 @@ def test_a_stream_goes_on_from_a_fit(simulate, objective):
     assert objective(model.partial_fit(X[:50], y[:50]), X, y) <= 1.005 * best
 
 
+def test_single_rows_teach_as_much_as_batches():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1500, 4))
+    y = X @ [1, -2, 3, 0.5] + rng.standard_normal(1500) / 10
+    np.testing.assert_allclose(feed(LinearRegression(), X, y, 1).coef_, [1, -2, 3, 0.5], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"standardize": True}, {"penalty_factor": [1, 0]}, {"bounds": (0, 1)}, {"alpha": "cv"}]
+)
+def test_penalties_that_a_stream_cannot_keep_are_refused(setting, simulate):
+    with pytest.raises(ValueError, match=f"partial_fit does not support {next(iter(setting))}"):
+        LogisticRegression(**{"alpha": 0.1} | setting).partial_fit(*simulate(100, 2))
+
+
+@pytest.mark.parametrize("n_levels", [4, 400])
+@pytest.mark.parametrize("estimator", [LinearRegression, LogisticRegression])
+def test_a_penalised_stream_learns_levels_that_arrive_later(estimator, n_levels):
+    rng, n = np.random.default_rng(0), 40_000
+    level = (rng.random(n) * n_levels * np.clip(np.arange(n) / 15_000, 0.5, 1)).astype(int)
+    side, age = rng.integers(1 + (np.arange(n) > 3000), size=n), rng.normal(40, 10, n)
+    table = pd.DataFrame(
+        {"kind": [f"k{-code % 401}" for code in level], "age": age, "side": np.array(["a", "b"])[side]}
+    )
+    y = rng.standard_normal(n_levels)[level] + (age - 40) / 10 + side + rng.standard_normal(n)
+    y = y if estimator is LinearRegression else y > 0
+    exact = estimator(alpha=1e-4).fit(table, y)
+    model = pickle.loads(pickle.dumps(feed(clone(exact), table[:10_000], y[:10_000], 500)))
+    feed(model, table[10_000:], y[10_000:], 500)
+    assert sorted(model.coef_names_) == sorted(exact.coef_names_)
+    assert model.score(table, y) > exact.score(table, y) - 0.015
+
+
 def test_declared_levels_and_classes_may_arrive_late():
     rng = np.random.default_rng(0)
     level = np.r_[rng.integers(2, size=500), rng.integers(3, size=5000)]

@@ -55,17 +55,17 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
     if settings.precondition:
         curvature = mean_curvature(sample, null_model(sample)) if settings.alpha else 1.0
         gram = None if settings.has_l1 else conditioning.dense_gram(sample)
-        conditioner = condition_for(settings, layout, moments, gram, curvature, batch_size)
+        ridge = Penalty.of(settings, design).l2 / curvature
+        conditioner = conditioning.condition(layout, moments, gram, ridge, batch_size)
         if conditioner.weakest < WEAK and sample.n_rows < design.n_rows:
-            conditioner = condition_for(
-                settings, layout, moments, conditioning.dense_gram(design), curvature, batch_size
-            )
+            gram = conditioning.dense_gram(design)
+            conditioner = conditioning.condition(layout, moments, gram, ridge, batch_size)
     else:
         conditioner = conditioning.identity(layout, moments)
 
     layout = conditioner.layout
     design, sample = design.with_layout(layout), sample.with_layout(layout)
-    penalty = Penalty.on_raw_coefficients(layout, settings.alpha, settings.l1_ratio)
+    penalty = Penalty.of(settings, design)
     null = null_model(sample)
     start = first_coefficients(design, settings, warm, null)
     return Setup(
@@ -96,18 +96,6 @@ def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Momen
         layout = conditioning.with_centrable_columns(stats.design.layout, stats.mean, stats.mean_square)
     design = design.with_layout(layout)
     return design, stats.sample.with_layout(layout), measure_finite(design, design)
-
-
-def condition_for(
-    settings: Settings,
-    layout: Layout,
-    moments: Moments,
-    gram: Array | None,
-    curvature: float,
-    batch_size: float,
-) -> Conditioner:
-    l2 = Penalty.on_raw_coefficients(layout, settings.alpha / curvature, settings.l1_ratio).l2
-    return conditioning.condition(layout, moments, gram, l2, batch_size)
 
 
 def first_coefficients(design: Design, settings: Settings, warm: Array | None, null: Array) -> Array:

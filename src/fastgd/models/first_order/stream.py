@@ -8,12 +8,13 @@ from typing import Any
 from fastgd.data.block import Array
 from fastgd.models.first_order import conditioning
 from fastgd.models.first_order.conditioning import Conditioner
-from fastgd.models.first_order.setup import condition_for, mean_curvature
+from fastgd.models.first_order.setup import mean_curvature
 from fastgd.models.first_order.sparse_history import SparseHistory
 from fastgd.models.problem.column_stats import null_model
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.passes import Moments
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.settings import Settings
 
 GROWTH = 1.25  # of the weight seen, or of a column's range, after which the scaling is worked out again
@@ -128,7 +129,8 @@ def observe(
         enough = gram if n_rows > 4 * base.n_dense else None
         # As steps shorten, rare columns can bear to be scaled up further.
         bearable = max(batch_size, 4 * math.sqrt(n_rows) * base.is_all_dense)
-        conditioner = condition_for(settings, base, moments, enough, curvature, bearable)
+        ridge = Penalty.on_raw_coefficients(base, settings.alpha / curvature, settings.l1_ratio).l2
+        conditioner = conditioning.condition(base, moments, enough, ridge, bearable)
     else:
         conditioner = conditioning.identity(base, moments)
     sample = sample.with_layout(sample.layout.scaled_like(conditioner.layout))

@@ -1,7 +1,6 @@
 """`partial_fit`: one epoch on each batch, at a rate that falls as the stream goes on."""
 
 import math
-from collections.abc import Callable
 from copy import replace
 from dataclasses import dataclass
 
@@ -16,7 +15,14 @@ from fastgd.models.first_order.setup import curvature_of, first_coefficients, ra
 from fastgd.models.first_order.sparse_batch import SparseBatch
 from fastgd.models.first_order.sparse_history import SparseHistory
 from fastgd.models.first_order.stream import Stream, observe
-from fastgd.models.first_order.trainer import MOST_RETRIES, Trainer, noise_dispersion, rule_for, weight_spread
+from fastgd.models.first_order.trainer import (
+    MOST_RETRIES,
+    Rates,
+    Trainer,
+    noise_dispersion,
+    rule_for,
+    weight_spread,
+)
 from fastgd.models.problem.column_stats import column_stats, measure_finite, null_model, with_weight
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
@@ -55,6 +61,7 @@ def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tu
 
     If the stream has a sparse history, the coefficients are there, and the solution has only the intercepts.
     """
+    settings.require_one_penalty("partial_fit", "fit")
     design.source.blocks()  # refuses distributed data
     if design.in_memory and design.block.weight is not None and not design.block.weight.any():
         design.raise_if_not_finite()
@@ -125,13 +132,13 @@ class _Batch:
         trainer = Trainer(
             rule, self.conditioner, penalty, settings, self.batch_size, stream.moments.weight / stream.n_rows
         )
-        rate_at = _schedule(trainer, stream, self.sample, settings)
+        rate_at = _schedule(trainer, stream, self.sample, settings, self.design.n_rows)
         ceiling = (100 if settings.lr else 2) * max(start.value, dispersion / 2)
         shuffles = settings.shuffle and self.design.n_rows > self.batch_size
         for attempt in range(MOST_RETRIES):
             trainer.restart(start.x, self._state() if self.first_step else None, self.first_step)
             rng = np.random.default_rng([settings.seed, stream.n_rows]) if shuffles else None
-            loss = trainer.epoch(self.design, lambda counts, _: rate_at(counts) / 4**attempt, rng)  # noqa: B023
+            loss = trainer.epoch(self.design, lambda *when: rate_at(*when) / 4**attempt, rng)  # noqa: B023
             end = sampled.evaluate(trainer.coef.ravel()) if math.isfinite(loss) else None
             if end is not None and (end.value <= ceiling or end.value <= ceiling + start.noise):
                 return self._result(trainer, end, loss)
@@ -200,24 +207,23 @@ def _sample_of(design: Design) -> Design:
     return with_weight(design, design.sample(SAMPLE_ROWS, 0))
 
 
-def _schedule(
-    trainer: Trainer, stream: Stream, sample: Design, settings: Settings
-) -> Callable[[Array], Array]:
+def _schedule(trainer: Trainer, stream: Stream, sample: Design, settings: Settings, n_rows: int) -> Rates:
     if (lr := settings.lr) is not None:
-        return lambda counts: schedules.rates(lr, counts)
+        return lambda counts, _: schedules.rates(lr, counts)
     rate = trainer.rate_for(1.0, stream.curvature, stream.dispersion, 4)
     if trainer.rule.kind == "adagrad":  # which shortens its own steps, column by column
         rate = 0.25 * math.sqrt(stream.dispersion / stream.curvature / (trainer.conditioner.row_norm or 1))
         rate /= math.sqrt(1 + stream.n_earlier_steps / (stream.n_steps + 1))
-        return lambda counts: np.full(len(counts), rate)
+        return lambda counts, _: np.full(len(counts), rate)
     longest = trainer.stable_step(
         stream.top_eigenvalue + trainer.conditioner.sparse_top, weight_spread(sample)
     )
     # Decorrelated columns need no long steps to cross a narrow valley, so their steps can fall faster.
     power = 0.7 if stream.gram is not None and stream.base.is_all_dense else 0.5
 
-    def rates(counts: Array) -> Array:
-        age = counts + (stream.n_earlier_steps + 1.0)
+    def rates(_: Array, rows_before: Array) -> Array:
+        # In whole batches, since a short one takes only its share of a step.
+        age = (rows_before + (stream.n_rows - n_rows)) / trainer.batch_size + (stream.n_earlier_steps + 1.0)
         return rate * np.minimum(longest * (1 + age / 30) ** -0.5, 3 * age**-power)
 
     return rates

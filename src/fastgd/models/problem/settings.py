@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from copy import replace
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
@@ -83,7 +84,8 @@ class Settings:
                 "solver='lbfgs' needs a smooth objective; for an L1 penalty or bounds use solver='auto'."
             )
         if solver in ("gd", *MINI_BATCH_SOLVERS):
-            settings.require_one_penalty(f"solver={solver!r}", "solver='auto'")
+            plain = replace(settings, standardize=False, penalty_factor=None)  # which they do support
+            plain.require_one_penalty(f"solver={solver!r}", "solver='auto'")
         return settings
 
     @property

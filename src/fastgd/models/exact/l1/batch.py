@@ -64,24 +64,27 @@ class Batch:
             self._move(live)
             self._solve(live[~np.isnan(self.decrement[live])], precision)
 
-    def gaps(self) -> tuple[Array, Array, Array]:
-        """Each model's gap in the working set; its v (see gap.py) for all coordinates; and whether each
-        of those outside would leave zero.
-        """
-        design, working = self._design, self._working
-        anchor, weight, step = working.hessian.anchor, working.base.weight, self.step * self.scale
-        if working.part is not design:
-            sums = models.shifted_gradients(design, working.part, self.coef, step, anchor.coef)
-            cost, v = sums.totals / weight, np.divide(sums.gradient, weight, out=sums.gradient)
-        elif self._quadratic is not None and (along := self._quadratic.along(step, self.value)) is not None:
-            cost, v = along[0], self.gradient + along[1]
-        else:
-            cost, image = anchor.shifts(self.coef, step, weight)
-            v = self.gradient + image
-        entering = self._whole_unit.pull(v) > self._alphas[:, 0] * self._whole_unit.l1_weights
+    def gaps(self, chosen: Array) -> Array:
+        """Some models' duality gaps, if no coordinate outside the working set would leave zero."""
+        working, coef, step = self._working, self.coef[chosen], self.step[chosen] * self.scale[chosen]
+        along = None if self._quadratic is None else self._quadratic.along(step, self.value[chosen])
+        cost, image = along or working.hessian.anchor.shifts(coef, step, working.base.weight)
+        penalty, v = self._unit.times(self._alphas[chosen]), self.gradient[chosen] + image
+        return duality_gap(coef, self.loss[chosen], penalty, v, cost, self._noise[chosen])
+
+    def screen(self, n_models: int) -> tuple[Array, Array]:
+        """For the first models: about the gradient in all coordinates, and which outside would leave zero."""
+        working, first = self._working, slice(n_models)
+        if working.part is self._design:
+            return self.gradient[first], np.zeros((n_models, self._design.shape[1]), bool)
+        step, anchor = (self.step * self.scale)[first], working.hessian.anchor.coef
+        v = models.shifted_gradients(self._design, working.part, self.coef[first], step, anchor)
+        v /= working.base.weight
+        entering = np.empty((n_models, v.shape[2]), bool)
+        for model, alpha in enumerate(self._alphas[first, 0, 0]):
+            entering[model] = self._whole_unit.pull(v[model]) > alpha * self._whole_unit.l1_weights
         entering[:, working.coordinates] = False
-        penalty, inside = self._unit.times(self._alphas), v.take(working.coordinates, axis=2)
-        return duality_gap(self.coef, self.loss, penalty, inside, cost, self._noise), v, entering
+        return v, entering
 
     def _solve(self, live: Array, precision: float) -> None:
         if not len(live):

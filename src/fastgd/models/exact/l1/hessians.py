@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from fastgd._native._fastgd import ActiveSet, ColumnHessian, Columns, best_alone, gram_descent
 from fastgd.data.block import Array
@@ -16,6 +15,7 @@ from fastgd.models.exact.l1.subproblem import Subproblem, descend_by_products
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.unknowns import Unknowns
+from fastgd.solvers.lapack import cholesky
 
 JITTER = 1e-12  # of a Gram matrix's diagonal: more than its rounding error, so that it can be factored
 MOST_REFINEMENTS = 50
@@ -164,9 +164,9 @@ class GramHessian(Hessian):
         members = np.flatnonzero(is_free & (curvature > 0))
         part = self.matrix.take(members, axis=0).take(members, axis=1)
         part.flat[:: len(part) + 1] = curvature[members] * (1 + JITTER)
-        factor, failed = lapack.dpotrf(part.T, lower=True, overwrite_a=True, clean=False)
-        n = 0 if failed else len(members)  # the others are admitted one by one
-        self._active = ActiveSet(len(self.matrix), members[:n], factor.T[:n, :n], JITTER)
+        if not len(members) or (factor := cholesky(part.T)) is None:  # they are then admitted one by one
+            members, factor = members[:0], part[:0, :0]
+        self._active = ActiveSet(len(self.matrix), members, factor.T, JITTER)
         self._factored_ridge = ridge.copy()
 
 

@@ -39,11 +39,10 @@ def shifts(design: Design, coef: Array, step: Array, anchor: Array) -> ModelSums
     return _reduce(partial(_sums, "shifts", table, len(coef), _trusts_curvature(design), True), design)
 
 
-def shifted_gradients(design: Design, part: Design, coef: Array, step: Array, anchor: Array) -> ModelSums:
+def shifted_gradients(design: Design, part: Design, coef: Array, step: Array, anchor: Array) -> Array:
     """The same plus the gradient, for all the design's coordinates, from models in those of its `part`."""
     table = np.concatenate([coef, step, anchor[None]])
-    through = partial(_through_slopes, table, len(coef), _trusts_curvature(design), design.shape)
-    return _reduce(through, part, design)
+    return _reduce(partial(_through_slopes, table, len(coef), design.shape), part, design).gradient
 
 
 def restricted(design: Design, coordinates: Array) -> Design:
@@ -53,17 +52,27 @@ def restricted(design: Design, coordinates: Array) -> Design:
 
 
 def compacted(design: Design, coordinates: Array) -> Design:
-    """The same for many passes: dense columns in memory are copied side by side."""
+    """The same for many passes: the columns of a matrix in memory are copied side by side."""
     part = restricted(design, coordinates)
-    if part is design or not (design.in_memory and design.layout.is_all_dense):
+    if part is design or not design.in_memory:
         return part
-    block, n = design.block, len(coordinates)
-    y, weight, offset = (
-        None if v is None else block.counted(v) for v in (block.y, block.weight, block.offset)
+    block, layout, n = design.block, part.layout, len(coordinates)
+    if design.layout.is_all_dense:
+        vectors = {
+            name: block.counted(v)
+            for name in ("y", "weight", "offset")
+            if (v := getattr(block, name)) is not None
+        }
+        block = Block(design.n_rows, part.kernel.map_rows(block, "coordinates"), **vectors)
+        layout = Layout(n, n, False, np.zeros(n), np.ones(n))
+    elif block.sparse is not None and layout.n_dense == layout.has_intercept < n:
+        block = replace(block, sparse=block.sparse[:, layout.sparse_columns])
+        layout = replace(layout, n_columns=n - layout.has_intercept, chosen=None)
+    else:
+        return part
+    return Design(
+        MemorySource(design.source.schema, block), replace(design.kernel, layout=layout), prepared=True
     )
-    copy = Block(design.n_rows, part.kernel.map_rows(block, "coordinates"), y=y, weight=weight, offset=offset)
-    kernel = replace(design.kernel, layout=Layout(n, n, False, np.zeros(n), np.ones(n)))
-    return Design(MemorySource(design.source.schema, copy), kernel, prepared=True)
 
 
 def _trusts_curvature(design: Design) -> bool:
@@ -82,11 +91,11 @@ def _sums(
 
 
 def _through_slopes(
-    table: Array, n_models: int, trusts: bool, shape: tuple[int, int], part: Problem, whole: Problem
+    table: Array, n_models: int, shape: tuple[int, int], part: Problem, whole: Problem
 ) -> ModelSums:
     slopes, gradient = np.empty((n_models, shape[0], part.n_rows)), np.zeros((n_models, *shape))
-    totals = evaluate_models(part, "shifted slopes", n_models, trusts, table, slopes, None)
-    evaluate_models(whole, "given slopes", n_models, trusts, None, slopes, gradient)
+    evaluate_models(part, "shifted slopes", n_models, True, table, slopes, None)
+    totals = evaluate_models(whole, "given slopes", n_models, True, None, slopes, gradient)
     return ModelSums(totals[0], totals[1:], gradient)
 
 

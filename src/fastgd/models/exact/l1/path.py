@@ -72,7 +72,7 @@ class PathSolver:
         result = solver.solve(penalty, self._goal)
         self._at = solver.at
         self._earlier, self._last = self._last, _Solved(alpha, result.coef, self._at.gradient)
-        self._span = min(max(self._span, 1.01) ** 1.5, WIDEST_SPAN)
+        self._span = min(max(self._span, 1.1) ** 1.25, WIDEST_SPAN)
         return result.as_points()
 
     def _together(self, working: WorkingSet, alphas: Array) -> Points | None:
@@ -85,20 +85,29 @@ class PathSolver:
         aim = np.full(
             len(alphas), min(goal.gap * share / self._caution, goal.cheap_decrement if is_cheap else 1)
         )
+        gap, is_short = np.full(len(alphas), np.inf), np.ones(len(alphas), bool)
         for _ in range(3):
             batch.descend(aim, min(goal.gap, aim.min()) / 4)
-            gap, v, entering = batch.gaps()
+            gap[is_short] = batch.gaps(is_short)
             is_short = ~(gap <= goal.gap * batch.value)
-            n_done = int(np.append(is_short | entering.any(axis=1), True).argmax())
-            if n_done == len(alphas) or entering[n_done].any() or np.isnan(batch.decrement[n_done]):
+            n_solved = _count_before(is_short)
+            if n_solved == len(alphas) or np.isnan(batch.decrement[n_solved]):
                 break
-            aim[is_short] = np.minimum(aim, np.abs(batch.decrement))[is_short] / 8
+            aim[is_short] = np.fmin(aim, np.abs(batch.decrement))[is_short] / 8
             self._caution = min(2 * self._caution, 16)
-
-        self._missed = entering.any(axis=0)
-        has_failed = n_done < len(alphas) and not entering[n_done].any()
+        n_done, has_failed = 0, n_solved < len(alphas)
+        if n_solved:
+            v, entering = batch.screen(n_solved)
+            n_done = _count_before(entering.any(axis=1))
+            self._missed = entering[n_done : n_done + 2].any(axis=0)
         is_slow = batch.n_steps.max() > 3 * USUAL_STEPS and not is_cheap
-        self._span = self._span**0.5 if has_failed or is_slow else min(self._span**1.25, WIDEST_SPAN)
+        if n_done < len(alphas) or is_slow:
+            self._span = max(
+                min(self._span, alphas[0] / alphas[-1]) ** 0.5,
+                alphas[0] / alphas[min(n_done, len(alphas) - 1)] * (not is_slow),
+            )
+        else:
+            self._span = min(max(self._span, 1.1) ** 1.25, WIDEST_SPAN)
         if not design.family.is_quadratic:
             spare_steps = np.maximum(batch.n_steps - USUAL_STEPS + 1, 0).sum()
             self._wasted += math.inf if has_failed else spare_steps * self._sets.step_price(at)
@@ -128,11 +137,11 @@ class PathSolver:
                 hessian = GramHessian(anchor, everything, quadratic.gram)
                 kept = self._working = WorkingSet(everything, design, hessian, self._known())
             return kept
-        coordinates = everything if sets.takes_all else self._screened(alphas[-1])
+        coordinates = everything if sets.takes_all else self._screened(alphas)
         price = sets.gram_price(coordinates, design)
-        if kept is not None and self._wasted < min(price, sets.whole_price):
-            if len(kept.coordinates) == len(everything) or np.isin(coordinates, kept.coordinates).all():
-                return kept
+        is_covered = kept is not None and bool(np.isin(coordinates, kept.coordinates, kind="table").all())
+        if is_covered and self._wasted < min(price, sets.whole_price):
+            return kept
         if min(price, sets.whole_price) > max(
             len(alphas) * USUAL_STEPS * USUAL_SWEEPS * sets.sweep_price(coordinates), NEGLIGIBLE
         ):
@@ -158,15 +167,22 @@ class PathSolver:
         self._at = self._at or self._solver.loss.at(self._last.coef)
         return self._at
 
-    def _screened(self, alpha: float) -> Array:
-        """The coordinates that are active, and those most likely to be by `alpha`."""
+    def _screened(self, alphas: Array) -> Array:
+        """The coordinates that are active, and those most likely to become so at some of the `alphas`."""
         last, earlier, l1 = self._last, self._earlier, self._unit.l1_weights
-        gradient = last.gradient + self._reach(alpha) * (last.gradient - earlier.gradient)
-        pull, active = self._unit.pull(gradient), last.coef.any(axis=0) | (l1 == 0)
-        pull[self._missed] = np.inf
-        entering = np.flatnonzero((pull > NEARLY_ENTERING * alpha * l1) & ~active)
-        if len(entering) > (room := max(FIRST_WORKING_SET, int(active.sum()))):
-            entering = entering[np.argpartition(-pull[entering] / l1[entering], room)[:room]]
+        active, trend = last.coef.any(axis=0) | (l1 == 0), last.gradient - earlier.gradient
+
+        def pull_at(alpha: float) -> Array:
+            reach = (last.alpha - alpha) / (earlier.alpha - last.alpha) if earlier.alpha > last.alpha else 0
+            return self._unit.pull(last.gradient + min(reach, 2) * trend) / alpha
+
+        # A trend does not last, so the ranking looks only a third of the way ahead.
+        near = np.where(self._missed, np.inf, pull_at(alphas[len(alphas) // 3]))
+        entering = np.flatnonzero((np.maximum(near, pull_at(alphas[-1])) > NEARLY_ENTERING * l1) & ~active)
+        # The Hessian of so many dense columns costs about as much as screening them all once more.
+        room = max(FIRST_WORKING_SET, int(active.sum()), math.isqrt(8 * self._design.layout.n_dense))
+        if len(entering) > room:
+            entering = entering[np.argpartition(-near[entering] / l1[entering], room)[:room]]
         active[entering] = True
         active[0] |= not active.any()  # never no coordinate
         return np.flatnonzero(active)
@@ -180,6 +196,7 @@ class PathSolver:
         guess = last.coef + reach * (last.coef - earlier.coef)
         return self._unit.clip(guess * ((guess * last.coef > 0) | (self._unit.l1_weights == 0)))
 
-    def _reach(self, alpha: float) -> float:
-        last, earlier = self._last.alpha, self._earlier.alpha
-        return min((last - alpha) / (earlier - last), 2) if earlier > last else 0.0
+
+def _count_before(flags: Array) -> int:
+    """The position of the first that is set, or the number of flags."""
+    return int(np.append(flags, True).argmax())

@@ -20,7 +20,8 @@ from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 
 LONGEST_STEP = 30  # in a predictor, unless the coefficient is larger still
-ROUGH = 0.1  # the share of the steepest slope that an iterative solve may leave, far from the optimum
+DAMPED_ABOVE = 1e-4  # the decrement, as a share of the objective
+ROUGH = 0.01  # the share of the steepest slope that an iterative solve may leave, far from the optimum
 PATIENCE = 20  # steps near the optimum that gain nothing visible
 
 
@@ -149,14 +150,25 @@ class Solver:
     def solve(self, penalty: Penalty, goal: Goal, on_step: Callable[[float], None] | None = None) -> Result:
         at, sets = self.at or self.start(penalty), self.sets
         value, curve = at.loss + penalty(at.coef), list[float]()
-        before, n_idle, was_fresh = math.inf, 0, False
+        before, n_idle, was_fresh, lower = math.inf, 0, False, 0.0
+        finest = goal.gap / 2  # of the slopes that a subproblem leaves, as a share of their L1 weights
+        sets.begin_solve()
         while True:
-            hessian = sets.hessian(at, penalty)
+            hessian = sets.hessian(at, penalty, is_far=DAMPED_ABOVE * value < before < math.inf)
+            is_iterative = not isinstance(hessian, GramHessian)
             is_cheap = sets.price + sets.one_pass < goal.cheap or self.loss.quadratic is not None
             aim = goal.cheap_decrement if is_cheap else goal.decrement
-            precision = min(goal.gap / 2, 1e-2 * aim**0.5 if is_cheap else 1e-2)
-            sub, noise = self._step(at, value, penalty, hessian, precision, aim)
-            decrement = sub.decrement
+            precision = min(finest, 1e-2 * aim**0.5 if is_cheap else 1e-2)
+            if (
+                is_iterative and goal.gap < math.inf
+            ):  # one accurate solve gives both the bound and the last step
+                aim = max(aim, goal.gap / 2)
+            sub, noise = self._subproblem(at, value, penalty, hessian, precision, aim)
+            if is_iterative:
+                self._solve_iteratively(sub, hessian, value, before, aim)
+            else:
+                hessian.solve(sub, 0)
+            decrement = float(sub.decrement)
             contraction = max(decrement, 0.0) / before
             # Once rounding stops the decrement from falling, the gap alone decides.
             is_near = decrement <= aim * value or (contraction > 0.25 and decrement <= 1e-12 * value)
@@ -164,11 +176,16 @@ class Solver:
             gap = None
             if is_near or is_last:
                 gap = self._gap(at, value, penalty, hessian, sub, noise, goal.gap)
-                if gap <= goal.gap * value or is_last or (not goal.gap and contraction > 0.25):
+                is_done = gap <= goal.gap * value and not (
+                    is_iterative and decrement > goal.decrement * value
+                )
+                if is_done or is_last or (not goal.gap and contraction > 0.25):
                     break
+                lower, finest = max(lower, value - gap), finest / 3
             found = LineSearch(self.loss, at, sub, hessian.coordinates).run()
             if found is None:
                 if sets.improve(at):
+                    before = math.inf
                     continue
                 break
             if gap is not None or found[1] != 1 or contraction > 0.1:
@@ -182,63 +199,59 @@ class Solver:
             curve.append(value)
             if on_step is not None:
                 on_step(value)
+            if is_iterative and gap is not None and abs(value - lower) <= goal.gap * value:
+                gap = abs(value - lower)
+                break
         self.at = at
         if gap is None:
             gap = self._gap(at, value, penalty, hessian, sub, noise, goal.gap)
         return Result(at.coef, value, gap, curve, hessian)
 
-    def _step(
-        self,
-        at: Iterate,
-        value: float,
-        penalty: Penalty,
-        hessian: Hessian,
-        precision: float,
-        aim: float,
+    def _subproblem(
+        self, at: Iterate, value: float, penalty: Penalty, hessian: Hessian, precision: float, aim: float
     ) -> tuple[Subproblem, Array]:
-        """The subproblem, solved as far as is useful; and the rounding error of its gradient."""
+        """With the tolerance that the gap needs; and the rounding error of its gradient."""
         coordinates, diagonal = hessian.coordinates, hessian.diagonal
         if len(coordinates) == self.design.shape[1]:
             sub = Subproblem(at.coef, at.gradient, penalty)
         else:
             coef, gradient = at.coef.take(coordinates, axis=1), at.gradient.take(coordinates, axis=1)
             sub = Subproblem(coef, gradient, penalty.restricted(coordinates))
-        size = np.sqrt(diagonal + sub.ridge)
-        noise = gradient_noise(value, size * size)
-        tight = noise / 4 + precision * sub.l1
+        noise = gradient_noise(value, diagonal + sub.ridge)
+        sub.tolerance[:] = noise / 4 + precision * sub.l1
         if len(at.coef) > 1:
             sub.hold_reference_class(diagonal, noise)
         if penalty.has_l2:
-            tight += np.sqrt(aim * abs(value) / len(size) * sub.ridge) * (sub.l1 == 0)
+            sub.tolerance += np.sqrt(min(aim, 1e-10) * abs(value) / len(noise) * sub.ridge) * (sub.l1 == 0)
         if not self.design.family.is_quadratic:
             # Where its rows are saturated a coefficient has no curvature, and would stand still or leap.
-            reach = LONGEST_STEP * self.design.family.predictor_unit / self.stats.max_abs[coordinates]
-            longest = np.maximum(np.abs(sub.coef) / 2, reach).ravel()
-            excess = np.maximum(np.abs(sub.steepest(sub.gradient)) - tight, 0)
+            reach = LONGEST_STEP * self.design.family.predictor_unit
+            longest = np.maximum(np.abs(sub.coef) / 2, reach / self.stats.max_abs[coordinates]).ravel()
+            excess = np.maximum(np.abs(sub.steepest(sub.gradient)) - sub.tolerance, 0)
             sub.ridge += np.maximum(excess / longest - diagonal - sub.ridge, 0)
-            size = np.sqrt(diagonal + sub.ridge)
-        if isinstance(hessian, GramHessian):
-            sub.tolerance[:] = tight
-            hessian.solve(sub, 0)
-            return sub, noise
+        return sub, noise
 
-        # The gap needs the unpenalised slopes to vanish. They are settled last, while the others stand still.
-        is_bare, size = np.tile(sub.penalty.unpenalised, len(at.coef)), size + 1e-300
+    def _solve_iteratively(
+        self, sub: Subproblem, hessian: Hessian, value: float, before: float, aim: float
+    ) -> None:
+        """Roughly, unless the step proves small enough to be the last. `before` is the last decrement."""
+        tight, size = sub.tolerance.copy(), np.sqrt(hessian.diagonal + sub.ridge) + 1e-300
+        is_bare = np.tile(sub.penalty.unpenalised, len(sub.coef))
         level = float((tight / size).min(where=~is_bare, initial=np.inf))
         usual = np.where(is_bare, np.maximum(tight, level * size), tight) if level < np.inf else tight
         steepest = float((np.abs(sub.steepest(sub.gradient)) / size).max())
         sub.tolerance[:] = np.maximum(usual, ROUGH * steepest * size)
-        sweeps = hessian.solve(sub, self.sets.max_sweeps)
-        if sub.decrement <= 1e4 * aim * value:  # this step or the next is the last
+        sweeps = hessian.solve(sub, self.sets.rough_sweeps(before / value if value > 0 else 1.0))
+        if sub.decrement <= aim * value:
             sub.tolerance[:] = usual
             sweeps += hessian.solve(sub, self.sets.max_sweeps)
-        if sub.decrement <= aim * value and level < np.inf and is_bare.any():
-            bounds, sub.tolerance[:] = sub.terms[4:6].copy(), tight
-            sub.lower[~is_bare] = sub.upper[~is_bare] = sub.step[~is_bare]
-            hessian.solve(sub, self.sets.max_sweeps)
-            sub.terms[4:6] = bounds
+            if level < np.inf and is_bare.any():
+                # The gap needs the unpenalised slopes to vanish. They settle while the others stand still.
+                bounds, sub.tolerance[:] = sub.terms[4:6].copy(), tight
+                sub.lower[~is_bare] = sub.upper[~is_bare] = sub.step[~is_bare]
+                hessian.solve(sub, self.sets.max_sweeps)
+                sub.terms[4:6] = bounds
         self.sets.record(sweeps)
-        return sub, noise
 
     def _gap(
         self,

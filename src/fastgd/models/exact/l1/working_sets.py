@@ -1,10 +1,10 @@
 """Which coordinates a step may move, and which form of their Hessian costs least."""
 
+from copy import replace
 from functools import cached_property
 
 import numpy as np
 
-from fastgd._native._fastgd import Columns
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
 from fastgd.models.exact.l1.hessians import (
@@ -21,8 +21,9 @@ from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
 
 FIRST_WORKING_SET = 64
-NEARLY_ENTERING = 0.8  # of a coordinate's L1 weight
+NEARLY_ENTERING = 0.85  # of a coordinate's L1 weight
 USUAL_SWEEPS, MOST_SWEEPS = 10, 3000  # in an iterative solve
+COUNTED_ENTRIES = 50_000
 SAMPLE_SHARE, ROWS_PER_UNKNOWN = 1 / 16, 300  # the least for a Hessian from some of the rows
 
 
@@ -46,12 +47,13 @@ class WorkingSets:
         self._may_sample = not design.family.is_quadratic
         self._wasted = 0.0  # on steps that a new matrix would have saved
         self._sweeps, self._last_size = 0.0, 0
+        self._curvature: Array | None = None  # of the rows, in the last sparse Hessian
         self.whole_price = self.gram_price(self._everything, self.rows_for(design.size))
         n_passes = 3 + n_solves / 2 if design.family.is_quadratic else 0.5
         self.takes_all = self.whole_price < max(n_passes * self.one_pass, NEGLIGIBLE / 10)
 
-    def hessian(self, at: Iterate, penalty: Penalty) -> Hessian:
-        """At a point whose curvatures it may fill in."""
+    def hessian(self, at: Iterate, penalty: Penalty, is_far: bool) -> Hessian:
+        """At a point whose curvatures it may fill in, and which may be far from the optimum."""
         design, kept = self._design, self._kept
         if kept is not None and len(kept.coordinates) == design.shape[1]:
             return kept
@@ -72,10 +74,11 @@ class WorkingSets:
             coordinates = self._choose(pull, active, penalty.l1_weights, NEARLY_ENTERING)
             rows = self.rows_for(design.shape[0] * len(coordinates))
             price, sweep = self.gram_price(coordinates, rows), self.sweep_price(coordinates)
-            if price > max(sweep * max(USUAL_SWEEPS, self._sweeps), NEGLIGIBLE / 10):
+            n_matrices = 1 if design.family.is_quadratic or not self._has_columns else 4  # that a fit needs
+            if price > max(sweep * max(USUAL_SWEEPS, self._sweeps) / n_matrices, NEGLIGIBLE / 10):
                 self.max_sweeps = min(max(price / sweep, 3 * USUAL_SWEEPS), MOST_SWEEPS)
                 self._kept, self.price = None, np.inf
-                return self._iterative(at, coordinates)
+                return self._iterative(at, coordinates, is_far)
             if self._n_solves > 1 and design.family.is_quadratic:  # room for the alphas to come
                 roomy = self._choose(pull, active, penalty.l1_weights, 0.0)
                 coordinates = roomy if self.gram_price(roomy, rows) < np.inf else coordinates
@@ -86,7 +89,7 @@ class WorkingSets:
         kept, _ = GramHessian.measure(rows, at.coef, coordinates)
         if rows is not design and not (kept.anchor.weight > 0 and np.isfinite(kept.diagonal).all()):
             self._may_sample = False
-            return self.hessian(at, penalty)
+            return self.hessian(at, penalty, is_far)
         design.raise_if_too_large(self._spread(kept))
         self._kept, self.price, self._wasted = kept, self.gram_price(coordinates, rows), 0.0
         if design.family.is_quadratic and len(coordinates) == design.shape[1]:
@@ -100,11 +103,18 @@ class WorkingSets:
             self._n_solves / 2 * self.one_pass * n_folds**0.5, NEGLIGIBLE
         )
 
+    def begin_solve(self) -> None:
+        if not self._design.family.is_quadratic:  # whose matrix would have served every solve
+            self._sweeps = 0.0
+
     def record(self, sweeps: float) -> None:
-        """Take note of an iterative solve. A matrix that never changes would have saved all of them."""
-        if sweeps:
-            lasts = self._design.family.is_quadratic or self._design.layout.is_all_dense
-            self._sweeps = sweeps + (self._sweeps if lasts else 0)
+        """Take note of an iterative solve. Once these have cost as much as a matrix, one is measured."""
+        self._sweeps += sweeps
+
+    def rough_sweeps(self, decrement: float) -> float:
+        """What to spend on a step, given the last one's decrement as a share of the objective."""
+        usual = USUAL_SWEEPS / 2 * min(max(decrement, 1e-10), 1) ** -0.2
+        return min(max(usual, self._sweeps / 10), self.max_sweeps)
 
     def charge(self, contraction: float) -> None:
         """Drop a matrix once the passes that a new one would have saved cost as much as it.
@@ -124,7 +134,11 @@ class WorkingSets:
     def improve(self, at: Iterate) -> bool:
         """Make the next Hessian exact, and say whether the last one was not."""
         kept = self._kept
-        if kept is None or self._design.family.is_quadratic:
+        if kept is None:
+            was_damped = self._curvature is not None and self._curvature is not at.curvature
+            self._curvature = None
+            return was_damped
+        if self._design.family.is_quadratic:
             return False
         self.distrust(True)
         return kept.anchor.coef is not at.coef or kept.anchor.rows is not self._design
@@ -146,7 +160,7 @@ class WorkingSets:
         entering, n_active = np.flatnonzero((pull > threshold * l1) & ~active), int(np.count_nonzero(active))
         # If most of the last set proved useful, many more will.
         is_growing = 0.7 * self._last_size < n_active < self._design.n_rows / 4 and self._n_solves == 1
-        room = max(FIRST_WORKING_SET, n_active * (3 if is_growing else 1))
+        room = max(FIRST_WORKING_SET * (8 if self._has_columns else 1), n_active * (3 if is_growing else 1))
         if len(entering) > room:
             score = (pull[entering] - l1[entering]) * self._inverse_size[entering]
             entering = entering[np.argpartition(-score, room)[:room]]
@@ -156,14 +170,20 @@ class WorkingSets:
         self._last_size = n_active + len(entering)
         return np.flatnonzero(chosen)
 
-    def _iterative(self, at: Iterate, coordinates: Array) -> Hessian:
+    def _iterative(self, at: Iterate, coordinates: Array, is_far: bool) -> Hessian:
         design = self._design
         self._loss.keeps_curvature = design.can_keep_curvature
         if at.curvature is None and design.can_keep_curvature:
             at.curvature = self._loss.at(at.coef).curvature
         hessian: Hessian
         if self._has_columns:
-            hessian = SparseHessian(design, at, coordinates, self._columns)
+            assert at.curvature is not None
+            # A row that one step has saturated would otherwise not resist the next, which then overshoots.
+            is_damped = is_far and self._curvature is not None
+            self._curvature = np.maximum(at.curvature, self._curvature / 2) if is_damped else at.curvature
+            hessian = SparseHessian(
+                design, replace(at, curvature=self._curvature), coordinates, self.columns.get()
+            )
         else:
             hessian = ImplicitHessian(design, at, coordinates)
         design.raise_if_too_large(self._spread(hessian))
@@ -183,7 +203,7 @@ class WorkingSets:
         if not Costs(self._design, 0).can_hold(size):
             return np.inf
         n_dense, entries = self._widths(coordinates)
-        block = n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 10 * entries) + 35
+        block = n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 20 * entries + 50) + 35
         read = self.one_pass * rows.n_rows / self._design.n_rows * min(1, (3 * n_dense + 1) / (part + 1))
         return read + rows.n_rows * block * n_outputs * (n_outputs + 1) / 2 + size**2 * (size / 6 + 100)
 
@@ -211,10 +231,7 @@ class WorkingSets:
         n_dense = int(coordinates.searchsorted(self._design.layout.n_dense))
         if n_dense == len(coordinates):
             return n_dense, 0.0
-        if "_columns" in vars(self):
-            return n_dense, float(self._columns.lengths[coordinates[n_dense:]].sum()) / self._design.n_rows
-        stats = self._stats
-        return n_dense, min(2 * float(stats.frequency[coordinates[n_dense:]].sum()), stats.entries_per_row)
+        return n_dense, float(self._frequency[coordinates[n_dense:]].sum())
 
     @property
     def _has_columns(self) -> bool:
@@ -222,8 +239,14 @@ class WorkingSets:
         return design.can_keep_curvature and not design.layout.is_all_dense and design.n_rows < 2**31
 
     @cached_property
-    def _columns(self) -> Columns:
-        return self.columns.get()
+    def _frequency(self) -> Array:
+        """The share of rows in which each sparse coordinate has an entry."""
+        matrix, layout = self._stats.sample.block.sparse, self._design.layout
+        if matrix is None or layout.n_stored_dense:
+            return self._stats.frequency
+        stride = matrix.indptr[-1] // COUNTED_ENTRIES | 1
+        counts = np.bincount(matrix.indices[: matrix.indptr[-1] : stride], minlength=layout.n_columns + 1)
+        return counts[layout.columns] * (stride / matrix.shape[0])
 
     @cached_property
     def _inverse_size(self) -> Array:

@@ -6,6 +6,7 @@ from .levels import *
 from .machine import *
 from .matrices import *
 from .passes import *
+from .preparing import *
 from .steps import *
 from .sums import *
 from .vectors import *

@@ -18,16 +18,17 @@ separation.
 import math
 from copy import replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.certificate import Certificate
+from fastgd.models.exact.certificate import NO_COORDINATES, Certificate
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, costs_of
 from fastgd.models.exact.curvature.dense import DenseInverse
 from fastgd.models.exact.curvature.iterative import IterativeInverse, strongest
 from fastgd.models.exact.smooth import CLOSE, SmoothLoss
+from fastgd.models.exact.solver import Inverse
 from fastgd.models.problem.curvatures import SLACK, block_hessian, least_curvature_ratio
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.objective import Evaluation
@@ -37,17 +38,6 @@ from fastgd.models.problem.unknowns import Unknowns
 FEWEST_ROWS, ROWS_PER_COORDINATE, GROWTH = 256, 3, 16  # of the subsets
 BLOCKS = (64, 1024)  # unknowns
 NEARLY_PERFECT = 0.01  # of the null model's loss; what gaps are a share of, if separation leaves less
-
-
-class Inverse(Protocol):
-    @property
-    def flat(self) -> Array:
-        """The coordinates of the directions without curvature."""
-
-    def solve(self, vector: Array, /) -> Array: ...
-
-    def misses(self, gradient: Array, /) -> bool:
-        """Whether some coefficient has a slope but no curvature."""
 
 
 class _Choice(NamedTuple):
@@ -60,7 +50,7 @@ class _Gap(NamedTuple):
     """In the objective's own units. `decrement` is known if it was only the rows' test that failed."""
 
     gap: float
-    flat: Array = np.empty(0, np.intp)
+    flat: Array = NO_COORDINATES
     decrement: float = math.inf
 
 
@@ -135,9 +125,9 @@ class GapBound:
             found = self._from_step(point, design.sample(n_rows, 0), coordinates, None)
             return _Gap(math.inf) if len(found.flat) else found
         found = self._from_step(point, design, coordinates, inverse)
-        if found.decrement > 10 * CLOSE * max(
-            loss.squared_standard_error(point), 1e-6 * self._loss.null.value
-        ):
+        if found.decrement == math.inf:
+            return found
+        if found.decrement > 10 * CLOSE * max(loss.squared_standard_error(point), CLOSE * loss.null.value):
             return found
         # A row that the step moves far has less curvature than the decrement.
         unsaturated = design.with_kernel(
@@ -152,7 +142,7 @@ class GapBound:
     def _from_step(
         self, point: Evaluation, rows: Design, coordinates: Array | None, inverse: Inverse | None
     ) -> _Gap:
-        loss, gap, flat = self._loss, 0.0, np.empty(0, np.intp)
+        loss, gap, flat = self._loss, 0.0, NO_COORDINATES
         is_block = coordinates is not None and len(coordinates) < loss.design.shape[1]
         residual = point.gradient
         if coordinates is None or len(coordinates):
@@ -171,7 +161,7 @@ class GapBound:
             l2[coordinates] = np.inf
             with np.errstate(over="ignore"):
                 gap += float((residual.reshape(rows.shape) ** 2 / l2).sum()) / 2
-        return _Gap(gap, flat[(loss.penalty.l2[flat] == 0) & rows.family.can_separate])
+        return _Gap(gap, flat[(loss.penalty.l2[flat] == 0) & rows.family.can_separate] if len(flat) else flat)
 
     def _invert(self, point: Evaluation, rows: Design, coordinates: Array | None) -> Inverse:
         loss = self._loss

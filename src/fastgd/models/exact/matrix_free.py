@@ -24,7 +24,7 @@ class NewtonCG:
     """
 
     name = "newton-cg"
-    patience = 3
+    patience, max_iter = 3, 300
 
     def __init__(self, loss: SmoothLoss, preconditioner: Preconditioner) -> None:
         self._loss, self._preconditioner, self._search = loss, preconditioner, LineSearch(loss)
@@ -93,7 +93,7 @@ class PreconditionedLBFGS:
     """L-BFGS from the Hessian's diagonal, and from a factored estimate once the pace shows that it pays."""
 
     name = "lbfgs"
-    patience = 20
+    patience, max_iter = 20, 10_000
 
     def __init__(self, loss: SmoothLoss, preconditioner: Preconditioner, memory: int) -> None:
         self._loss, self._preconditioner = loss, preconditioner

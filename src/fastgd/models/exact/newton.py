@@ -1,7 +1,6 @@
 """Newton's method on a factored Hessian. With the exact one at every point, this is IRLS."""
 
 import math
-from copy import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from fastgd.models.exact.curvature.dense import DenseInverse, importance
 from fastgd.models.exact.search import LineSearch
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.objective import Evaluation, fits_float32, largest_change
-from fastgd.models.problem.passes import Request
+from fastgd.models.problem.passes import Request, Sums
 from fastgd.solvers.factorisation import EPSILON, TRUSTED
 from fastgd.solvers.lbfgs import LBFGS
 
@@ -33,7 +32,7 @@ class Newton:
     """
 
     name = "newton"
-    patience = 2
+    patience, max_iter = 2, 300
 
     def __init__(self, loss: SmoothLoss, *, always_exact: bool = False) -> None:
         self._loss, self._search = loss, LineSearch(loss)
@@ -41,8 +40,8 @@ class Newton:
         price = design.n_rows * costs.hessian_row(len(unknowns.pairs)) / costs.one_pass
         # Beside the decoding of files, or on small data, an exact Hessian is nearly free and may save a pass.
         is_free = price * costs.one_pass < NEGLIGIBLE / 10 or (price < 0.25 and not design.in_memory)
-        self._always = always_exact or is_free
-        is_direct = self._always or (design.family.is_quadratic and price < DIRECT_PASSES)
+        self.is_always_exact = always_exact or is_free
+        is_direct = self.is_always_exact or (design.family.is_quadratic and price < DIRECT_PASSES)
         self._n_rows = design.n_rows if is_direct else costs.hessian_rows(len(unknowns.pairs), unknowns.size)
         # The dearer a Hessian is in passes, the slower the progress that is better borne than cured.
         self._slow = max(SLOW, math.exp(-10 / (1 + price)))
@@ -85,7 +84,7 @@ class Newton:
         if point.is_quadratic and self._is_exact:
             loss.request = Request()
             return self._from_gram(point) or self._search(point, self.direction)
-        if not self._always:
+        if not self.is_always_exact:
             self._plan(point, aim)
         if loss.request.pairs is not None or loss.design.family.has_restricted_predictor:
             reached = self._search(point, self.direction)
@@ -108,7 +107,8 @@ class Newton:
             return None
         x = point.x + self.direction
         loss = (value - self._loss.penalty(x.reshape(self._loss.design.shape))) * point.sums.weight
-        return Evaluation(x, value, np.zeros(len(x)), replace(point.sums, loss=loss), Request(), True)
+        sums = Sums(loss, point.sums.weight, None, np.zeros(0), None, None, None)
+        return Evaluation(x, value, np.zeros(len(x)), sums, Request(), True)
 
     def _plan(self, point: Evaluation, aim: float) -> None:
         """Decide whether the evaluation after this step should bring a new Hessian."""
@@ -130,7 +130,7 @@ class Newton:
 
     def _may_round(self, diagonal: Array, total_weight: float, rcond: float) -> bool:
         design = self._loss.design
-        if self._always or rcond < WELL_CONDITIONED or design.family.is_quadratic:
+        if self.is_always_exact or rcond < WELL_CONDITIONED or design.family.is_quadratic:
             return False
         largest = float(diagonal[np.isfinite(diagonal)].max())
         return design.layout.is_all_dense and fits_float32(total_weight, largest * total_weight)

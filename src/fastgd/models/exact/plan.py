@@ -1,62 +1,77 @@
 """The choice of solver for a smooth objective, by the problem's shape."""
 
+import math
+from collections.abc import Callable
+from copy import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.bound import FEWEST_ROWS, ROWS_PER_COORDINATE
+from fastgd.models.exact.certificate import NO_COORDINATES
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, costs_of
 from fastgd.models.exact.curvature.iterative import Preconditioner
 from fastgd.models.exact.curvature.least_norm import NullProjector
-from fastgd.models.exact.descent import Solver
 from fastgd.models.exact.matrix_free import NewtonCG, PreconditionedLBFGS
 from fastgd.models.exact.newton import Newton
 from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.exact.solver import Solver
+from fastgd.models.problem.settings import Settings
 from fastgd.solvers.factorisation import TRUSTED, Cholesky
 
 UNPENALISED_PATIENCE = 5  # a factored Hessian is worth more then: it settles collinearity and separation too
+HESSIANS_WORTH_WAITING = 4  # a matrix-free solver gives way to Newton's method once it has cost this many
 MOST_WEAK = 1024  # coordinates that are factored apart
 
 
 class Plan(NamedTuple):
-    """Attributes:
-    has_bound: Whether the Hessian of the unpenalised coordinates is affordable, as a bound needs.
-    collinear: Coordinates that are too many to factor, and the `projector` that found them.
+    """A solver, and what was learnt in choosing it.
+
+    Attributes:
+        allowance: The passes after which the solver is to give up.
+        successor: Makes the plan for what follows if it does, or if it ends uncertified.
+        has_bound: Whether the Hessian of the unpenalised coordinates is affordable, as a bound needs.
+        zero_columns: Found where it is not.
+        collinear: Coordinates that are too many to factor, with the `projector` that found them.
     """
 
     solver: Solver
+    allowance: float = math.inf
+    successor: Callable[[], Plan] | None = None
     has_bound: bool = True
-    collinear: Array = np.empty(0, np.intp)
+    zero_columns: Array = NO_COORDINATES
+    collinear: Array = NO_COORDINATES
     projector: NullProjector | None = None
 
 
-def make_plan(loss: SmoothLoss, name: str, memory: int = 10) -> Plan:
-    """`name` is the user's `solver`."""
-    costs, n_outputs = loss.costs, len(loss.unknowns.outputs)
-    can_factor = costs.whole_hessian(n_outputs) < np.inf
-    if can_factor and (name == "newton" or (name == "auto" and prefers_newton(loss))):
-        return Plan(Newton(loss, always_exact=name == "newton"))
+def make_plan(loss: SmoothLoss, settings: Settings, allowance: float) -> Plan:
+    """`allowance` is the price in passes of another way to the optimum, if there is one."""
+    if settings.solver == "auto" and prefers_newton(loss):
+        return Plan(Newton(loss))
+    hessian = loss.costs.exact_hessian(len(loss.unknowns.outputs), loss.design.n_rows) / loss.costs.one_pass
+    if settings.solver == "newton" and hessian < math.inf:
+        return Plan(Newton(loss, always_exact=True))
+    successor = (lambda: Plan(Newton(loss))) if hessian < allowance else None
+    if successor and settings.solver == "auto":
+        allowance = min(allowance, HESSIANS_WORTH_WAITING * hessian)
     if _bound_is_affordable(loss):
         if len(loss.unpenalised) > 1 and not _sample_has_full_rank(loss):
             loss.hold_collinear(loss.unpenalised, loss.design.measure().weight)
-        return Plan(_matrix_free(loss, name, memory, None))
+        return Plan(_matrix_free(loss, settings, None), allowance, successor)
 
     # No Hessian will show the columns that cancel, so look for them first.
     projector = NullProjector(loss)
     null, weak = projector.probe()
-    if len(weak) > MOST_WEAK and can_factor:
-        return Plan(Newton(loss))
-    suspects = weak if len(weak) <= MOST_WEAK else null if len(null) <= MOST_WEAK else null[:0]
+    if len(weak) > MOST_WEAK and successor:
+        return successor()
     zero_columns = projector.coordinates[projector.moments.mean_square == 0]
     loss.held[zero_columns] = True
-    if len(suspects):
-        suspects = loss.with_intercept(suspects)
-        loss.hold_collinear(suspects, projector.moments.weight)
-    solver = _matrix_free(loss, name, memory, suspects if len(suspects) else None)
-    if len(suspects):
-        solver.distrust()
-    return Plan(solver, False, null, projector) if len(null) > MOST_WEAK else Plan(solver, False)
+    if not 0 < len(suspects := weak if len(weak) <= MOST_WEAK else null) <= MOST_WEAK:
+        plan = Plan(_matrix_free(loss, settings, None), allowance, successor, False, zero_columns)
+        return replace(plan, collinear=null, projector=projector) if len(null) else plan
+    loss.hold_collinear(suspects := loss.with_intercept(suspects), projector.moments.weight)
+    solver = _matrix_free(loss, settings, suspects)
+    solver.distrust()
+    return Plan(solver, allowance, successor, False, zero_columns)
 
 
 def prefers_newton(loss: SmoothLoss) -> bool:
@@ -83,11 +98,11 @@ def _sample_has_full_rank(loss: SmoothLoss) -> bool:
     return bool(gram.diagonal().all()) and Cholesky(gram).rcond >= TRUSTED
 
 
-def _matrix_free(loss: SmoothLoss, name: str, memory: int, weak: Array | None) -> Solver:
-    preconditioner = Preconditioner(loss, weak)
+def _matrix_free(loss: SmoothLoss, settings: Settings, weak: Array | None) -> Solver:
+    preconditioner, name = Preconditioner(loss, weak), settings.solver
     # On large dense data a gradient costs no more than a product, and L-BFGS needs fewer of them.
     if name == "lbfgs" or (name == "auto" and _is_dense(loss) and loss.costs.one_pass > 5 * NEGLIGIBLE):
-        return PreconditionedLBFGS(loss, preconditioner, memory)
+        return PreconditionedLBFGS(loss, preconditioner, settings.options.get("memory", 10))
     return NewtonCG(loss, preconditioner)
 
 

@@ -16,9 +16,7 @@ from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.factorisation import EPSILON
 
-CLOSE = (
-    1e-6  # a decrement, in squared standard errors: no coefficient is then 0.001 of its own from the optimum
-)
+CLOSE = 1e-6  # a decrement, in squared standard errors: each coefficient is then within 0.001 of its own
 
 
 class SmoothLoss(PenalisedLoss):

@@ -1,18 +1,24 @@
 """Where an exact fit starts. On many rows, fits to samples get most of the way for a fraction of a pass."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from fastgd._native._fastgd import easy_newton_steps
 from fastgd.data.block import Array
-from fastgd.models.exact.descent import Solver
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.newton import Newton
 from fastgd.models.exact.plan import prefers_newton
 from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.exact.solver import Solver
 from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 
 SAMPLE_GROWTH = 10
 MOST_STEPS = 30  # on one sample
+MOST_UNKNOWNS = 64  # for more, LAPACK is worth its calls
+LAST_SHARE = 1e-11  # of the objective; the step from such a decrement leaves about its square
 
 
 def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Evaluation:
@@ -46,6 +52,25 @@ def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Eva
     if may_sample and point.value > 2 * null.loss / null.weight:
         solver.expect(diagonal, weight_per_row * design.n_rows)
         return min(point, loss.first_usable([stats.null, x]), key=lambda start: start.value)
+    return point
+
+
+def easy_start(loss: SmoothLoss, solver: Solver, on_step: Callable[[float], None]) -> Evaluation | None:
+    """On small data, the end of those Newton steps that need no search, taken in native code."""
+    design, family = loss.design, loss.design.family
+    is_small = isinstance(solver, Newton) and solver.is_always_exact and loss.costs.one_pass < NEGLIGIBLE
+    if not (is_small and design.in_memory and design.shape[0] == 1 and design.size <= MOST_UNKNOWNS):
+        return None
+    if family.is_quadratic or not family.is_convex:
+        return None
+    points, values = easy_newton_steps(design.problem, loss.stats.null[0], loss.penalty.l2, LAST_SHARE)
+    point = loss.first_usable([points[0]]) if len(points) == 1 else loss.evaluate(points[0])
+    if len(points) > 1 and point.is_finite and point.value <= values[-1] + point.noise:
+        values.append(point.value)
+    elif len(points) > 1:
+        point = loss.evaluate(points[1])
+    for value in values[1:]:
+        on_step(value)
     return point
 
 

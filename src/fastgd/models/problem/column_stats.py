@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgd._native._fastgd import standardise
 from fastgd.data import Block
 from fastgd.data.block import Array, take
 from fastgd.data.source import MemorySource
@@ -72,33 +73,16 @@ def column_stats(design: Design, sample: Design, alpha: float) -> ColumnStats:
     sample = with_weight(design, sample)
     moments = measure_finite(design, sample)
     layout = sample.layout
-    with np.errstate(over="ignore", invalid="ignore"):
-        if layout.has_intercept and layout.n_coordinates > layout.n_dense:
+    if layout.has_intercept and layout.n_coordinates > layout.n_dense:
+        with np.errstate(over="ignore", invalid="ignore"):
             far = (moments.mean**2 > FAR_FROM_ZERO * moments.mean_square)[layout.n_dense :]
-            if far.any():
-                layout = layout.promoted(layout.n_dense + np.flatnonzero(far))
-                moments = sample.with_layout(layout).measure()
-        mean, mean_square, max_abs = moments.mean, moments.mean_square, moments.max_abs
-        dense = slice(0, layout.intercept.start)
-        highest, lowest = moments.highest[dense], moments.lowest[dense]
-        shift, scale = np.zeros(layout.n_dense), np.ones(layout.n_dense)
-        if layout.has_intercept:
-            # Clipping makes a constant column exactly zero.
-            centre = np.minimum(np.maximum(mean[dense], lowest), highest)
-            shift[dense] = np.where(2 * centre * centre >= mean_square[dense], centre, 0)
-        max_abs[dense] = np.maximum(highest - shift[dense], shift[dense] - lowest)
-        unit = np.maximum(max_abs[dense], 1e-30 * alpha**0.5)  # keeps the scaled penalty finite
-        scale[dense] = np.ldexp(1.0, -np.maximum(np.frexp(unit * (max_abs[dense] > 0))[1], -1000))
-
-        dense = slice(0, layout.n_dense)
-        spread = (mean_square[dense] - shift * (2 * mean[dense] - shift)) * scale * scale
-        max_abs[dense] *= scale
-        mean[dense] = (mean[dense] - shift) * scale
-        # That subtraction may have cancelled; the range bounds what it can be.
-        mean_square[dense] = np.fmin(
-            np.fmax(spread, max_abs[dense] ** 2 / sample.n_rows), max_abs[dense] ** 2
-        )
-    max_abs[max_abs == 0] = 1
+        if far.any():
+            layout = layout.promoted(layout.n_dense + np.flatnonzero(far))
+            moments = sample.with_layout(layout).measure()
+    least_unit = 1e-30 * alpha**0.5  # keeps the scaled penalty finite
+    (shift, scale), (mean, mean_square, max_abs) = standardise(
+        moments, layout.n_dense, layout.has_intercept, least_unit, sample.n_rows
+    )
     layout = layout.standardised(shift, scale)
     scaled_sample = sample.with_layout(layout)
     scaled = scaled_sample if sample.source.block is design.source.block else design.with_layout(layout)

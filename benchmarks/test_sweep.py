@@ -174,7 +174,6 @@ STREAMS = {
     "partial_fit, 100 batches of 1,000 x 17": (partial(dense, 100_000, 17), 1000),
     "partial_fit, 10 batches of 20k x 300": (partial(dense, 200_000, 300), 20_000),
     "partial_fit, 40 batches of CSR 5,000 x 2^18": (partial(hashed, 200_000, 2**18, 30), 5000),
-    "partial_fit, 50 batches of CSR 1,000 x 2^20": (partial(hashed, 50_000, 2**20, 30), 1000),
 }
 
 

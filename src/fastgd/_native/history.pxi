@@ -23,7 +23,9 @@ cdef extern from "sgd/history.h" nogil:
         double *state[3]
         Py_ssize_t stride
     Py_ssize_t fg_record_size(const fg_sparse_history *)
-    ctypedef fg_status fg_read_history_kernel(const fg_sparse_history *, const fg_column_values *, int) noexcept
+    ctypedef fg_status fg_read_history_kernel(
+        const fg_sparse_history *, const fg_column_values *, int
+    ) noexcept
     ctypedef void fg_write_history_kernel(fg_sparse_history *, const fg_column_values *) noexcept
     ctypedef fg_status fg_next_ticks_kernel(
         const fg_sparse_history *, const double *, Py_ssize_t, fg_tick *

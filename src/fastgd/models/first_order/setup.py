@@ -18,7 +18,6 @@ from fastgd.models.problem.column_stats import (
     with_weight,
 )
 from fastgd.models.problem.design import Design
-from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.models.problem.passes import Moments, Request, Sums
 from fastgd.models.problem.penalty import Penalty

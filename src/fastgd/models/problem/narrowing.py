@@ -25,8 +25,8 @@ class _SomeColumns(Schema):
         return [names[column] for column in self.columns]
 
 
-def narrowed(design: Design, kept: Array | None = None) -> tuple[Design, Array]:
-    """The design of the dense columns, those `kept` and those with entries; and which these are, in order."""
+def narrowed(design: Design) -> tuple[Design, Array]:
+    """The design of the dense columns and those with entries; and which these are, in order."""
     layout, block = design.layout, design.source.block
     if block is None or (block.sparse is None and block.codes is None):
         return design, np.arange(layout.n_columns)
@@ -34,7 +34,7 @@ def narrowed(design: Design, kept: Array | None = None) -> tuple[Design, Array]:
     indices = block.codes if block.sparse is None else block.sparse.indices[: block.sparse.indptr[-1]]
     assert indices is not None
     indices = np.ascontiguousarray(indices, np.int32)
-    kept = kept - n_dense if kept is not None and len(kept) else np.zeros(1, np.int64)  # never no column
+    kept = np.zeros(1, np.int64)  # never no column
     ranks, used = np.empty_like(indices), np.empty(indices.size + len(kept), np.int64)
     n_used = rank_columns(indices, kept, layout.n_columns - n_dense, ranks, used)
     columns = np.concatenate([np.arange(n_dense), n_dense + used[:n_used]]) if n_dense else used[:n_used]

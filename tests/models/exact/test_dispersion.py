@@ -50,6 +50,17 @@ def test_the_dispersion_and_coefficients_are_each_best_for_the_other(dispersion,
     assert_allclose(model.coef_, given.coef_, atol=1e-5)
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_path_has_one_estimated_dispersion(l1_ratio):
+    X, y = counts(2000, 0.1, level=2)
+    path = GLM("negative_binomial", l1_ratio=l1_ratio).path(X, y, alphas=10)
+    first, last = (path.model(alpha) for alpha in path.alphas[[0, -1]])
+    assert first.dispersion_ == last.dispersion_ == pytest.approx(0.1, rel=0.15)
+    chosen = GLM("negative_binomial", alpha="cv", l1_ratio=l1_ratio, cv=2).fit(X, y)
+    refit = GLM("negative_binomial", alpha=chosen.alpha_, l1_ratio=l1_ratio).fit(X, y)
+    assert_allclose([chosen.dispersion_, *chosen.coef_], [refit.dispersion_, *refit.coef_], rtol=1e-4)
+
+
 def test_many_rows_start_from_a_sample_and_end_at_the_optimum():
     X, y = counts(170_000, 0.3)
     model = GLM("negative_binomial").fit(X, y)

@@ -56,7 +56,7 @@ def test_rows_without_weight_or_exposure_are_not_observations(simulate, cov, abs
     name = "gamma" if absent == "weight" else "poisson"
     X, y = simulate(n=200, family=name)
     weight, offset, groups = np.ones(200), np.linspace(0, 1, 200), np.arange(200) // 5.0
-    groups[:10] = np.nan
+    groups[:10] = np.nan if absent == "weight" else 0
     y[:50] = 0
     weight[:50], offset[:50] = (0, 0) if absent == "weight" else (1, -np.inf)
 

@@ -25,6 +25,8 @@ from fastgd.models.problem.settings import Settings
 
 MOST_CLASSES = 10_000
 
+_refit = partial(fit_design, verbose=False)
+
 
 class Estimator(StatisticsMixin, SelectionMixin):
     """Every method that the estimators share. A subclass names its loss in `_family_for`."""
@@ -142,12 +144,22 @@ class GLM(_Regressor):
         solve = super()._solve
         if not self._estimates_parameter:
             return solve(design, settings)
-        refit = partial(fit_design, verbose=False)
-        fit = solve(with_pilot_dispersion(design, settings, refit), settings)
+        fit = solve(
+            design if settings.selection else with_pilot_dispersion(design, settings, _refit), settings
+        )
         # A penalty that was chosen from the data stays as it is while the dispersion settles.
         settings = replace(settings, alpha=fit.attributes.get("alpha_", settings.alpha))
-        fit.design, fit.solution = fit_dispersion(fit.design, settings, fit.solution, refit)
+        fit.design, fit.solution = fit_dispersion(fit.design, settings, fit.solution, _refit)
         return fit
+
+    def _for_path(self, design: Design, settings: Settings, grid: int | Array) -> Design:
+        if not self._estimates_parameter:
+            return design
+        coarse = self._fit_path(
+            design, settings, min(grid, 5) if isinstance(grid, int) else grid[-1:], None, deepens=False
+        )
+        weakest = replace(settings, alpha=float(coarse.alphas[-1]), selection=None)
+        return fit_dispersion(design, weakest, coarse.solutions[-1], _refit)[0]
 
     def _partial_fit(self, *arguments: Any, **options: Any) -> Self:
         if self._estimates_parameter:

@@ -63,7 +63,7 @@ class SelectionMixin(LinearModel):
         source = model._open_first(X, y, sample_weight, offset, settings, clusters=groups)
         if source.schema.absorbed:
             raise ValueError(f"A path cannot absorb effects. {AS_COLUMNS}")
-        design = model._design(source, settings)
+        design = model._for_path(model._design(source, settings), settings, grid)
         fit = model._fit_path(design, settings, grid, cv, deepens=False)
         model._warn(copy.replace(fit.solutions[0], trouble=None), source.schema)
         model._keep(Fit(design, fit.solutions[0]), None)
@@ -83,6 +83,7 @@ class SelectionMixin(LinearModel):
             return super()._solve(design, settings)
         if self.cv is None:
             raise ValueError(f"alpha={self.alpha!r} needs cv: a number of folds, or a splitter.")
+        design = self._for_path(design, settings, N_ALPHAS)
         fit = self._fit_path(design, settings, N_ALPHAS, self.cv, deepens=True)
         arrays = self._arrays(fit, design.source.schema)
         path = Path(self, arrays)
@@ -90,6 +91,10 @@ class SelectionMixin(LinearModel):
         warm = fit.raw[fit.alphas.tolist().index(alpha)]
         solution = fit_design(design, copy.replace(settings, alpha=alpha, selection=None), warm, False)
         return Fit(design, solution, {"alpha_": alpha, "_path_": arrays})
+
+    def _for_path(self, design: Design, settings: Settings, grid: int | Array) -> Design:
+        """With any parameter of the family settled, so that the losses at all alphas can be compared."""
+        return design
 
     def _fit_path(
         self, design: Design, settings: Settings, grid: int | Array, cv: Any, *, deepens: bool

@@ -191,7 +191,7 @@ class FirstPass:
         epsilon = max(
             self.stats.epsilon, float(np.finfo(y.dtype).eps) if y is not None and y.dtype.kind == "f" else 0
         )
-        # Arithmetic in float64 errs by a few units in the last place, and storage in float32 by less than one.
+        # Arithmetic in float64 errs by a few units in the last place, and storage in float32 by under one.
         stored, deviance = self.rounding * (epsilon / EPSILON) ** 2, 2 * self.totals.sums.loss
         if self.fitted.equation or deviance > max(256 * self.rounding, stored) + 2 * self.decrement:
             return None

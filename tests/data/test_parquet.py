@@ -95,7 +95,7 @@ def test_only_the_columns_needed_are_read(claims, folder, monkeypatch):
     open_source(scan_parquet(folder, ["power", "age"]), "count")
     assert not read
     schema = open_source(scan_parquet(folder, ["power", "fuel"]), "region", labels=True).schema
-    assert read == [["fuel"], *[["fuel", "region"]] * 3]  # a first look shows that it has few levels
+    assert read == [["fuel", "region"]] * 3
     assert schema.classes.tolist() == ["east", "north", "south", "west"]
     read.clear()
     power = open_source(scan_parquet(folder), schema=schema).map(lambda block: block.dense[0])

@@ -15,6 +15,11 @@ from fastgd.data.finite import REMEDY
 READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
 
 
+def library_of(value: object) -> str:
+    """The package that defines the value's type, found without importing any."""
+    return type(value).__module__.partition(".")[0]
+
+
 def is_missing(value: object) -> bool:
     if isinstance(value, float | np.floating | Decimal | np.datetime64 | np.timedelta64):
         return bool(value != value)

@@ -8,6 +8,7 @@ import numpy as np
 from fastgd.data.factors import Factor
 from fastgd.data.streaming import Scratch
 
+CODED_ROWS = 1 << 21  # in one batch, whose every distinct value costs a look-up in Python
 MANY_VALUES = 4096  # in one batch; fewer are sooner looked up again in each pass
 
 

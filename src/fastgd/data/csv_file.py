@@ -1,6 +1,6 @@
 """Parse CSV files once, into a temporary copy that each pass reads at the speed of memory."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
@@ -35,8 +35,10 @@ class _LateTextError(Exception):
 class ParsedCsv:
     """Some files, in which each column has the narrowest type that holds all its values."""
 
-    def __init__(self, listings: Sequence[Listing], dialect: Dialect, text: Container[str]) -> None:
-        self._listings, self._dialect, self._text = listings, dialect, text
+    def __init__(
+        self, listings: Sequence[Listing], dialect: Dialect, wanted: Set[str] | None, text: Container[str]
+    ) -> None:
+        self._listings, self._dialect, self._wanted, self._text = listings, dialect, wanted, text
         self._stamps = list(map(stamp_of, listings))
         self.types: dict[str, Any] = {}
         self._unambiguous: set[str] = set()
@@ -52,14 +54,22 @@ class ParsedCsv:
                     "it may mark thousands. Pass decimal='.', or decimal=',' with thousands='.'."
                 )
 
-    def suits(self, text: Sequence[str]) -> bool:
-        """Whether the files are as they were, and these columns were kept as text."""
+    def suits(self, wanted: Set[str] | None, text: Sequence[str]) -> bool:
+        """Whether the files are as they were, the `wanted` columns were kept, and some of them as `text`."""
+        if self._wanted is not None and (wanted is None or not wanted <= self._wanted):
+            return False
         is_text = all(self.types.get(name, TEXT) in (TEXT, pa.null()) for name in text)
         return is_text and list(map(stamp_of, self._listings)) == self._stamps
 
     def files(self, partitions: Sequence[dict[str, Any]]) -> list[TableFile]:
         return [
-            _CsvFile(listing.path, pa.schema({n: self.types[n] for n in names}), keys, batches, self._scratch)
+            _CsvFile(
+                listing.path,
+                pa.schema({n: self.types.get(n, pa.null()) for n in names}),
+                keys,
+                batches,
+                self._scratch,
+            )
             for listing, (names, batches), keys in zip(self._listings, self._files, partitions, strict=True)
         ]
 
@@ -68,7 +78,8 @@ class ParsedCsv:
         batches: Batches = []
         for batch in read_ahead(text_batches(listing, self._dialect)):
             names = batch.schema.names
-            arrays = {name: self._convert(name, batch[name]) for name in names}
+            kept = [name for name in names if self._wanted is None or name in self._wanted]
+            arrays = {name: self._convert(name, batch[name]) for name in kept}
             batches.append((len(batch), {name: self._store(array) for name, array in arrays.items()}))
         return names, batches
 
@@ -123,17 +134,17 @@ class _CsvFile(TableFile):
         n_rows = 0
         for length, extents in self._stored:
             if group and n_rows + length > size:
-                yield self._joined(group, columns)
+                yield self._joined(group, columns, n_rows)
                 group, n_rows = [], 0
             group.append(extents)
             n_rows += length
-        yield self._joined(group, columns)
+        yield self._joined(group, columns, n_rows)
 
-    def _joined(self, group: list[dict[str, Extent]], columns: Sequence[str]) -> Any:
-        names = columns or list(group[0])[:1]  # a table without columns would have no length
-        return pa.table(
-            {name: pa.chunked_array([self._read(e[name], name) for e in group]) for name in names}
-        )
+    def _joined(self, group: list[dict[str, Extent]], columns: Sequence[str], n_rows: int) -> Any:
+        arrays = {
+            name: pa.chunked_array([self._read(each[name], name) for each in group]) for name in columns
+        }
+        return pa.table(arrays or {"": pa.nulls(n_rows)})
 
     def _read(self, extent: Extent, name: str) -> Any:
         array = pa.ipc.open_stream(pa.py_buffer(self._scratch.read(extent))).read_next_batch().column(0)

@@ -75,11 +75,12 @@ def _level_codes(piece: Piece, schema: Schema) -> Array:
 
 def _level_table(factor: Factor, piece: Piece, position: int, schema: Schema) -> Array:
     """The schema's code for each of the factor's values, and lastly for a missing value."""
-    known, indices = schema.level_codes[position], factor.present
     table = np.full(len(factor.values) + 1, UNSEEN, dtype=np.int32)
     if factor.memo is not None:
         table = factor.memo.setdefault(schema, table)
-        indices = indices[table[indices] == UNSEEN]
+        if table[: len(table) - (not factor.has_missing)].min(initial=0) > UNSEEN:
+            return table
+    known, indices = schema.level_codes[position], factor.present[table[factor.present] == UNSEEN]
     levels = as_levels(factor.values[indices])
     if factor.has_missing:
         if schema.missing == "raise":

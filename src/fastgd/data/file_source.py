@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fastgd.data.arrays import check_not_empty
 from fastgd.data.block import Array, Block, Place, concatenate, joined, take
-from fastgd.data.coded_text import MANY_VALUES, CodedText
+from fastgd.data.coded_text import CODED_ROWS, MANY_VALUES, CodedText
 from fastgd.data.encoding import encode
 from fastgd.data.factors import Factor
 from fastgd.data.frames import PandasNotes, Table
@@ -37,7 +37,8 @@ class FileSource(Source):
     """Opening reads the files' types and, for a new schema, only the columns that it depends on."""
 
     def __init__(self, scan: Scan, given: Vectors, schema: Schema | None, options: Options) -> None:
-        files = scan.open(schema, options)
+        features = scan.columns or (schema and schema.feature_names)
+        files = scan.open(schema, None if features is None else {*features, *named_columns(given)})
         self._files = [file for file in files if file.n_rows]
         self._options, self._n_stored = options, sum(file.n_rows for file in files)
         self._spill: Spill | None = None
@@ -92,7 +93,7 @@ class FileSource(Source):
         coded, n_rows = CodedText(), 0
         is_named = self._features.index(name) in self._named_categorical
         is_meant = is_named or any(file.is_categorical(name) for file in self._files)
-        for native, place in read_ahead(self._tables([name]), depth=1):
+        for native, place in read_ahead(self._tables([name], CODED_ROWS), depth=1):
             factor = Table(native, place, self._notes).column(name, "factor")
             assert isinstance(factor, Factor)
             coded.append(factor)
@@ -215,11 +216,10 @@ class FileSource(Source):
             return
         given = self._given if given is None else given
         features = [name for j, name in enumerate(self._features) if only is None or j in only]
-        # A table without columns would have no length.
         stored = [name for name in features if name not in self._coded]
-        columns = list(dict.fromkeys([*stored, *named_columns(given)])) or self._cheapest_column()
+        columns = list(dict.fromkeys([*stored, *named_columns(given)]))
         start = n_rows = n_dropped = 0
-        for native, place in read_ahead(self._tables(columns)):
+        for native, place in read_ahead(self._tables(columns, self._n_stored if self.is_small else None)):
             rows = slice(start, start + len(native))
             vectors = {
                 role: value if isinstance(value, str) else value[rows] for role, value in given.items()
@@ -231,14 +231,9 @@ class FileSource(Source):
             yield piece
         self._counts = n_rows, n_dropped
 
-    def _cheapest_column(self) -> list[str]:
-        first = self._files[0]
-        shared = [name for name in first.types if all(name in file.types for file in self._files)]
-        return [min(shared, key=lambda name: first.kind(name) != NUMBERS)]
-
-    def _tables(self, columns: Sequence[str]) -> Generator[tuple[Any, Place]]:
+    def _tables(self, columns: Sequence[str], size: int | None) -> Generator[tuple[Any, Place]]:
         for file in self._files:
             first_row = 0
-            for table in file.tables(columns, self._options.n_threads != 1, whole=self.is_small):
+            for table in file.tables(columns, self._options.n_threads != 1, size):
                 yield table, Place(file.path, first_row)
                 first_row += len(table)

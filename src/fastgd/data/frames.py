@@ -5,16 +5,19 @@ from copy import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
-lazy import pyarrow as pa
+lazy import narwhals as nw
 
-from fastgd.data.arrays import as_numbers
+from fastgd.data.arrays import as_numbers, library_of
 from fastgd.data.block import Array, Place
 from fastgd.data.columns import Wanted, read_column
 from fastgd.data.factors import Column, Factor
 
 SHORT_FRAME = 2048  # rows that are sooner copied together than fetched column by column
+
+_USUAL_TABLES = frozenset(
+    {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
+)
 
 # What pandas and Dask call an index without a name, once it has been through Arrow or CSV.
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0|")
@@ -53,20 +56,14 @@ class Table:
     """
 
     def __init__(self, native: Any, place: Place, notes: PandasNotes | None = None) -> None:
-        if type(native).__name__ == "RecordBatch":
-            native = pa.Table.from_batches([native])
-        frame = nw.from_native(native, pass_through=True)
-        if not isinstance(frame, nw.DataFrame):
-            raise TypeError(
-                f"X is a {type(native).__name__}, which is not a table in memory. Collect it into a pandas, "
-                "Polars or Arrow table, or write it to Parquet and pass fastgd.scan_parquet(path)."
-            )
-        self._native, self._library, self._place = frame.to_native(), str(frame.implementation), place
-        keys = frame.columns
+        self._native, self._library = _unwrapped(native)
+        self._place = place
+        keys = self._native.schema.names if self._library == "pyarrow" else self._native.columns
+        keys = keys if isinstance(keys, list) else keys.tolist()
         self._keys = {str(key): key for key in keys}
         if len(self._keys) != len(keys):
             raise ValueError(f"The columns of X need distinct names, but are {keys}.")
-        self.n_rows = len(frame)
+        self.n_rows = len(self._native)
         self.names = list(self._keys)
         self.named = not keys or any(isinstance(key, str) for key in keys)
         if notes is None:
@@ -100,14 +97,29 @@ class Table:
         native, is_noted = self._native[self._keys[name]], name in self.notes.categorical
         column = read_column(native, self._library, "factor" if is_noted else wanted)
         if column is None:
-            dtype = nw.from_native(native, series_only=True).dtype
+            dtype = native.type if self._library == "pyarrow" else native.dtype
             raise ValueError(
-                f"Cannot fit on column {name!r} of type {dtype}{self._place.suffix}. {_remedy(native, dtype)}"
+                f"Cannot fit on column {name!r} of type {dtype}{self._place.suffix}. "
+                + _remedy(str(dtype).lower())
             )
         if not isinstance(column, Factor):
             return as_numbers(column, f"column {name!r}")
         # Only a dictionary keeps pandas' order of levels; Parquet gives other types back as plain values.
         return replace(column, typed=True, declared=column.typed) if is_noted else column
+
+
+def _unwrapped(table: Any) -> tuple[Any, str]:
+    """The frame and its library. Asking narwhals would be a tenth of a small fit, so the usual go without."""
+    library, kind = library_of(table), type(table).__name__
+    if (library, kind) in _USUAL_TABLES:
+        return table, library
+    frame = nw.from_native(table, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"X is a {kind}, which is not a table in memory. Collect it into a pandas, Polars or Arrow "
+            "table, or write it to Parquet and pass fastgd.scan_parquet(path)."
+        )
+    return frame.to_native(), str(frame.implementation)
 
 
 def _is_numpy_number(dtype: object) -> bool:
@@ -116,20 +128,25 @@ def _is_numpy_number(dtype: object) -> bool:
 
 def read_series(native: Any) -> Column | None:
     """The values of a series, or None if `native` is something else."""
-    if type(native).__module__.startswith("pyarrow") and hasattr(native, "buffers"):
-        return read_column(native, "pyarrow", "values")
+    library = library_of(native)
+    if (
+        hasattr(native, "buffers")
+        if library == "pyarrow"
+        else library != "narwhals" and type(native).__name__ == "Series"
+    ):
+        return read_column(native, library, "values")
     series = nw.from_native(native, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return None
     return read_column(series.to_native(), str(series.implementation), "values")
 
 
-def _remedy(native: Any, dtype: Any) -> str:
-    if dtype.is_temporal():
+def _remedy(dtype: str) -> str:
+    if dtype.startswith(("date", "time", "duration", "period")):
         return (
             "Convert it to a number (such as days since some date), name it in categorical= to give each "
             "value a level, or drop it."
         )
-    if str(getattr(native, "dtype", "")).startswith("Sparse"):
+    if dtype.startswith("sparse"):
         return "Pass X.sparse.to_coo() to keep it sparse, or convert it with .sparse.to_dense()."
-    return "Convert it to numbers, to text or to a categorical type, or drop it."
+    return "Convert it to numbers or to text, name it in categorical=, or drop it."

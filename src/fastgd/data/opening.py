@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.arrays import check_not_empty, read_dense
+from fastgd.data.arrays import check_not_empty, library_of, read_dense
 from fastgd.data.block import Block, Place
 from fastgd.data.encoding import encode
 from fastgd.data.missing import NoRowsError
@@ -16,7 +16,7 @@ from fastgd.data.scan import Scan
 from fastgd.data.schema import Schema
 from fastgd.data.source import MemorySource, Source
 from fastgd.data.survey import Survey, needs_survey, sorted_classes
-from fastgd.data.vectors import Vectors, count_targets, library_of, whole_role
+from fastgd.data.vectors import Vectors, count_targets, whole_role
 lazy from fastgd.data.dask_source import DaskSource
 lazy from fastgd.data.file_source import open_files
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.arrays import as_numbers, is_missing
+from fastgd.data.arrays import as_numbers, is_missing, library_of
 from fastgd.data.factors import Column, factorize
 from fastgd.data.levels import Level, as_level
 from fastgd.data.schema import UNSEEN, Schema
@@ -42,7 +42,7 @@ def only_record(X: Any) -> Record | None:
     kind = type(X)
     if kind.__name__ not in ("DataFrame", "Table", "RecordBatch"):
         return None
-    library = kind.__module__.partition(".")[0]
+    library = library_of(X)
     if library not in ("pandas", "polars", "pyarrow") or len(X) != 1:
         return None
     if library == "pandas":

@@ -2,11 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fastgd.data.options import Options
 from fastgd.data.schema import Schema
 lazy from fastgd.data import csv_text
 lazy from fastgd.data.csv_file import ParsedCsv
@@ -33,7 +32,8 @@ class Scan(ABC):
     columns: tuple[str, ...] | None
 
     @abstractmethod
-    def open(self, schema: Schema | None, options: Options) -> Sequence[TableFile]: ...
+    def open(self, schema: Schema | None, wanted: Set[str] | None) -> Sequence[TableFile]:
+        """The files, from which only the `wanted` columns will be read; None for any."""
 
     @abstractmethod
     def column_names(self) -> list[str]:
@@ -46,7 +46,7 @@ class Scan(ABC):
 class ParquetScan(Scan):
     """Parquet files for an estimator to stream. `scan_parquet` makes one."""
 
-    def open(self, schema: Schema | None, options: Options) -> Sequence[TableFile]:
+    def open(self, schema: Schema | None, wanted: Set[str] | None) -> Sequence[TableFile]:
         return list(map(ParquetFile, self.files, partition_values(self.files, schema), strict=True))
 
     def column_names(self) -> list[str]:
@@ -60,12 +60,12 @@ class CsvScan(Scan):
     dialect: Any
     _parsed: list[Any] = field(default_factory=list)
 
-    def open(self, schema: Schema | None, options: Options) -> Sequence[TableFile]:
+    def open(self, schema: Schema | None, wanted: Set[str] | None) -> Sequence[TableFile]:
         text = [] if schema is None else schema.text_columns  # these stay text even where all are digits
-        parsed = next((parsed for parsed in self._parsed if parsed.suits(text)), None)
+        parsed = next((parsed for parsed in self._parsed if parsed.suits(wanted, text)), None)
         if parsed is None:
             self._parsed.clear()
-            self._parsed.append(parsed := ParsedCsv(self.files, self.dialect, text))
+            self._parsed.append(parsed := ParsedCsv(self.files, self.dialect, wanted, text))
         return parsed.files(partition_values(self.files, schema))
 
     def column_names(self) -> list[str]:

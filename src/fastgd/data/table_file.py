@@ -55,17 +55,17 @@ class TableFile(ABC):
     def is_categorical(self, name: str) -> bool:
         return name in self.notes.categorical or bool(pa.types.is_dictionary(self.types[name]))
 
-    def tables(self, columns: Sequence[str], use_threads: bool, whole: bool = False) -> Iterator[Any]:
-        size = min(max(BATCH_BYTES // (8 * len(columns)), MIN_BATCH_ROWS), MAX_BATCH_ROWS)
-        size = self.n_rows if whole else size
+    def tables(self, columns: Sequence[str], use_threads: bool, size: int | None = None) -> Iterator[Any]:
+        """Tables of at most about `size` rows; by default, of a size that suits the number of columns."""
+        size = size or min(max(BATCH_BYTES // (8 * len(columns) or 1), MIN_BATCH_ROWS), MAX_BATCH_ROWS)
         stored = [name for name in columns if name not in self._partition]
         for batch in self._batches(stored, size, use_threads):
             arrays = [
                 _constant(self._partition[name], len(batch)) if name in self._partition else batch[name]
                 for name in columns
             ]
-            if len(batch):
-                yield pa.Table.from_arrays(arrays, names=list(columns))
+            if len(batch):  # a table without columns would have no length
+                yield pa.Table.from_arrays(arrays or [pa.nulls(len(batch))], names=list(columns) or [""])
 
     @abstractmethod
     def text_bytes(self, columns: Sequence[str]) -> int:

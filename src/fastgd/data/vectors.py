@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 lazy from sklearn.exceptions import DataConversionWarning
 
-from fastgd.data.arrays import as_array, as_numbers, spells_a_number
+from fastgd.data.arrays import as_array, as_numbers, library_of, spells_a_number
 from fastgd.data.block import Array, Place
 from fastgd.data.factors import Column, Factor, factorize
 from fastgd.data.finite import not_finite_error
@@ -28,11 +28,6 @@ def named_columns(given: Vectors) -> list[str]:
 
 def whole_role(role: str) -> str:
     return role.partition("[")[0]
-
-
-def library_of(value: object) -> str:
-    """The package that defines the value's type, found without importing any."""
-    return type(value).__module__.partition(".")[0]
 
 
 def check_length(length: int, n_rows: int, name: str, place: Place) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 lazy from formulaic.transforms.contrasts import Contrasts, CustomContrasts, SASContrasts, TreatmentContrasts
 
+from fastgd.data.arrays import library_of
 from fastgd.data.block import Array, Block
 from fastgd.data.encoding import encode
 from fastgd.data.factors import Column, Factor
@@ -28,7 +29,6 @@ from fastgd.data.scan import Scan
 from fastgd.data.schema import Schema
 from fastgd.data.source import MemorySource, Source, in_memory
 from fastgd.data.survey import Survey, Tally
-from fastgd.data.vectors import library_of
 
 
 def open_formula(

@@ -1,136 +1,107 @@
-"""From a table to coefficients and their errors: absorbed effects with two-way clusters, and a formula."""
-
-import warnings
-from functools import cache, lru_cache
+"""Fits that start from a table or a file, and predictions for one record."""
 
 import numpy as np
 import pytest
-from interpreters import Python, R
-from panels import KINDS, flights, panel, policies
+from problems import _flights
+from sklearn import linear_model
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastgd
 
-N_ROWS = 1_000_000
-WAGES, COUNTS = (f"{y} ~ x1 + x2 | person + firm + year" for y in ("y", "count"))
-BY_PERSON_AND_FIRM = ("person", "firm")
-CASES = {  # the table, the family, the formula and the clusters
-    **{kind: (kind, "gaussian", WAGES, BY_PERSON_AND_FIRM) for kind in KINDS},
-    "random firms, shuffled rows": ("shuffled", "gaussian", WAGES, BY_PERSON_AND_FIRM),
-    "flights, four factors": (
-        "flights",
-        "gaussian",
-        "arr_delay ~ dep_delay + air_time | tailnum + dest + origin + time_hour",
-        ("tailnum", "time_hour"),
-    ),
-    **{f"Poisson, {kind}": (kind, "poisson", COUNTS, BY_PERSON_AND_FIRM) for kind in KINDS[:2]},
-}
+pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
+pq = pytest.importorskip("pyarrow.parquet")
+
+NUMBERS, TEXT, Y = ["dep_delay", "distance", "hour"], ["carrier", "origin", "dest"], "arr_delay"
+FEATURES = NUMBERS + TEXT
+N_LEVELS = 200_000
 
 
-@lru_cache(1)
-def table_of(name):
-    if name == "shuffled":
-        return panel(KINDS[0], N_ROWS).sample(frac=1, random_state=0, ignore_index=True)
-    return flights() if name == "flights" else panel(name, N_ROWS)
+def pipeline():
+    columns = make_column_transformer((StandardScaler(), NUMBERS), (OneHotEncoder(drop="first"), TEXT))
+    return make_pipeline(columns, linear_model.LinearRegression())
 
 
-def by_fastgd(table, family, formula, clusters):
-    model = fastgd.LinearRegression() if family == "gaussian" else fastgd.GLM(family)
-    with warnings.catch_warnings(action="ignore", category=fastgd.SeparationWarning):
-        model.set_params(formula=formula).fit(table)
-    summary = model.summary(table, cov="cluster", clusters=clusters)
-    return {"coef": summary.params, "se": summary.std_errors}
+@pytest.fixture(scope="module")
+def flights(tmp_path_factory):
+    """The table of the columns used, a folder with all of it in files, and the fitted peer."""
+    whole, folder = _flights()[1], tmp_path_factory.mktemp("flights")
+    whole.to_parquet(folder / "flights.parquet", index=False)
+    whole.to_csv(folder / "flights.csv", index=False)
+    table = whole[[*FEATURES, Y]].reset_index(drop=True)
+    return table, folder, pipeline().fit(table[FEATURES], table[Y])
 
 
-def by_fixest(table, family, formula, clusters):
-    function = "feols" if family == "gaussian" else "fepois"
-    return R(
-        setup="library(fixest); setFixest_nthreads(0); setFixest_notes(FALSE)",
-        call=f"{function}({formula}, table, vcov = ~ {' + '.join(clusters)})",
-        result="list(coef = coef(fit), se = se(fit))",
-        data={"table": table},
-    )
+def hold(table, container):
+    if container == "Dask":
+        return pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=4).persist()
+    return {"Polars": pl.from_pandas, "Arrow": pa.table}.get(container, pd.DataFrame)(table)
 
 
-def by_pyfixest(table, family, formula, clusters, demeaner=""):
-    function, vcov = "feols" if family == "gaussian" else "fepois", {"CRV1": "+".join(clusters)}
-    options = f"vcov={vcov}, copy_data=False, store_data=False, lean=True, {demeaner}"
-    return Python(
-        setup="import warnings; import pyfixest as pf; warnings.simplefilter('ignore')",
-        call=f"pf.{function}({formula!r}, table, {options})",
-        result="{'coef': fit.coef().to_numpy(), 'se': fit.se().to_numpy()}",
-        data={"table": table},
-    )
-
-
-def by_pyfixest_lsmr(*case):
-    return by_pyfixest(*case, "demeaner=pf.LsmrDemeaner(preconditioner='additive')")
-
-
-PEERS = {"fixest": by_fixest, "pyfixest": by_pyfixest, "pyfixest, LSMR": by_pyfixest_lsmr}
-
-
-def contenders():
-    for case, (name, family, *_) in CASES.items():
-        is_hard = name in KINDS[1:]
-        yield pytest.param(case, "fastgd")
-        for peer in PEERS:
-            if is_hard and peer == "pyfixest":  # whose alternating projections take minutes
-                continue
-            is_slow = (is_hard and peer == "fixest") or (family == "poisson" and peer != "fixest")
-            is_behind = is_slow and not (is_hard and peer != "fixest")
-            yield pytest.param(
-                case, peer, marks=[pytest.mark.slow] * is_slow + [pytest.mark.runner_up] * is_behind
-            )
-
-
-@cache
-def expected(case):
-    return by_fastgd(table_of(CASES[case][0]), *CASES[case][1:])
-
-
-@pytest.mark.parametrize(("case", "contender"), list(contenders()))
-def test_absorbed_effects(race, case, contender):
-    name, *model = CASES[case]
-    table = table_of(name)
-    if contender == "fastgd":
-        found = race(case, contender, lambda: by_fastgd(table, *model))
-        if name != "flights":
-            truth = np.array([1, -0.5]) * (1 if model[0] == "gaussian" else 0.3)
-            assert (np.abs(found["coef"] - truth) < 4 * found["se"]).all()
+@pytest.mark.parametrize("contender", ["fastgd", "scikit-learn"])
+@pytest.mark.parametrize("container", ["pandas", "Polars", "Arrow", "Dask", "Parquet", "CSV"])
+def test_flights(race, flights, container, contender):
+    table, folder, expected = flights
+    if container in ("Parquet", "CSV"):
+        path = folder / f"flights.{container.lower()}"
+        scan = getattr(fastgd, f"scan_{container.lower()}")
+        read, keyword = (pd.read_csv, "usecols") if container == "CSV" else (pd.read_parquet, "columns")
+        ours, theirs = (lambda: scan(path, FEATURES)), (lambda: read(path, **{keyword: list(table)}))
     else:
-        found = race(
-            case, contender, PEERS[contender](table, *model), target=4 if model[0] == "gaussian" else 5
+        held = hold(table, container)
+        ours, theirs = (
+            (lambda: held),
+            getattr(held, "compute" if container == "Dask" else "to_pandas", lambda: held),
         )
-    np.testing.assert_allclose(found["coef"], expected(case)["coef"], rtol=1e-4)
-    np.testing.assert_allclose(found["se"], expected(case)["se"], rtol=1e-3)
-
-
-TERMS = "claims ~ bs(age, df=6) + region * fuel + brand + power * fuel"
-
-
-@pytest.mark.parametrize("contender", ["fastgd", pytest.param("glum", marks=pytest.mark.slow)])
-def test_formula(race, contender):
-    table, group = policies(N_ROWS), "Poisson formula with splines and interactions, to the summary"
 
     def fit():
-        model = fastgd.GLM("poisson", formula=TERMS).fit(table, offset="exposure")
-        return model, model.summary(table, cov="HC1")
+        if contender == "fastgd":
+            return fastgd.LinearRegression().fit(ours(), Y)
+        return pipeline().fit((frame := theirs())[FEATURES], frame[Y])
 
-    glum = Python(
-        setup=f"""
-            from glum import GeneralizedLinearRegressor
-            def fit_glum():
-                model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, formula={TERMS!r})
-                model.fit(table, offset=table.exposure, store_covariance_matrix=True)
-                return model.coef_table()
-            """,
-        call="fit_glum()",
-        result="fit.loc['power', ['coef', 'se']].to_numpy(float)",
-        data={"table": table},
+    model = race(f"least squares on flights from {container}", contender, fit)
+    assert model.score(table[FEATURES], table[Y]) == pytest.approx(
+        expected.score(table[FEATURES], table[Y]), abs=1e-5
     )
-    summary = (race(group, contender, fit) if contender == "fastgd" else fit())[1]
-    at = summary.names.index("power")
-    assert abs(summary.params[at] - 1 / 300) < 4 * summary.std_errors[at]
-    if contender == "glum":
-        found = race(group, contender, glum, target=5)
-        np.testing.assert_allclose(found, [summary.params[at], summary.std_errors[at]], rtol=1e-3)
+
+
+@pytest.mark.parametrize("contender", ["fastgd", "scikit-learn"])
+@pytest.mark.parametrize("form", ["dict", "one-row pandas frame"])
+def test_one_record(race, flights, form, contender):
+    table, _, peer = flights
+    model, row = fastgd.LinearRegression().fit(table, Y), table[FEATURES][:1]
+    (record,) = row.to_dict("records")
+    calls = {
+        "fastgd": lambda: model.predict(record if form == "dict" else row),
+        "scikit-learn": lambda: peer.predict(pd.DataFrame([record]) if form == "dict" else row),
+    }
+    assert race(f"predict for a {form}", contender, calls[contender]) == pytest.approx(
+        peer.predict(row), abs=0.1
+    )
+
+
+@pytest.fixture(scope="module", params=[2, pytest.param(6, marks=pytest.mark.slow)], ids=["2M", "6M"])
+def many_levels(request, tmp_path_factory):
+    """The larger file is too large to be kept in memory, and so is read in each pass."""
+    rng, n_rows = np.random.default_rng(0), request.param * 1_000_000
+    codes, X = rng.integers(N_LEVELS, size=n_rows), rng.normal(size=(3, n_rows))
+    y = X[0] + rng.normal(0, 0.5, N_LEVELS)[codes] + rng.logistic(size=n_rows) > 0
+    users = pa.array([f"user{index:06}" for index in range(N_LEVELS)]).take(codes)
+    path = tmp_path_factory.mktemp("levels") / "clicks.parquet"
+    pq.write_table(pa.table({"user": users, **dict(zip("abc", X, strict=True)), "y": y}), path)
+    return f"logistic from Parquet with 200k levels, {request.param}M rows", path, codes, y
+
+
+@pytest.mark.parametrize("contender", ["fastgd", "read first, then fastgd"])
+def test_many_levels(race, many_levels, contender):
+    (group, path, codes, y), alpha = many_levels, 1e-6
+    read, target = (
+        (fastgd.scan_parquet, None) if contender == "fastgd" else (pq.read_table, round(1 / 1.5, 2))
+    )
+    model = race(
+        group, contender, lambda: fastgd.LogisticRegression(alpha=alpha).fit(read(path), "y"), target=target
+    )
+    residuals = model.predict_proba(fastgd.scan_parquet(path))[:, 1] - y
+    gradient = (np.bincount(codes, residuals) / len(y))[np.unique(codes)] + alpha * model.coef_[0, :-3]
+    assert gradient @ gradient / alpha < 1e-6

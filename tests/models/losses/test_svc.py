@@ -79,3 +79,42 @@ def test_first_order_steps(solver, n_classes):
         model = LinearSVC(solver=solver).fit(X, y)
     found, best = (slopes_and_objective(m, X, y)[1] for m in (model, LinearSVC().fit(X, y)))
     assert found / best - 1 < (0.03 if "stream" in solver else 4e-4)
+
+
+def words(n=400, p=3000):
+    """Rows may name a column twice, and some are empty."""
+    rng = np.random.default_rng(0)
+    lengths = rng.poisson(12, n) * (np.arange(n) % 50 > 0)
+    columns = (p * rng.random(lengths.sum()) ** 4).astype(np.int64)
+    X = sparse.csr_array((rng.random(len(columns), np.float32), columns, np.r_[0, lengths.cumsum()]), (n, p))
+    return X, X @ rng.standard_normal(p) + rng.standard_normal(n) > 1
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("alpha", "max_iter"), [(1.0, None), (1e-3, None), (1e-5, None), (1e-3, 4)])
+@pytest.mark.filterwarnings("ignore:The fit did not converge. It was still improving after max_iter=4")
+def test_dual_ascent_is_within_its_gap_of_newtons_method(alpha, max_iter, fit_intercept):
+    X, y = words()
+    weight, offset = np.arange(400) % 4, np.sin(np.arange(400))
+    options = {"alpha": alpha, "fit_intercept": fit_intercept, "class_weight": {True: 2}}
+    model = LinearSVC(**options, max_iter=max_iter).fit(X, y, weight, offset)
+    best = LinearSVC(**options, solver="lbfgs", tol=1e-12).fit(X, y, weight, offset)
+    shortfall = np.maximum(1 - (2 * y - 1) * model.decision_function(X, offset), 0)
+    value = np.average(shortfall**2, weights=weight * (1 + y)) + alpha * np.sum(model.coef_**2) / 2
+    assert model.method_ == "dual coordinate ascent"
+    assert model.converged_ == (max_iter is None)
+    assert -1e-11 < value / best.loss_curve_[-1] - 1 <= model.gap_ + 1e-11
+
+
+def test_a_huge_column_hands_the_fit_to_newtons_method():
+    X, y = words()
+    X = sparse.hstack([X, 1e4 + 1e3 * np.arange(400)[:, None]], "csr")
+    model = LinearSVC().fit(X, y)
+    assert model.converged_ and model.method_ != "dual coordinate ascent"
+
+
+def test_a_missing_value_in_wide_rows_is_named():
+    X, y = words()
+    X.data[X.indptr[7]] = np.nan
+    with pytest.raises(ValueError, match="row 7"):
+        LinearSVC().fit(X, y)

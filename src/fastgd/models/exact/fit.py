@@ -9,6 +9,7 @@ import numpy as np
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.row_space import RowSpace
 from fastgd.models.exact.descent import Descent
+from fastgd.models.exact.hinge_dual import fit_dual, suits_dual
 from fastgd.models.exact.l1.fit import fit_l1
 from fastgd.models.exact.plan import make_plan
 from fastgd.models.exact.report import report
@@ -25,6 +26,12 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     """Minimise by `auto`, `newton` or `lbfgs`. `warm` holds raw coefficients to start from."""
     if not settings.is_smooth:
         return fit_l1(design, settings, warm, progress)
+    # The dual cannot use a warm start, which a few iterations are meant to go on from.
+    if suits_dual(design, settings) and settings.tol != 0 and (warm is None or not settings.max_iter):
+        solution = fit_dual(design, settings, progress)
+        if solution.converged or settings.max_iter:
+            return solution
+        warm = solution.raw if warm is None else warm
     return Prepared(design, settings).solve(settings.alpha, warm, progress)
 
 

@@ -17,6 +17,7 @@ from fastgd.models.problem.settings import Settings
 # Decrements, in squared standard errors.
 EXACT = 1e-18  # the aim where passes are cheap, in place of CLOSE
 SETTLED = 1e-9  # the aim there under separation, which rounding would hide further on
+FEW_PASSES = 20
 MOST_IDLE = 5  # times a solver's patience
 
 
@@ -39,7 +40,6 @@ class Descent:
 
     def __init__(self, loss: SmoothLoss, settings: Settings, progress: Progress) -> None:
         self._loss, self._settings, self._progress = loss, settings, progress
-        self._is_cheap = settings.tol is None and loss.costs.one_pass < NEGLIGIBLE
         self.losses: list[float] = []
         self.methods: list[str] = []
         self.max_iter = 0
@@ -93,6 +93,12 @@ class Descent:
                 return certify(at_any_price=not is_spent and tol != 0)
             point = reached
             self.record(point.value)
+
+    @property
+    def _is_cheap(self) -> bool:
+        """Whether the fit is so small that more digits than `CLOSE` gives are as good as free."""
+        work = max(self._loss.n_passes, FEW_PASSES) * self._loss.costs.one_pass
+        return self._settings.tol is None and work < FEW_PASSES * NEGLIGIBLE
 
     def _aim(self, point: Evaluation, squared_standard_error: float, decrement: float) -> float:
         """The decrement at which a certificate is first tried."""

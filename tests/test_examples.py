@@ -33,7 +33,13 @@ def check_narrow_valley(output):
     assert max(accelerated) < plain / 10
 
 
+def check_delays(output):
+    assert numbers(r"dep_delay +([\d.]+)", output)[0] == pytest.approx(1, abs=0.05)
+    assert all(text in output for text in ("Within R2", "9,430 flights", "origin:C(month)"))
+
+
 CHECKS = {
+    "delays": check_delays,
     "flights": check_flights,
     "batch_sizes": check_batch_sizes,
     "digits_network": check_digits_network,

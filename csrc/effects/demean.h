@@ -7,6 +7,10 @@
 
 enum { FG_BUNDLE = 4 }; /* columns that share a pass; tables have one row of this many for each level */
 
+/* Rows of weighted sums: of the squared residuals if there are `sums`, of the squared means, and, if there
+ * are `residuals`, their Gram matrix. */
+enum { FG_N_TOTALS = 2 + FG_BUNDLE };
+
 typedef struct {
     ptrdiff_t n_groups, n_levels, n_others;
     const int64_t *starts; /* of each group's rows, and their end */
@@ -24,7 +28,7 @@ typedef struct {
     const double *pull;    /* a table by group, added to the weighted sums behind the means; may be NULL */
     /* The results. Without `sums` the pass gives `means`, and `residuals` if there are columns. */
     double *sums;      /* a table by level, of the weighted residuals */
-    double *squares;   /* two rows: the weighted sums of the squared residuals, and of the squared means */
+    double *squares;   /* see FG_N_TOTALS */
     double *means;     /* a table by group */
     double *residuals; /* as `columns` */
 } fg_demeaning;

@@ -23,7 +23,7 @@ typedef struct {
     const fg_demeaning *pass;
     int n_tasks;
     bundle *effects, *sums; /* aligned tables; of sums, one for each task */
-    bundle squares[MOST_TASKS][2];
+    bundle squares[MOST_TASKS][FG_N_TOTALS];
 } demeaning;
 
 static ptrdiff_t first_group(const demeaning *d, int task) {
@@ -46,6 +46,7 @@ INLINE void demean_groups(demeaning *d, int task, ptrdiff_t n_others, bool is_we
     const ptrdiff_t n_rows = rows.starts[rows.n_groups], last = first_group(d, task + 1);
     const bundle *effects = d->effects;
     bundle *sums = wants_sums ? d->sums + task * rows.n_levels : NULL, within = {0}, between = {0};
+    bundle gram[FG_BUNDLE] = {{0}};
     const double *x[FG_BUNDLE] = {NULL};
     for (int j = 0; has_columns && j < FG_BUNDLE; j++)
         x[j] = pass.columns + (j < pass.n_columns ? j : 0) * n_rows;
@@ -80,17 +81,21 @@ INLINE void demean_groups(demeaning *d, int task, ptrdiff_t n_others, bool is_we
                 READ_ROW(value, i);
             }
             const bundle residual = value - mean, weighted = (is_weighted ? rows.weights[i] : 1.0) * residual;
-            if (has_columns) within += weighted * residual;
+            if (has_columns && wants_sums) within += weighted * residual;
             if (wants_sums) {
                 for (ptrdiff_t f = 0; f < n_others; f++) sums[rows.codes[i * n_others + f]] += weighted;
             } else if (has_columns) {
-                UNROLL for (int j = 0; j < FG_BUNDLE; j++) if (j < pass.n_columns)
+                UNROLL for (int j = 0; j < FG_BUNDLE; j++) {
+                    if (j >= pass.n_columns) break;
                     pass.residuals[j * n_rows + i] = residual[j];
+                    gram[j] += residual[j] * weighted;
+                }
             }
         }
     }
 #undef READ_ROW
     d->squares[task][0] = within, d->squares[task][1] = between;
+    UNROLL for (int j = 0; j < FG_BUNDLE; j++) d->squares[task][2 + j] = gram[j];
 }
 
 INLINE void demean_weighted(demeaning *d, int task, ptrdiff_t n_others, bool is_weighted) {
@@ -128,10 +133,10 @@ fg_status VARIANT(fg_demean)(const fg_grouped_rows *rows, const fg_demeaning *pa
     fg_parallel(demean_task, &d, d.n_tasks, fg_threads(rows->n_threads));
 
     bundle *sums = (bundle *)pass->sums, *squares = (bundle *)pass->squares;
-    squares[0] = squares[1] = (bundle){0};
+    memset(squares, 0, FG_N_TOTALS * sizeof(bundle));
     for (ptrdiff_t level = 0; level < n_levels; level++) sums[level] = (bundle){0};
     for (int task = 0; task < d.n_tasks; task++) {
-        squares[0] += d.squares[task][0], squares[1] += d.squares[task][1];
+        for (int j = 0; j < FG_N_TOTALS; j++) squares[j] += d.squares[task][j];
         for (ptrdiff_t level = 0; level < n_levels; level++) sums[level] += d.sums[task * n_levels + level];
     }
     free(memory);

@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -82,7 +83,31 @@ def test_factors_stay_codes(table):
     model = fit("y ~ z + g * h", table)
     block = model._open(table, None).block
     assert len(block.dense) == 1 and block.codes.shape == (600, 3)
-    assert fit("y ~ x * C(k)", table)._open(table, None).block.sparse.nnz <= 3 * 600
+    assert fit("y ~ x * C(k):g", table)._open(table, None).block.sparse.nnz <= 3 * 600
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "df=6",
+        "df=3",
+        "df=4, degree=1",
+        "knots=[2, 2, 3], degree=2",
+        "df=5, include_intercept=True, upper_bound=9",
+    ],
+)
+def test_splines_are_those_of_formulaic(table, arguments):
+    new = table.assign(z=np.linspace(0, 7, 600))
+    matrix = formulaic.model_matrix(f"0 + bs(z, {arguments}, extrapolation='extend')", table)
+    columns = fit(f"y ~ 0 + bs(z, {arguments})", table)._open(new, None).block.dense
+    assert_allclose(np.transpose(columns), matrix.model_spec.get_model_matrix(new), atol=1e-11)
+
+
+def test_codes_in_a_csv_file_stay_text(table, tmp_path):
+    table["g"] = table.g.map({"a": "01", "b": "02", "c": "x"})
+    model, digits = fit("y ~ x | g", table), table[table.g != "x"]
+    digits.to_csv(tmp_path / "new.csv")
+    assert_allclose(model.predict(fastgd.scan_csv(tmp_path / "new.csv")), model.predict(digits))
 
 
 def test_offsets_weights_and_zero_exposure(table):
@@ -148,7 +173,9 @@ def test_a_transform_that_mixes_rows_is_refused(table, term):
 
 
 @pytest.mark.parametrize("kind", ["polars", "arrow", "parquet", "dask"])
-@pytest.mark.parametrize("terms", ["bs(z, df=5) + scale(x) + g * C(k)", "x * g", "center(x) | g:h + k"])
+@pytest.mark.parametrize(
+    "terms", ["bs(z, df=5) + scale(x) + g * C(k)", "x * g", "x:g:C(k)", "center(x) | g:h + k"]
+)
 def test_every_container_gives_one_model(table, kind, terms, tmp_path):
     table = table.sort_values(["g", "z"], ignore_index=True)  # so that no part is like the whole
     table.loc[5, "x"] = np.nan
@@ -247,7 +274,7 @@ def test_penalties_streams_and_epochs(table, tmp_path):
         stream.partial_fit(table, None)
     assert stream.score(table) > best - 0.02
     table.to_parquet(tmp_path / "table.parquet")
-    for terms in ("scale(z) + x * g", "z + g * h"):
+    for terms in ("x:g:C(k)", "z + g * h"):
         model = fit(f"y ~ {terms}", fastgd.scan_parquet(tmp_path), solver="adam")
         assert model.score(table) > fit(f"y ~ {terms}", table).score(table) - 0.01
 

@@ -8,6 +8,7 @@ from .machine import *
 from .matrices import *
 from .passes import *
 from .preparing import *
+from .splines import *
 from .steps import *
 from .sums import *
 from .vectors import *

@@ -4,6 +4,7 @@
 cdef extern from "effects/demean.h" nogil:
     enum:
         FG_BUNDLE
+        FG_N_TOTALS
     ctypedef struct fg_grouped_rows:
         Py_ssize_t n_groups, n_levels, n_others
         const int64_t *starts
@@ -74,12 +75,12 @@ cdef class GroupedRows:
             raise ValueError("a pass takes one bundle of columns, and gives either sums or means")
         if sums is None and (columns is None) != (residuals is None):
             raise ValueError("columns need room for their residuals")
-        squares = numpy.empty((2, FG_BUNDLE))
+        squares = numpy.empty((FG_N_TOTALS, FG_BUNDLE))
         c.columns = doubles(columns, c.n_columns * self.n_rows)
         c.residuals = doubles(residuals, c.n_columns * self.n_rows)
         c.effects, c.sums = doubles(effects, by_level), doubles(sums, by_level)
         c.pull, c.means = doubles(pull, by_group), doubles(means, by_group)
-        c.inverse, c.squares = doubles(inverse, self.c.n_groups), doubles(squares, 2 * FG_BUNDLE)
+        c.inverse, c.squares = doubles(inverse, self.c.n_groups), doubles(squares, squares.size)
         with nogil:
             status = fg_demean()(&self.c, &c)
         raise_for_status(status)

@@ -14,7 +14,7 @@ type Array = NDArray[Any]
 type Csr = csr_array[Any] | csr_matrix[Any]
 
 # The fields of a block, beside the design's numbers, that hold one entry for each row.
-ROW_FIELDS = ("codes", "y", "weight", "offset", "clusters", "groups")
+ROW_FIELDS = ("codes", "y", "weight", "offset", "clusters", "groups", "own_offset")
 
 
 class Place(NamedTuple):
@@ -62,6 +62,7 @@ class Block:
         place: Where the rows came from, and which of their neighbours were left out.
         n_dropped: How many of those had a missing value.
         groups: C-order int32, a column for each absorbed factor: the index among all their levels.
+        own_offset: Beside `groups`, the offset without the fitted effects, which `offset` includes.
     """
 
     n_rows: int
@@ -76,6 +77,12 @@ class Block:
     place: Place = Place()  # noqa: RUF009
     n_dropped: int = 0
     groups: Array | None = None
+    own_offset: Array | None = None
+
+    @property
+    def null_offset(self) -> Array | None:
+        """The offset of a model without columns or effects."""
+        return self.offset if self.groups is None else self.own_offset
 
     @property
     def n_stored(self) -> int:

@@ -56,6 +56,7 @@ def test_every_family_equals_the_fit_with_columns(table, y, family, absorbed, co
     assert model.converged_ and not model.gap_ > 1e-8
     assert_allclose(model.coef_, expected.coef_[:2], rtol=1e-5)
     assert_allclose(model.predict(table), expected.predict(table), rtol=1e-5, atol=1e-8)
+    assert model.score(table) == pytest.approx(expected.score(table))
     assert model.loss_curve_[-1] == pytest.approx(expected.loss_curve_[-1])
 
 

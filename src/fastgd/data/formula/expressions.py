@@ -1,6 +1,7 @@
 """One variable of a formula: a column's name, or a Python expression over columns."""
 
 import ast
+import re
 from collections.abc import Callable, Mapping
 from copy import replace
 from dataclasses import dataclass
@@ -45,6 +46,11 @@ class Expression:
     @property
     def columns(self) -> tuple[str, ...]:
         return _compile(self.text).columns if self.is_code else (self.text,)
+
+    @property
+    def is_bare_column(self) -> bool:
+        """Whether its values are a column's own, as in `g` and `C(g, ...)`."""
+        return not self.is_code or bool(re.match(r"C\((\w+|`[^`]*`)[,)]", self.text))
 
     @property
     def needs_all_rows(self) -> bool:

@@ -18,7 +18,7 @@ from fastgd.data.formula.expressions import Expression
 from fastgd.data.formula.parsing import Parts, Product, parse, unknown_column
 from fastgd.data.formula.reading import Reader
 from fastgd.data.formula.schema import Formula, FormulaSchema, UnencodedBlock, gaps_of
-from fastgd.data.formula.terms import Coding, Span, Term, cells_of, plan_term
+from fastgd.data.formula.terms import Coding, Span, Term, cells_of, plan_term, with_dense_slopes
 from fastgd.data.frames import PandasNotes
 from fastgd.data.groups import distinct, join
 from fastgd.data.missing import NoRowsError
@@ -214,7 +214,7 @@ class _Census:
         return Formula(
             replace(reader, factors=frozenset(examples)),
             codings,
-            tuple(term for term in terms if term.width(codings)),
+            tuple(with_dense_slopes([term for term in terms if term.width(codings)], codings)),
             tuple(cells_of(term, codings, seen[term]) for term in parts.absorbed),
             means,
         )

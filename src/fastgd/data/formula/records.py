@@ -1,7 +1,6 @@
 """From one record to its row of a formula's design, without the cost of building a table."""
 
 import math
-import re
 from array import array
 from collections.abc import Callable
 from operator import itemgetter
@@ -15,8 +14,6 @@ from fastgd.data.formula.expressions import Expression
 from fastgd.data.formula.schema import FormulaSchema
 from fastgd.data.formula.terms import Term
 from fastgd.data.records import Record, Row, level_in_record, places_in_coef
-
-_PLAIN_FACTOR = re.compile(r"C\(\s*\w+\s*[,)]")  # whose levels are the values of one column
 
 
 class FormulaRecordReader:
@@ -62,7 +59,7 @@ class FormulaRecordReader:
         """What gives a factor's level, or a numeric variable's value in each of its columns."""
         is_factor = variable in self._codings and self._codings[variable].levels is not None
         names, state = variable.columns, self._states.get(variable.text, {})
-        if not variable.is_code or (is_factor and len(names) == 1 and _PLAIN_FACTOR.match(variable.text)):
+        if not variable.is_code or (is_factor and len(names) == 1 and variable.is_bare_column):
             (name,) = names
             if is_factor:
                 return lambda record: level_in_record(record[name])

@@ -49,8 +49,8 @@ class Formula:
 
     @cached_property
     def stored_terms(self) -> list[Term]:
-        """In storage order, where the terms without factors come first."""
-        return sorted(self.terms, key=lambda term: term.cells is not None)
+        """In storage order, where the dense terms come first."""
+        return sorted(self.terms, key=lambda term: not term.is_dense)
 
     @property
     def entries_per_row(self) -> int:
@@ -106,7 +106,7 @@ class FormulaSchema(Schema):
 
     @cached_property
     def n_dense(self) -> int:  # type: ignore[override]
-        return sum(term.width(self.formula.codings) for term in self.formula.terms if term.cells is None)
+        return sum(term.width(self.formula.codings) for term in self.formula.terms if term.is_dense)
 
     @cached_property
     def n_columns(self) -> int:
@@ -116,6 +116,17 @@ class FormulaSchema(Schema):
     def order(self) -> Array | None:
         order = np.concatenate([np.empty(0, np.intp), *self.formula.term_columns().values()])
         return None if np.array_equal(order, np.arange(len(order))) else order
+
+    @property
+    def text_columns(self) -> list[str]:
+        is_text = {
+            variable: coding.levels is not None and isinstance(coding.levels.values[0], str)
+            for variable, coding in self.formula.codings.items()
+        }
+        if (response := self.derive.parts.response) and self.classes is not None and len(self.classes):
+            is_text[response] = isinstance(self.classes[0], str)
+        bare = [each for each in is_text if is_text[each] and each.is_bare_column]
+        return [each.columns[0] for each in bare] + (super().text_columns if "y" in self.roles else [])
 
     def names(self) -> list[str]:
         return [name for term in self.formula.stored_terms for name in term.names(self.formula.codings)]
@@ -164,7 +175,7 @@ class FormulaSchema(Schema):
             design["offset"] = sum_effects(groups, formula.effects)
             if "offset" in piece.checked:
                 design["offset"] += piece.checked["offset"]
-        return design | {"groups": groups}
+        return design | {"groups": groups, "own_offset": piece.checked.get("offset")}
 
     def to_state(self) -> dict[str, Any]:
         return super().to_state() | {"formula": storage.to_plain(self.formula)}

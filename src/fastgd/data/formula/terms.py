@@ -1,6 +1,7 @@
 """The columns that each term of a formula has, and their values in a block."""
 
 from collections.abc import Mapping, Sequence
+from copy import replace
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations, product
@@ -41,12 +42,14 @@ class Term:
 
     Attributes:
         factors: Those of the variables that make up `cells`. The rest count as numeric.
+        is_dense: Whether its columns are stored as such.
     """
 
     variables: Product
     factors: Product = ()
     cells: Cells | None = None
     kept: Array | None = None
+    is_dense: bool = True
 
     @property
     def name(self) -> str:
@@ -113,11 +116,20 @@ def plan_term(
         for pattern in np.unique(patterns).tolist():
             support = by_contrasts.union(variable for j, variable in enumerate(crossed) if pattern >> j & 1)
             kept[patterns == pattern] = (numeric, support) not in spanned
-        term = Term(variables, crossed, cells, kept)
+        term = Term(variables, crossed, cells, kept, is_dense=False)
     spanned.update(
         (numeric, frozenset(some)) for n in range(len(factors) + 1) for some in combinations(factors, n)
     )
     return term
+
+
+def with_dense_slopes(terms: list[Term], codings: Mapping[Expression, Coding]) -> list[Term]:
+    """Slopes by level make every column a sparse entry. If they are few, dense columns take less room."""
+    slopes = [term for term in terms if term.cells is not None and term.numeric]
+    dense = [replace(term, is_dense=True) if term in slopes else term for term in terms]
+    as_dense = sum(8 * term.width(codings) if term.is_dense else 4 for term in dense)
+    as_sparse = sum(12 * term.width(codings) // term.n_cells for term in terms)
+    return dense if as_dense <= as_sparse else terms
 
 
 def cells_of(factors: Product, codings: Mapping[Expression, Coding], seen: Mapping[Expression, Any]) -> Cells:
@@ -149,13 +161,24 @@ def design_fields(
         with np.errstate(all="ignore"):
             return [reduce(lambda a, b: np.multiply(a, b, dtype=np.float64), choice) for choice in choices]
 
-    dense = [column for term in terms if term.cells is None for column in products(term)]
-    coded = [term for term in terms if term.cells is not None]
-    codes, start = np.empty((n_rows, len(coded)), np.int32), 0
-    for at, term in enumerate(coded):
+    def encode(term: Term, start: int, out: Array, column: int) -> None:
         assert term.cells is not None and term.kept is not None
         table = np.where(term.kept, start + np.cumsum(term.kept) - 1, -1)
-        term.cells.encode([values[variable] for variable in term.factors], table, unseen, place, codes, at)
+        term.cells.encode([values[variable] for variable in term.factors], table, unseen, place, out, column)
+
+    def dense_columns(term: Term) -> list[Array]:
+        if term.cells is None:
+            return products(term)
+        encode(term, 0, cell := np.empty((n_rows, 1), np.int32), 0)
+        masks = [cell[:, 0] == at for at in range(term.n_cells)]
+        with np.errstate(invalid="ignore"):
+            return [slope * mask for slope in products(term) for mask in masks]
+
+    dense = [column for term in terms if term.is_dense for column in dense_columns(term)]
+    coded = [term for term in terms if not term.is_dense]
+    codes, start = np.empty((n_rows, len(coded)), np.int32), 0
+    for at, term in enumerate(coded):
+        encode(term, start, codes, at)
         start += term.width(codings)
     if not any(term.numeric for term in coded):
         return {"dense": tuple(dense) or None, "codes": codes if coded else None}

@@ -2,12 +2,13 @@
 
 import builtins
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-lazy from formulaic.transforms import TRANSFORMS, basis_spline, stateful_transform
+lazy from formulaic.transforms import TRANSFORMS, basis_spline
 
+from fastgd._native._fastgd import MOST_SPLINE_DEGREE, spline_basis
 from fastgd.data.factors import Factor
 from fastgd.data.groups import number_values
 
@@ -32,9 +33,44 @@ def categorical(data: Any, contrasts: Any = None, *, levels: Any = None) -> Cate
     return Categorical(factor.codes, factor.values, True, factor.declared, contrasts, levels)
 
 
-def _basis_spline(x: Any, *args: Any, _state: dict[str, Any], **keywords: Any) -> Any:
-    """As in R, the outer pieces go on past the training range, so that held-out rows can be predicted."""
-    return basis_spline(x, *args, _state=_state, **{"extrapolation": "extend"} | keywords)
+def _basis_spline(
+    x: Any,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    *,
+    _state: dict[str, Any],
+    extrapolation: str = "extend",
+    **bounds: float,
+) -> Any:
+    """formulaic's, at a tenth of the cost. As in R, the outer pieces go on past the training range."""
+    x = np.ascontiguousarray(x, np.float64)
+    spline = partial(
+        basis_spline,
+        degree=degree,
+        include_intercept=include_intercept,
+        extrapolation=extrapolation,
+        **bounds,
+    )
+    if extrapolation != "extend" or x.ndim != 1 or not 0 < degree <= MOST_SPLINE_DEGREE:
+        return spline(x, df, knots, _state=_state)
+    if "knots" not in _state:
+        # The quantiles of these few values are the same knots.
+        n_intervals = max((df or 0) - degree - include_intercept, 0) + 1
+        spline(
+            np.nanquantile(x, np.linspace(0, 1, n_intervals + 1)),
+            df,
+            knots if knots is None else np.sort(knots),
+            _state=_state,
+        )
+    all_knots = np.array(_state["knots"], np.float64)
+    if not (all_knots[degree] < all_knots[degree + 1] and all_knots[-degree - 2] < all_knots[-degree - 1]):
+        raise ValueError(
+            f"its knots must lie strictly within its range, but are {all_knots[degree:-degree].tolist()} "
+            "with the ends. Lower df, or give knots=."
+        )
+    return spline_basis(x, all_knots, degree, include_intercept).T
 
 
 @cache
@@ -42,5 +78,5 @@ def functions() -> frozendict[str, Any]:
     return frozendict(
         {name: TRANSFORMS[name] for name in (*STATEFUL, *ROW_WISE, *MODULES)}
         | {name: getattr(builtins, name) for name in BUILT_IN}
-        | {"C": categorical, "bs": stateful_transform(_basis_spline), "sqrt": np.sqrt, "offset": np.asarray}
+        | {"C": categorical, "bs": _basis_spline, "sqrt": np.sqrt, "offset": np.asarray}
     )

@@ -92,14 +92,14 @@ class Predictor:
         block = self.family.checked(block)
         assert block.y is not None
         sums = [self._sums(block, self(block), 0.0).loss, *weighted_totals(block.y, block.weight)]
-        if block.offset is None:
+        if (offset := block.null_offset) is None:
             return _Totals(np.array(sums), np.empty(0))
-        sums.append(weighted_totals(block.offset, block.weight)[0])
-        return _Totals(np.array(sums), np.array([block.offset.max(), -float(block.offset.min())]))
+        sums.append(weighted_totals(offset, block.weight)[0])
+        return _Totals(np.array(sums), np.array([offset.max(), -float(offset.min())]))
 
     def _null_sums(self, intercept: float, block: Block) -> Sums:
         block = self.family.checked(block)
-        return self._sums(block, block.offset, intercept)
+        return self._sums(block, block.null_offset, intercept)
 
     def _sums(self, block: Block, offset: Array | None, intercept: float) -> Sums:
         """The loss and its derivatives in the intercept, for a model that has no columns."""

@@ -93,7 +93,7 @@ class _Run:
         objective = self._record(squares / 2)
         # The slopes are exact for the projected columns, so what is left to gain is the projections' error.
         error = float(np.abs(step.mix) @ np.sqrt(np.abs(found.error))) ** 2 / 2 + newton.slopes.error
-        scale = max(objective, LEAST_SHARE * (found.squares[-1] + found.explained[-1]), np.finfo(float).tiny)
+        scale = max(objective, LEAST_SHARE * (found.gram[-1, -1] + found.explained[-1]), np.finfo(float).tiny)
         return Certificate(error / scale if found.is_solved else math.inf)
 
     def iterate(self, max_iter: int, tol: float | None) -> Certificate:

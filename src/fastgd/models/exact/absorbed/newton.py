@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._native._fastgd import reweight
+from fastgd._native._fastgd import BUNDLE, reweight
 from fastgd.data.block import Array
 from fastgd.models.exact.absorbed.panel import INSIDE, Panel
 from fastgd.models.exact.absorbed.slopes import Slopes, gram_matrix, redundant_columns, sums_of_squares
@@ -82,7 +82,7 @@ class Newton:
         )
         self.known = found.of_levels.copy()
         self.known[-1] = 0
-        gram = gram_matrix(found.residuals, self.weights)
+        gram = found.gram if len(self.lines) <= BUNDLE else gram_matrix(found.residuals, self.weights)
         if is_first:
             slopes.free = ~redundant_columns(gram[:-1, :-1], self.squares, slopes.penalty.unpenalised)
         change = slopes.step(coef, found.residuals, self.weights, gram)

@@ -110,7 +110,6 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
         weight = panel.put(np.ones(len(panel.y)) if panel.prior is None else panel.prior)
     predictors -= coef @ columns
     schema = design.source.schema
-    offset = block.offset - sum_effects(block.groups, schema.formula.effects)
     block = replace(
         block, dense=tuple(columns) or None, sparse=None, codes=None, weight=weight, offset=predictors
     )
@@ -118,7 +117,7 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     source = MemorySource(schema, block)
     return Within(
         Design(source, replace(design.kernel, layout=layout), prepared=True),
-        offset if offset.any() else None,
+        block.own_offset,
         tuple(block.groups.T),
         panel.n_levels,
         n_singletons,

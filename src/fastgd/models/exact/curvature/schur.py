@@ -23,6 +23,7 @@ ROUNDING, ROUNDING_IN_FACTOR = 1e-27, 1e-20
 SHIFT = 1e-11  # of each level's weight. S is singular, and the factor is of S plus this diagonal
 PATIENCE = 30  # products through the rows, which cost about as much as forming and factoring S
 MOST_ITERATIONS = 20_000
+SAMPLED_GROUPS = 128
 
 
 @dataclass
@@ -31,16 +32,16 @@ class Projection:
 
     Attributes:
         of_groups, of_levels: The effects of the largest factor, and of the others.
-        squares: The weighted sum of the squared residuals.
+        gram: The weighted Gram matrix of the residuals, where two columns share a bundle; elsewhere zero.
         explained: What the solve took from the squares; all that the effects explain, if it started at zero.
-        error: By how much `squares` exceeds its minimum, as the preconditioner estimates it.
+        error: By how much the squared residuals exceed their minimum, as the preconditioner estimates it.
         is_solved: Whether every column met the tolerance.
     """
 
     residuals: Array
     of_groups: Array
     of_levels: Array
-    squares: Array
+    gram: Array
     explained: Array
     error: Array
     is_solved: bool = True
@@ -91,7 +92,7 @@ class SchurSolver:
             np.empty_like(columns),
             np.empty((n_columns, n_groups)),
             np.zeros((n_columns, self.n_levels)) if start is None else start.copy(),
-            np.empty(n_columns),
+            np.zeros((n_columns, n_columns)),
             np.empty(n_columns),
             np.zeros(n_columns),
         )
@@ -101,7 +102,7 @@ class SchurSolver:
             effects = np.zeros((self.n_levels, BUNDLE))
             effects[:, :width] = found.of_levels[lines].T
             if self.n_levels:
-                within, between = self._rows.demean(columns[lines], effects, self._inverse, sums=sums)
+                within, between = self._rows.demean(columns[lines], effects, self._inverse, sums=sums)[:2]
                 sums[:, width:] = 0
                 size = within + between + self._level_weights @ effects**2
                 is_step = ends_in_step & (first + np.arange(BUNDLE) == n_columns - 1)
@@ -112,7 +113,7 @@ class SchurSolver:
                 columns[lines], effects, self._inverse, means=means, residuals=found.residuals[lines]
             )
             found.of_groups[lines], found.of_levels[lines] = means.T[:width], effects.T[:width]
-            found.squares[lines] = squares[0, :width]
+            found.gram[lines, lines] = squares[2 : 2 + width, :width]
             found.explained[lines] = (between if self.n_levels else squares[1])[:width]
         return found
 
@@ -147,7 +148,12 @@ class SchurSolver:
         room = 8 * len(self.codes) + 1_000_000
         if self.n_levels**2 <= room:
             return True
-        return float(np.square(np.diff(self._links().indptr), dtype=float).sum()) <= 8 * room
+        # Groups are sampled by their rows, so that no large one is missed.
+        rows = np.linspace(0, len(self.codes), SAMPLED_GROUPS, endpoint=False)
+        groups, counts = np.unique(np.searchsorted(self.starts, rows, side="right") - 1, return_counts=True)
+        parts = (self.codes[self.starts[group] : self.starts[group + 1]] for group in groups)
+        pairs_per_row = np.average([len(np.unique(part)) ** 2 / len(part) for part in parts], weights=counts)
+        return bool(pairs_per_row * len(self.codes) <= 8 * room)
 
     def _indicators(self, starts: Array) -> sparse.csr_array:
         """The weight that each level has in each stretch of rows."""
@@ -157,13 +163,9 @@ class SchurSolver:
         arrays = values, self.codes.astype(index).ravel(), (starts * width).astype(index)
         return sparse.csr_array(arrays, shape=(len(starts) - 1, self.n_levels))
 
-    def _links(self) -> sparse.csr_array:
+    def _complement(self) -> sparse.csr_array:
         links = self._indicators(self.starts)
         links.sum_duplicates()
-        return links
-
-    def _complement(self) -> sparse.csr_array:
-        links = self._links()
         links.data *= np.repeat(np.sqrt(self._inverse), np.diff(links.indptr))
         rows = self._indicators(np.arange(len(self.codes) + 1))
         np.sqrt(rows.data, out=rows.data)

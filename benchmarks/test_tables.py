@@ -1,8 +1,8 @@
 """Fits that start from a table or a file, and predictions for one record."""
 
 import numpy as np
+import problems
 import pytest
-from problems import _flights
 from sklearn import linear_model
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
@@ -26,7 +26,7 @@ def pipeline():
 @pytest.fixture(scope="module")
 def flights(tmp_path_factory):
     """The table of the columns used, a folder with all of it in files, and the fitted peer."""
-    whole, folder = _flights()[1], tmp_path_factory.mktemp("flights")
+    whole, folder = problems.flights()[1], tmp_path_factory.mktemp("flights")
     whole.to_parquet(folder / "flights.parquet", index=False)
     whole.to_csv(folder / "flights.csv", index=False)
     table = whole[[*FEATURES, Y]].reset_index(drop=True)

@@ -86,7 +86,7 @@ def test_a_time_without_a_zone_is_not_one_with():
     [
         (["2024-01-01T00:00:00.000000", "2024-02-01T00:00:00.000000"], "dates"),
         (["2024-01-01 00:00:00+00:00", "2024-02-01 00:00:00+00:00"], "zoned"),
-        (["3600 seconds", "129600 seconds"], "durations"),
+        (["3600000000 microsecon", "129600000000 microsec"], "durations"),
         (["(0, 10]", "(10, 20]"], "intervals"),
         ([0.10000000149011612, 0.20000000298023224], "fractions"),
     ],
@@ -97,6 +97,11 @@ def test_levels_that_the_first_format_stored_as_text(stored, kind):
     assert schema.names() == [f"c[{text}]" for text in stored]
     for table in [*SAME[kind], pd.DataFrame({"c": stored})]:
         assert open_source(table, schema=schema).block.codes[:, 0].tolist() == [0, 1]
+
+
+def test_decimals_that_the_first_format_stored_as_text():
+    later = pandas([Decimal("1.50"), Decimal(2)])
+    assert open_source(later, schema=Schema(1, ("c",), {0: ("1.50", "2")})).block.codes.tolist() == [[0], [1]]
 
 
 def test_what_pandas_notes_survives_arrow_and_parquet(tmp_path):

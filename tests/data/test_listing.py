@@ -60,6 +60,16 @@ def test_a_delta_table_is_refused_with_a_remedy_that_works(tmp_path):
     assert open_source(current, "y").block.dense[0].tolist() == [2, 2]
 
 
+def test_the_rows_of_an_iceberg_table_are_refused(write, tmp_path):
+    write("data/k=a/0.parquet")
+    (tmp_path / "metadata").mkdir()
+    assert names(tmp_path / "data") == ["0.parquet"]
+    (tmp_path / "metadata/00001.metadata.json").touch()
+    for path in (tmp_path, tmp_path / "data", tmp_path / "data/k=a"):
+        with pytest.raises(ValueError, match="Iceberg"):
+            scan_parquet(path)
+
+
 @pytest.mark.parametrize(
     ("texts", "column"),
     [(["False", "True"], "k"), (["1.5", "2"], "k"), (["01", "1"], "k[01]"), (["1_0", "2_0"], "k[1_0]")],

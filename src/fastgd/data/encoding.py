@@ -1,5 +1,6 @@
 """Number a piece's levels and classes by a schema, which makes it a block."""
 
+from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
@@ -89,6 +90,12 @@ def _level_table(factor: Factor, piece: Piece, position: int, schema: Schema) ->
     codes = np.fromiter(map(known.get, levels, repeat(UNSEEN)), np.int32, len(levels))
     for index in np.flatnonzero(codes == UNSEEN).tolist():
         codes[index] = schema.code_of(position, levels[index])
+        if (
+            codes[index] == UNSEEN
+            and indices[index] >= 0
+            and isinstance(value := factor.values[indices[index]], Decimal)
+        ):
+            codes[index] = known.get(str(value), UNSEEN)  # as the first format stored it
     if len(unseen := np.flatnonzero(codes == UNSEEN)):
         row = factor.first_row_among(indices[unseen])
         level = levels[int((indices == factor.codes[row]).argmax())]

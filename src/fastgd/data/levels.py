@@ -17,7 +17,7 @@ MISSING_NAME = "<missing>"
 _PLAIN_TYPES = frozenset({str, bytes, int, float, bool})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d.*)?")
-_DURATION = re.compile(r"(-?\d+) (days|hours|minutes|seconds|milliseconds|microseconds|nanoseconds)")
+_DURATION = re.compile(r"(-?\d+) ([a-z]{3,})")  # NumPy cuts the unit short after a long number
 _UNITS = frozendict(
     days="D", hours="h", minutes="m", seconds="s", milliseconds="ms", microseconds="us", nanoseconds="ns"
 )
@@ -107,7 +107,8 @@ def from_text(text: str) -> Level:
             moment = datetime.fromisoformat(text)
             level = as_level(moment if moment.tzinfo else np.datetime64(text))
         elif parts := _DURATION.fullmatch(text):
-            level = as_level(np.timedelta64(int(parts[1]), _UNITS[parts[2]]))  # type: ignore[call-overload]
+            (unit,) = (unit for name, unit in _UNITS.items() if name.startswith(parts[2]))
+            level = _duration(int(parts[1]) * _nanoseconds(np.array(1, f"m8[{unit}]")))
         elif parts := _INTERVAL.fullmatch(text):
             left, right = (
                 from_text(end) if _DATE.fullmatch(end) else float(end) for end in parts.group(2, 3)

@@ -21,14 +21,8 @@ except ImportError as error:
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
-# Such a table's folder also holds the files of its earlier versions. Each is known by a path inside it.
-_VERSIONED_TABLES = frozendict(
-    {
-        "_delta_log": "a Delta table. Pass deltalake.DeltaTable(path).file_uris() or, if it has deletion "
-        "vectors or column mapping, a table that deltalake has read",
-        ".hoodie": "a Hudi table. Pass the list of its current files, or a table that its library has read",
-    }
-)
+# Such a table's folder also holds the files of its earlier versions. Each is known by a folder inside it.
+_VERSIONED_TABLES = frozendict({"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"})
 
 
 def list_files(paths: Sequence[str], format_name: str) -> tuple[Listing, ...]:
@@ -98,12 +92,22 @@ def _refuse_versioned_tables(filesystem: Any, folder: PurePosixPath, files: list
     while "=" in root.name:  # the path may name a part of a table
         root = root.parent
     parents = {parent for file in files for parent in PurePosixPath(file).parents}
-    for parent in sorted(p for p in parents if p.is_relative_to(root) and "=" not in p.name):
-        for marker, what in _VERSIONED_TABLES.items():
-            if filesystem.get_file_info(str(parent / marker)).type != fs.FileType.NotFound:
-                raise ValueError(
-                    f"{parent} also holds rows that have been deleted or replaced, since it is {what}."
-                )
+    tables = {parent for parent in parents if parent.is_relative_to(root) and "=" not in parent.name}
+    candidates = [(table, marker) for table in sorted(tables) for marker in _VERSIONED_TABLES]
+    if root.name == "data":  # where Iceberg keeps its rows
+        candidates.append((root.parent, "metadata"))
+    for table, marker in candidates:
+        log = filesystem.get_file_info(str(table / marker))
+        if log.type == fs.FileType.Directory and (
+            marker != "metadata"
+            or any(f.endswith(".metadata.json") for f in _files_below(filesystem, log.path))
+        ):
+            raise ValueError(
+                f"{table} is {_VERSIONED_TABLES[marker]} table, whose folder also holds rows that have been "
+                "deleted or replaced. Pass the list of its current files, such as "
+                "deltalake.DeltaTable(path).file_uris(). If it marks deleted rows inside those files, or "
+                "renames their columns, read it with its own library."
+            )
 
 
 def _partition(folders: Iterable[str]) -> dict[str, str]:

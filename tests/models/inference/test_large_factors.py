@@ -91,12 +91,26 @@ def test_a_separated_level(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::fastgd.CollinearityWarning")
-def test_a_column_that_depends_on_the_levels():
+@pytest.mark.parametrize("options", COVARIANCES.values(), ids=COVARIANCES)
+def test_columns_that_depend_on_the_levels(options, monkeypatch):
     table = sales()
-    expected = fitted(LinearRegression(), table).summary(table).to_frame()["std_error"]
-    table["area"] = np.sqrt(table["shop"].astype(int))
-    found = fitted(LinearRegression(), table).summary(table).to_frame()["std_error"]
+    expected = fitted(GLM("poisson"), table).summary(table, **options).to_frame()["std_error"]
+    number = table["shop"].astype(int)
+    table = table.assign(area=np.sqrt(number) * (number < 100), chain=pd.Categorical(number // 100), one=1)
+    model = fitted(GLM("poisson"), table)
+    found = model.summary(table, **options).to_frame()["std_error"]
     assert np.isnan(found["area"]) and found["price"] == pytest.approx(expected["price"])
+    assert_same_as_dense(model, table, monkeypatch, **options)
+
+
+def test_a_column_that_nearly_depends_on_the_levels():
+    table = sales()
+    table["noise"] = np.random.default_rng(1).normal(size=len(table))
+    expected = fitted(LinearRegression(), table).summary(table).std_errors[-1]
+    table["noise"] = table["shop"].astype(int) + 2.0**-14 * table["noise"]
+    assert_allclose(
+        fitted(LinearRegression(), table).summary(table).std_errors[-1], 2**14 * expected, rtol=1e-5
+    )
 
 
 def test_sparse_products_of_cluster_scores(monkeypatch):

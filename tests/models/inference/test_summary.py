@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
 import fastgd
-from fastgd.models.inference import rows
+from fastgd.models.inference import likelihoods, rows
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The .* link function does not respect", "error::RuntimeWarning"
@@ -77,6 +77,15 @@ def test_tweedie_likelihood_is_a_poisson_mixture_of_gammas(power, noise):
         y, count * shape, scale=mean / rate / shape
     )
     assert_allclose(found.loglike, special.logsumexp(terms, axis=0).sum(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("power", [1.001, 1.5])
+def test_tweedie_likelihood_of_many_rows(simulate, power, monkeypatch):
+    X, y = simulate(n=20_000, family="tweedie", power=power)
+    model = fastgd.GLM("tweedie", power=power).fit(X, y)
+    found = model.summary(X, y).loglike
+    monkeypatch.setattr(likelihoods, "SERIES_ROWS", len(y))  # every row's series is then summed
+    assert_allclose(found, model.summary(X, y).loglike, rtol=1e-9)
 
 
 def test_gamma_likelihood_with_little_noise():

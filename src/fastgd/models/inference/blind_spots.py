@@ -17,8 +17,8 @@ import numpy as np
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.data.groups import number_values
+from fastgd.models.inference.algebra import eigenpairs_below, product
 from fastgd.models.inference.clusters import ways_of
-from fastgd.models.inference.eigenvalues import eigenpairs_below
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.gram import Gram
 from fastgd.models.inference.information import Information, Middle
@@ -71,8 +71,8 @@ def find_blind_spots(
     spans = [information.root @ _vanishing(scatter.core, noise)]
     if scatter.applied is not None:  # the root's columns all move the levels too
         root = information.root_without_levels
-        mixed = root.T @ scatter.applied
-        square = mixed @ mixed.T
+        mixed = product(root.T, scatter.applied)
+        square = product(mixed, mixed.T)
         spans.append(root @ _vanishing(square, noise**2 + 1e-13 * square.trace()))
     spans = [span for span in spans if span.size]
     if not (spans or levels.any()):
@@ -81,7 +81,9 @@ def find_blind_spots(
     marked = design.reduce_blocks(partial(_Marked.of, estimate, numbering))
     for index, span in enumerate(spans):
         moved = marked.once.times(partition, span)
-        left = span.T @ marked.twice.times(partition, span) - moved.T @ information.solve(moved)
+        left = product(span.T, marked.twice.times(partition, span)) - product(
+            moved.T, information.solve(moved)
+        )
         spans[index] = span @ _vanishing(left, CONFINED)
     levels &= marked.twice.diagonal * variances - (marked.once.diagonal * variances) ** 2 < CONFINED
     return BlindSpots(levels, spans)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastgd.data.block import Array, Csr
+from fastgd.models.inference.algebra import product
 from fastgd.models.inference.fitted import Arrangement
 from fastgd.models.inference.information import Information, Middle
 from fastgd.models.inference.rows import Rows
@@ -69,7 +70,7 @@ class Covariance:
         return replace(self, diagonal=self.diagonal + variances)
 
     def variances(self) -> Array:
-        variances = _row_dots(np.dot(self.root, self.middle), self.root) + self.diagonal
+        variances = _row_dots(product(self.root, self.middle), self.root) + self.diagonal
         if self.border is not None:
             variances[self.levels] += 2 * _row_dots(self.border, self.root[self.levels]) + self._of_scores()
         return variances
@@ -77,7 +78,7 @@ class Covariance:
     def variances_of(self, rows: Rows) -> Array:
         """Of each row's product with the coefficients. No row may have two levels."""
         whitened, diagonal = rows @ self.root, self.diagonal.copy()
-        variances = _row_dots(np.dot(whitened, self.middle), whitened)
+        variances = _row_dots(product(whitened, self.middle), whitened)
         if self.border is not None:
             variances += 2 * _row_dots(rows.sparse_columns(self.levels) @ self.border, whitened)
             diagonal[self.levels] += self._of_scores()
@@ -90,12 +91,12 @@ class Covariance:
     def of(self, combinations: Csr) -> Array:
         """The covariance of the coefficients' products with some rows."""
         whitened = combinations @ self.root
-        matrix = np.dot(whitened, self.middle) @ whitened.T
+        matrix = product(product(whitened, self.middle), whitened.T)
         if self.diagonal.any():
             matrix += ((combinations * self.diagonal) @ combinations.T).toarray()
         if self.border is not None:
             of_levels = combinations[:, self.levels]
-            matrix += 2 * (of_levels @ self.border) @ whitened.T
+            matrix += product(2 * (of_levels @ self.border), whitened.T)
             for factor, part in self.scores:
                 sums = part @ of_levels.T
                 matrix += factor * (sums.T @ sums).toarray()

@@ -248,8 +248,8 @@ class FirstPass:
         if n_core > LARGEST_HESSIAN or n_core * partition.n_levels > LARGEST_BORDER:
             raise ValueError(
                 f"The covariance of {partition.size:,} coefficients is too large. The limit is "
-                f"{LARGEST_HESSIAN:,}, beside the levels of one factor that no other column is collinear "
-                "with. Absorb the large factors (absorb=), or use fewer columns or classes."
+                f"{LARGEST_HESSIAN:,}, beside the levels of one factor that no other column is nearly "
+                "collinear with. Absorb the large factors (absorb=), or use fewer columns or classes."
             )
         self.estimate = estimate = replace(self.estimate, partition=partition)
         predictor = 0.0 if self.absorbed else self.null[1]

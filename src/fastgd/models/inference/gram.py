@@ -11,6 +11,7 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.models.inference.algebra import product
 from fastgd.models.inference.rows import Rows, ScaledRows, sparse_coordinates
 from fastgd.models.problem import passes
 from fastgd.models.problem.design import Design, Kernel
@@ -124,11 +125,11 @@ class Gram:
 
     def times(self, partition: Partition, columns: Array) -> Array:
         if not partition.n_levels:
-            return self.core @ columns
-        product, core, levels = np.empty(columns.shape), columns[partition.core], columns[partition.levels]
-        product[partition.core] = self.core @ core + self.border.T @ levels
-        product[partition.levels] = self.border @ core + self.diagonal[:, None] * levels
-        return product
+            return product(self.core, columns)
+        result, core, levels = np.empty(columns.shape), columns[partition.core], columns[partition.levels]
+        result[partition.core] = product(self.core, core) + product(self.border.T, levels)
+        result[partition.levels] = product(self.border, core) + self.diagonal[:, None] * levels
+        return result
 
 
 def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Array | None) -> Gram:

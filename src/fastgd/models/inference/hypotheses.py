@@ -12,7 +12,7 @@ lazy from formulaic.errors import FormulaicError
 lazy from formulaic.utils.constraints import LinearConstraints
 
 from fastgd.data.block import Array, Csr
-from fastgd.models.inference.eigenvalues import eigenpairs
+from fastgd.models.inference.algebra import eigenpairs
 from fastgd.models.inference.tables import as_html, as_text
 from fastgd.solvers.factorisation import Cholesky
 

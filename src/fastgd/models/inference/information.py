@@ -7,12 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from fastgd.data.block import Array, Csr
-from fastgd.models.inference.eigenvalues import eigenpairs
+from fastgd.models.inference.algebra import eigenpairs, product
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.gram import Gram
 from fastgd.models.problem.collinearity import NullSpace, find_null_space, uncertainty
 from fastgd.models.problem.column_stats import ColumnStats
+from fastgd.models.problem.families import GAUSSIAN
 from fastgd.solvers.factorisation import EPSILON, Cholesky, whiten
+from fastgd.solvers.lapack import pivoted_cholesky, triangular_inverse
 
 WEAK = 1e-7  # an eigenvalue of a matrix with a unit diagonal, below which rounding spoils its ninth digit
 
@@ -20,7 +22,7 @@ type Multiply = Callable[[Array], Array]
 
 
 class CollinearWithLevels(Exception):
-    """The other columns nearly depend on the levels or on each other, which only a dense matrix resolves."""
+    """The other columns nearly, but not exactly, depend on the levels or on each other."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Information:
         self.flat: Array = np.empty((0, self.partition.size))
         self.level_variances = np.empty(0)
         if self.partition.n_levels:
-            self._eliminate_levels(gram)
+            self._eliminate_levels(stats, gram)
         else:
             self._factor_whole(stats, gram.core, weight)
         self.of_data = None
@@ -86,14 +88,14 @@ class Information:
             self.rank = float(self.of_data.core.trace() + self.of_data.diagonal @ self.level_variances)
 
     def solve(self, columns: Array) -> Array:
-        solution, levels = self.root @ (self.root.T @ columns), self.partition.levels
+        solution, levels = product(self.root, product(self.root.T, columns)), self.partition.levels
         solution[levels] += (columns[levels].T * self.level_variances).T
         return solution
 
     def project(self, gram: Gram, multiply: Multiply) -> Middle:
         """Given both a Gram matrix and a way to multiply rows by it through the data."""
         applied = gram.times(self.partition, self.root)
-        core = self.root.T @ applied
+        core = product(self.root.T, applied)
         if len(self.weak):
             measured = multiply(self.root[:, self.weak].T) @ self.root
             core[self.weak], core[:, self.weak] = measured, measured.T
@@ -102,29 +104,37 @@ class Information:
     @cached_property
     def root_without_levels(self) -> Array:
         """A root for the model that has only the core's columns."""
-        root = np.zeros(self.root.shape)
+        root, used = np.zeros(self.root.shape), self._used
         if root.size:
-            root[self.partition.core] = Cholesky(self._core).inverse_root()[:, self._core.diagonal() > 0]
+            root[self.partition.core[used]] = Cholesky(self._core[np.ix_(used, used)]).inverse_root()
         return root
 
-    def _eliminate_levels(self, gram: Gram) -> None:
+    def _eliminate_levels(self, stats: ColumnStats, gram: Gram) -> None:
         core, levels = self.partition.core, self.partition.levels
         self._core = gram.core + np.diag(self._l2[core])
         self.diagonal = np.empty(self.partition.size)
         self.diagonal[core], self.diagonal[levels] = self._core.diagonal(), gram.diagonal + self._l2[levels]
         self.level_variances = 1 / np.where(self.diagonal[levels] > 0, self.diagonal[levels], np.inf)
-        means, used = gram.border * self.level_variances[:, None], self.diagonal[core] > 0
-        root = np.empty((len(core), 0))
-        if used.any():
-            if not (factor := _sound_factor(self._core - gram.border.T @ means, used)):
-                raise CollinearWithLevels
-            root = factor.inverse_root()[:, used]
-            if (self.diagonal[core] * np.einsum("ij,ij->i", root, root)).max() > 100 / WEAK:
-                raise CollinearWithLevels  # the subtraction left little but rounding
-        self.root = np.empty((self.partition.size, root.shape[1]))
-        self.root[core], self.root[levels] = root, -(means @ root)
-        self.null_space = NullSpace(np.flatnonzero(self.diagonal == 0), self.null_space.basis)
-        self.rank -= len(self.null_space.zero_columns)
+        means, live = gram.border * self.level_variances[:, None], np.flatnonzero(self.diagonal[core] > 0)
+        # Scaled by the core's own diagonal, so that a pivot is the share of its column that is left.
+        unit, means = self.diagonal[core[live]] ** -0.5, means[:, live]
+        schur = (
+            (self._core[np.ix_(live, live)] - product(gram.border[:, live].T, means)) * unit * unit[:, None]
+        )
+        factor, order = pivoted_cholesky(schur, WEAK / 100)
+        rank = factor.shape[1] if schur.diagonal().max(initial=0) > WEAK / 100 else 0
+        lines = np.zeros((len(live), len(live)))  # the root's, and then a direction for each column left over
+        lines[order[:rank], :rank] = triangular_inverse(factor[:rank, :rank]).T
+        lines[:, rank:] = -product(lines[:, :rank], factor[rank:, :rank].T)
+        lines[order[rank:], np.arange(rank, len(live))] = 1
+        lines *= unit[:, None]
+        whole = np.zeros((self.partition.size, len(live)))
+        whole[core[live]], whole[levels] = lines, -product(means, lines)
+        self.root, self._used = np.ascontiguousarray(whole[:, :rank]), live[order[:rank]]
+        if rank < len(live) and (self._l2.any() or not _moves_no_row(stats, whole[:, rank:])):
+            raise CollinearWithLevels
+        self.null_space = NullSpace(np.flatnonzero(self.diagonal == 0), whole[:, rank:])
+        self.rank -= len(self.null_space.zero_columns) + len(live) - rank
 
     def _factor_whole(self, stats: ColumnStats, matrix: Array, weight: float) -> None:
         unknowns, layout = self._estimate.unknowns, stats.design.layout
@@ -155,7 +165,7 @@ class Information:
         self.flat = flat.T
         self.weak = np.flatnonzero(self.diagonal @ self.root**2 > 1 / WEAK)
         values, vectors = eigenpairs(self.project(Gram.dense(matrix), self._multiply).core)
-        self.root = self.root @ (vectors / np.sqrt(np.abs(values)) @ vectors.T)
+        self.root = product(self.root, product(vectors / np.sqrt(np.abs(values)), vectors.T))
 
     def _multiply(self, rows: Array, penalised: bool = True) -> Array:
         unknowns = self._estimate.unknowns
@@ -164,6 +174,15 @@ class Information:
         if penalised:
             products += directions * np.tile(self._l2, unknowns.shape[0])
         return unknowns.restrict(products)
+
+
+def _moves_no_row(stats: ColumnStats, directions: Array) -> bool:
+    """Whether each column's effect on the predictors is within what rounding its terms could cause."""
+    design, rows = stats.design.with_family(GAUSSIAN), np.ascontiguousarray(directions.T)
+    squares = np.einsum("ij,ij->i", design.multiply(np.zeros(design.shape), rows), rows)
+    moments = design.measure()
+    noise = np.maximum(4 * uncertainty(design.layout, stats.max_abs, stats.epsilon), 1e-10)
+    return bool((squares <= rows**2 @ (moments.sum_of_squares * noise**2)).all())
 
 
 def _sound_factor(matrix: Array, needed: Array) -> Cholesky | None:

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from scipy.special import gammaln, logsumexp, xlogy
+lazy from scipy.interpolate import CubicSpline
 
 from fastgd.data import Block
 from fastgd.data.block import Array
@@ -145,11 +146,19 @@ def _perfect_compound_poisson(power: float, dispersion: float, are_precisions: b
     precision, repeats = (weight, np.ones(len(y))) if are_precisions else (1, weight)
     shape, total = (2 - power) / (power - 1), -float(repeats @ np.log(y))
     rate, inverse = np.unique(precision * y ** (2 - power) / (dispersion * (2 - power)), return_inverse=True)
-    repeats = np.bincount(inverse, repeats)
-    for start in range(0, len(rate), SERIES_ROWS):
-        rows = slice(start, start + SERIES_ROWS)
-        total += float(repeats[rows] @ _log_series(rate[rows, None], shape))
-    return total
+    return total + float(np.bincount(inverse, repeats) @ _log_densities(rate, shape)) if len(y) else 0.0
+
+
+def _log_densities(rate: Array, shape: float) -> Array:
+    """`_log_series` for sorted rates. Many are read off a spline, if half its knots are enough."""
+    if len(rate) > 4 * SERIES_ROWS:
+        logs = np.log(rate)
+        knots = np.linspace(logs[0] - 1e-3, logs[-1] + 1e-3, 2 * SERIES_ROWS + 1)
+        values = _log_densities(np.exp(knots), shape)
+        if np.abs(CubicSpline(knots[::2], values[::2])(knots) - values).max() < 1e-8:
+            return CubicSpline(knots, values)(logs)
+    starts = range(0, len(rate), SERIES_ROWS)
+    return np.concatenate([_log_series(rate[start : start + SERIES_ROWS, None], shape) for start in starts])
 
 
 def _log_series(rate: Array, shape: float) -> Array:

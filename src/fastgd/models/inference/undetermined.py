@@ -21,7 +21,7 @@ def separated_and_collinear(
     separated, collinear = masks = np.zeros((2, layout.n_columns + 1), bool)
     collinear[layout.columns[information.null_space.zero_columns]] = True
     for direction in information.null_space.basis.T:
-        collinear |= _moved(stats, direction, 1e-9)
+        collinear |= _moved(stats, direction, 1e-6 if information.partition.n_levels else 1e-9)
     if len(named):
         separated[named] = True
         # The fit names the intercept of centred columns, which need not be the user's.

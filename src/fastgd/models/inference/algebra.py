@@ -1,9 +1,16 @@
-"""Eigenvalues of symmetric matrices, by routines that Ctrl-C can interrupt."""
+"""Products and eigenvalues, by routines that Ctrl-C can interrupt."""
 
 import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.solvers.lapack import cholesky, interruptible
+
+
+def product(left: Array, right: Array | float) -> Array:
+    """A number stands for a multiple of the identity."""
+    if not isinstance(right, np.ndarray):
+        return left * right
+    return interruptible(left.size * right.shape[-1], np.matmul, left, right)
 
 
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:

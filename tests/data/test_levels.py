@@ -125,7 +125,9 @@ def test_arrows_packed_columns(whole):
         assert whole(open_source(held, Y)).tolist() == [[0, 4, 0.25, 0, 1, 0], [1, 4, 2.5, 1, 0, 0]]
 
 
-def test_many_levels_are_decoded_once(tmp_path, streamed, monkeypatch, whole):
+@pytest.mark.parametrize("has_room", [True, False])
+def test_many_levels_are_decoded_once(tmp_path, streamed, monkeypatch, whole, has_room):
+    monkeypatch.setattr(file_source, "has_room_for", lambda n_bytes: has_room)
     monkeypatch.setattr(file_source, "MANY_VALUES", 20)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"shop": [f"s{i}" for i in rng.integers(90, size=1000)], "y": rng.random(1000)})
@@ -135,8 +137,14 @@ def test_many_levels_are_decoded_once(tmp_path, streamed, monkeypatch, whole):
     )
     source = open_source(fastgd.scan_parquet(tmp_path), "y", missing="drop", reference="all")
     assert isinstance(source._coded["shop"], coded_text.CodedText)
+    next(source.blocks())  # an unfinished pass leaves no copy
     for _ in range(2):
         np.testing.assert_array_equal(whole(source), whole(open_source(frame.dropna(), "y", reference="all")))
+    assert (source._copy is not None) == has_room
+    for formula in (None, "y ~ shop"):
+        model = fastgd.LinearRegression(formula=formula, missing="drop", alpha=0.01)
+        fits = [model.fit(X, "y").predict(frame) for X in (frame, fastgd.scan_parquet(tmp_path))]
+        np.testing.assert_allclose(*fits, atol=1e-5)
 
 
 @pytest.mark.parametrize("estimator", [fastgd.LinearRegression, fastgd.LogisticRegression])

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fastgd.data.arrays import check_not_empty
 from fastgd.data.block import Array, Block, Place, concatenate, joined, take
+from fastgd.data.block_copy import BlockCopy, has_room_for
 from fastgd.data.coded_text import CODED_ROWS, MANY_VALUES, CodedText
 from fastgd.data.encoding import encode
 from fastgd.data.factors import Factor
@@ -58,7 +59,8 @@ class FileSource(Source):
         }
         self._coded: dict[str, CodedText] = {}
         self._held: list[Piece] | None = None
-        self.is_small = False
+        self._copy: tuple[Schema, BlockCopy] | None = None
+        self.is_small = self._is_worth_copying = False
         if "y" in map(whole_role, given):  # a prediction takes only one pass
             self._prepare_for_many_passes()
         self._counts = None if may_omit(given, options) else (self._n_stored, 0)
@@ -87,6 +89,8 @@ class FileSource(Source):
         for name in self._features:
             if all(file.kind(name) == TEXT for file in self._files) and (coded := self._code_text(name)):
                 self._coded[name] = coded
+        # So many levels call for an iterative solver, whose passes would mostly be spent decoding.
+        self._is_worth_copying = bool(self._coded) and has_room_for(size)
 
     def _code_text(self, name: str) -> CodedText | None:
         """None if the column's first rows show that it has few values."""
@@ -152,7 +156,18 @@ class FileSource(Source):
         return read_ahead(self._spill.mixed_blocks(rng), depth=1)
 
     def _all_blocks(self) -> Iterator[Block]:
-        return (encode(piece, self.schema, self._options) for piece in self._pieces())
+        if self._copy is not None and self._copy[0] is self.schema:
+            yield from self._copy[1]
+            return
+        schema, copy = self.schema, BlockCopy() if self._is_worth_copying else None
+        for piece in self._pieces():
+            block = encode(piece, schema, self._options)
+            if type(block) is not Block:  # a formula is still learning its levels
+                copy = None
+            if copy is not None:
+                copy.append(block)
+            yield block
+        self._copy = None if copy is None else (schema, copy)
 
     def _choose_features(
         self, columns: Sequence[str] | None, given: Vectors, schema: Schema | None

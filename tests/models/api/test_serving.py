@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold, RepeatedKFold
 
 import fastgd
 from fastgd import GLM, LinearRegression, LogisticRegression, schedules
-from fastgd.models.api import base, json_form
+from fastgd.models.api import fitted, json_form
 
 
 def make_table(n=300):
@@ -78,7 +78,7 @@ def test_one_row_in_any_form_needs_no_table(model, monkeypatch):
     expected = [method(X) for method in methods]
     for method, whole in zip(methods, expected, strict=True):
         assert_same(method(X.to_dict("records")), whole)
-    monkeypatch.setattr(base, "open_source", None)
+    monkeypatch.setattr(fitted, "open_source", None)
     for index in range(12):
         row = X.iloc[[index]]
         plain = row.astype({"day": "datetime64[us]"})

@@ -36,13 +36,11 @@ static real shift_softmax(const models_pass *pass, workspace *w, int model, int 
     vec total = {0};
     for (ptrdiff_t i = 0; i < w->tile.count; i += LANES) {
         const vec weight = weights_at(&w->tile, i);
-        vec mean = {0};
-        for (int k = 0; k < pass->loss->n_outputs; k++)
-            mean = vfma(vload(AT(curvature, anchor, k)), vload(AT(eta, step, k)), mean);
+        centre_classes(of_model(pass, w->eta, step), of_model(pass, w->curvature, anchor), i);
         for (int k = 0; k < pass->loss->n_outputs; k++) {
             const vec chance = vload(AT(curvature, model, k));
             const vec change =
-                vkeep(weight > 0, vload(AT(curvature, anchor, k)) * (vload(AT(eta, step, k)) - mean));
+                vkeep(weight > 0, vload(AT(curvature, anchor, k)) * vload(AT(eta, step, k)));
             const vec gap =
                 vselect(chance + change >= 0, weight * change * change / chance, vsplat(INFINITY));
             total += vkeep(change != 0, gap);

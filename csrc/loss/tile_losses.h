@@ -11,4 +11,16 @@
  * one stride. */
 real tile_losses(const tile *t, const fg_loss *loss, table eta, table slope, table curvature);
 
+/* Subtracts from a vector of rows their mean over the classes. The second round removes the first one's
+ * rounding error, which would swamp what is left of a class whose probability is nearly one. */
+INLINE void centre_classes(table values, table probability, ptrdiff_t i) {
+    for (int round = 0; round < 2; round++) {
+        vec mean = {0};
+        for (int k = 0; k < values.n_outputs; k++)
+            mean = vfma(vload(table_row(probability, k) + i), vload(table_row(values, k) + i), mean);
+        for (int k = 0; k < values.n_outputs; k++)
+            vstore(table_row(values, k) + i, vload(table_row(values, k) + i) - mean);
+    }
+}
+
 #endif

@@ -209,12 +209,11 @@ static bool multiply_tile(const sweep *s, workspace *w) {
     tile_forward(t, pass->direction, change);
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         /* Softmax's curvature is weight * (diag(p) - p p'). */
-        vec mean = {0}, weight = is_softmax(s) ? vload(t->weight + i) : vsplat(1);
-        for (int k = 0; is_softmax(s) && k < curvature.n_outputs; k++)
-            mean = vfma(vload(table_row(curvature, k) + i), vload(table_row(change, k) + i), mean);
+        vec weight = is_softmax(s) ? vload(t->weight + i) : vsplat(1);
+        if (is_softmax(s)) centre_classes(change, curvature, i);
         for (int k = 0; k < curvature.n_outputs; k++)
             vstore(table_row(change, k) + i,
-                   weight * vload(table_row(curvature, k) + i) * (vload(table_row(change, k) + i) - mean));
+                   weight * vload(table_row(curvature, k) + i) * vload(table_row(change, k) + i));
     }
     tile_backward(t, change, coordinate_table(s->problem, w->partial));
     return true;

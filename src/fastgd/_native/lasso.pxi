@@ -72,7 +72,10 @@ cdef extern from "lasso/models.h" nogil:
 
 
 MODELS_JOBS = {
-    "losses": FG_LOSSES, "shifts": FG_SHIFTS, "shifted slopes": FG_SHIFTED_SLOPES, "given slopes": FG_GIVEN_SLOPES
+    "losses": FG_LOSSES,
+    "shifts": FG_SHIFTS,
+    "shifted slopes": FG_SHIFTED_SLOPES,
+    "given slopes": FG_GIVEN_SLOPES,
 }
 
 

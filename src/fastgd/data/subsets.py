@@ -22,7 +22,7 @@ def block_key(block: Block) -> BlockKey:
 
 
 class SharedReads:
-    """Runs jobs in threads. Once each that is running waits for a pass over the source, one read serves all."""
+    """Runs jobs in threads. Once all those running wait for a pass over the source, one read serves them."""
 
     def __init__(self, source: Source) -> None:
         self.source = source

@@ -7,11 +7,14 @@ from fastgd.plot.contours import paths
 from fastgd.plot.effects import effect
 from fastgd.plot.intervals import coefficients
 from fastgd.plot.losses import learning_rates, loss_curves
+from fastgd.plot.regularization import cross_validation, regularization_path
 
 __all__ = [
     "coefficients",
+    "cross_validation",
     "effect",
     "learning_rates",
     "loss_curves",
     "paths",
+    "regularization_path",
 ]

@@ -44,6 +44,12 @@ class Path:
         return list(self._template.coef_names_)
 
     @property
+    def outputs(self) -> list[Any]:
+        """The classes or the targets' positions that have coefficients of their own, or else just [0]."""
+        n_outputs, classes = self.intercepts[0].size, getattr(self._template, "classes_", None)
+        return list(range(n_outputs)) if classes is None or n_outputs == 1 else list(classes.tolist())
+
+    @property
     def n_nonzero(self) -> Array:
         """For each alpha, the number of columns that the model uses, in any class."""
         return np.array([np.atleast_2d(coef).any(axis=0).sum() for coef in self.coefs])
@@ -90,7 +96,7 @@ class Path:
         return model
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each alpha: `n_nonzero`, any `cv_mean` and `cv_error`, the intercept and the coefficients.
+        """A row for each alpha, with `n_nonzero`, any `cv_mean` and `cv_error`, and the coefficients.
 
         With several outputs there is a row for each of those as well.
         """
@@ -100,9 +106,8 @@ class Path:
             first |= {"cv_mean": self.cv_mean, "cv_error": self.cv_error}
         columns = {name: values.repeat(n_outputs) for name, values in first.items()}
         if n_outputs > 1:
-            classes = getattr(self._template, "classes_", None)
-            name, labels = ("target", np.arange(n_outputs)) if classes is None else ("class", classes)
-            columns[name] = np.tile(labels, len(self.alphas))
+            name = "class" if hasattr(self._template, "classes_") else "target"
+            columns[name] = np.tile(self.outputs, len(self.alphas))
         columns["intercept"] = self.intercepts.ravel()
         coefs = pd.DataFrame(self.coefs.reshape(self.intercepts.size, -1), columns=self.coef_names)
         return pd.concat([pd.DataFrame(columns), coefs], axis=1)

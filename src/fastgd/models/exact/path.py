@@ -11,6 +11,7 @@ import numpy as np
 from fastgd._native._fastgd import get_threads
 from fastgd.data.block import Array
 from fastgd.data.subsets import RowSubset
+from fastgd.models.exact.fit import Prepared
 from fastgd.models.exact.grid import lasso_grid, ridge_grid
 from fastgd.models.exact.l1.fit import goal_of, separated_columns, solutions_of
 from fastgd.models.exact.l1.loss import GRAM, Quadratic
@@ -22,6 +23,7 @@ from fastgd.models.problem.design import Design
 from fastgd.models.problem.folds import Folds
 from fastgd.models.problem.passes import Request, Sums
 from fastgd.models.problem.penalty import Penalty
+from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.settings import Settings, Solution
 
 type Refit = Callable[[Design, Settings, Array | None], Solution]
@@ -151,7 +153,7 @@ class PreparedPath:
                 held_out = Quadratic.of(self._stats.null, self._parts[fold])
             solver.start(unit, self._null.coef)
         goal = goal_of(settings, GOAL if fold is None else replace(GOAL, cheap_decrement=1e-10))
-        for points in PathSolver(solver, unit, goal).follow(alphas):
+        for points in PathSolver(solver, unit, goal, 1.0 if self._folds is None else 0.6).follow(alphas):
             solutions = solutions_of(solver, points, settings.tol, goal, with_raw=fold is None)
             yield solutions, partial(_mean_losses, test, points.coordinates, points.coef, held_out)
 
@@ -187,7 +189,7 @@ class PreparedPath:
             )
 
     def _solver(self, design: Design) -> Solver:
-        return Solver(replace(self._stats, design=design), n_solves=100, n_at_once=self._at_once)
+        return Solver(replace(self._stats, design=design), n_solves=100)
 
     def _gram_of(self, fold: int) -> Sums:
         assert self._folds is not None

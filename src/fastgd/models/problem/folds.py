@@ -99,7 +99,7 @@ class Folds:
 def _masks(
     cv: Any, y: Array, groups: Array | None, kept: Array, has_classes: bool
 ) -> Iterator[tuple[Array, Array]]:
-    """A count splits the rows that were kept. Anything else may hold indices, so it sees all that were given."""
+    """A count splits the rows that were kept. Anything else may hold indices, so it sees every row given."""
     if groups is not None:
         groups = np.unique(groups, return_inverse=True)[1]
     if isinstance(cv, Integral):

@@ -32,8 +32,8 @@ def column_bounds(given: Any, schema: Schema) -> Array:
     if (wrong := ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)).any():
         column = wrong.argmax()
         raise ValueError(
-            f"The bounds for {schema.names()[column]!r} are ({lower[column]}, {upper[column]}), and no number "
-            "lies between them. Give (low, high), with None for no limit."
+            f"The bounds for {schema.names()[column]!r} are ({lower[column]}, {upper[column]}), and no "
+            "number lies between them. Give (low, high), with None for no limit."
         )
     return bounds
 

@@ -14,7 +14,6 @@ from fastgd.models.exact.l1.models import restricted, shifts
 from fastgd.models.exact.l1.subproblem import Subproblem, descend_by_products
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.passes import Request
-from fastgd.models.problem.unknowns import Unknowns
 from fastgd.solvers.lapack import cholesky
 
 JITTER = 1e-12  # of a Gram matrix's diagonal: more than its rounding error, so that it can be factored
@@ -41,8 +40,6 @@ class Anchor:
     ) -> Array:
         """By the Hessian of these rows' mean loss; or by that of `coordinates`, whose design is `part`."""
         coef = self.coef if coordinates is None else self.coef.take(coordinates, axis=1)
-        if len(coef) > 1:  # softmax ignores a shift of all classes, which would only add rounding error
-            direction = (lines := direction.reshape(coef.shape)) - np.median(lines, axis=0)
         product = (part or self.rows).multiply(coef, direction.reshape(1, -1), self.curvature)
         if len(coef) > 1:  # softmax's classes sum to zero, but for rounding error
             product = product.reshape(coef.shape) - product.reshape(coef.shape).mean(axis=0)
@@ -102,14 +99,14 @@ class GramHessian(Hessian):
     @classmethod
     def measure(cls, rows: Design, coef: Array, coordinates: Array) -> tuple[GramHessian, Iterate]:
         """With the point itself, as these rows and coordinates see it."""
-        unknowns = Unknowns((len(coef), len(coordinates)))
-        request = Request(
-            pairs=unknowns.pairs, curvature=rows.can_keep_curvature and not rows.family.is_quadratic
-        )
+        pairs = np.transpose(np.tril_indices(len(coef), -1) if len(coef) > 1 else ([0], [0]))
+        keeps_curvature = rows.can_keep_curvature and not rows.family.is_quadratic
+        request = Request(pairs=pairs.astype(np.int32, order="C"), curvature=keeps_curvature)
         inside = coef.take(coordinates, axis=1)
         sums = restricted(rows, coordinates).differentiate(inside, request)
         assert sums.hessian is not None
-        matrix = unknowns.assemble(sums.hessian, sums.weight or 1.0, np.zeros(len(coordinates)))
+        blocks = np.divide(sums.hessian, sums.weight or 1.0, out=sums.hessian)
+        matrix = blocks[0] if len(coef) == 1 else _softmax_matrix(blocks, pairs, len(coef))
         return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix), Iterate.of(
             inside, sums
         )
@@ -170,6 +167,15 @@ class GramHessian(Hessian):
         self._factored_ridge = ridge.copy()
 
 
+def _softmax_matrix(blocks: Array, pairs: Array, n_classes: int) -> Array:
+    """From the blocks between classes. A class's own is minus their sum, which cancels no digits."""
+    size, (later, earlier), every = blocks.shape[1], pairs.T, np.arange(n_classes)
+    matrix = np.zeros((n_classes, size, n_classes, size))
+    matrix[later, :, earlier] = matrix[earlier, :, later] = blocks
+    matrix[every, :, every] = -matrix.sum(axis=2)
+    return matrix.reshape(n_classes * size, -1)
+
+
 class ColumnCopy:
     """A design's data by columns, made when first needed. Its folds share it."""
 
@@ -192,10 +198,9 @@ class SparseHessian(Hessian):
         super().__init__(Anchor(design, at.coef, at.weight, at.curvature), coordinates)
         assert at.curvature is not None
         curvature = at.curvature / at.weight
-        if len(curvature) > 1:  # probabilities, which may be anything in a row without weight
-            if (weight := design.block.weight) is not None:
-                weight = design.block.counted(weight)
-                curvature = np.where(weight > 0, curvature * weight, 0.0)
+        if len(curvature) > 1 and design.block.weight is not None:
+            weight = design.block.counted(design.block.weight)
+            curvature = np.where(weight > 0, curvature * weight, 0.0)  # of probabilities, which have no weights
         if columns.n_rows > design.n_rows:  # a fold, to which the other rows add nothing
             curvature, counted = np.zeros((len(curvature), columns.n_rows)), curvature
             curvature[:, design.block.rows] = counted

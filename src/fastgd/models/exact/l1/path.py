@@ -34,10 +34,11 @@ class _Solved:
 class PathSolver:
     """Follows the penalty `unit` times alpha, from the solver's present point."""
 
-    def __init__(self, solver: Solver, unit: Penalty, goal: Goal) -> None:
+    def __init__(self, solver: Solver, unit: Penalty, goal: Goal, room: float) -> None:
+        """`room` is the share of the columns that it may copy."""
         assert solver.at is not None
         self._solver, self._sets, self._design = solver, solver.sets, solver.design
-        self._unit, self._goal = unit, goal
+        self._unit, self._goal, self._room = unit, goal, room
         self._at: Iterate | None = solver.at  # the last point, if its loss and whole gradient are known
         self._last = self._earlier = _Solved(math.nan, solver.at.coef, solver.at.gradient)
         self._working: WorkingSet | None = None
@@ -152,7 +153,7 @@ class PathSolver:
             if sets.whole_price < 2 * price
             else (coordinates, design)
         )
-        may_copy = len(coordinates) * self._solver.n_at_once < design.shape[1]
+        may_copy = len(coordinates) < self._room * design.shape[1]
         part = (compacted if may_copy else restricted)(design, coordinates)
         middle = self._extrapolated(math.sqrt(alphas[0] * alphas[-1])).take(coordinates, axis=1)
         hessian, base = GramHessian.measure(

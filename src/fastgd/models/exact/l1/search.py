@@ -28,7 +28,7 @@ class LineSearch:
 
     def __init__(self, loss: MeanLoss, start: Iterate, sub: Subproblem, coordinates: Array) -> None:
         self._loss, self._start, self._sub = loss, start, sub
-        self._coordinates, self._decrement = coordinates, sub.decrement
+        self._coordinates, self._decrement = coordinates, float(sub.decrement)
         self._unit: _Trial | None = None
         self._first_penalty = sub.penalty(sub.coef)
         value = start.loss + self._first_penalty

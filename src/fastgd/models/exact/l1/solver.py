@@ -92,12 +92,8 @@ class Solver:
     reuses its gradient, Gram matrix, factor and copy of the columns.
     """
 
-    def __init__(self, stats: ColumnStats, n_solves: int = 1, n_at_once: int = 1) -> None:
-        """`n_solves` is how many to expect, which decides what is worth preparing.
-
-        `n_at_once` solvers share the room for copies of the data.
-        """
-        self.n_at_once = n_at_once
+    def __init__(self, stats: ColumnStats, n_solves: int = 1) -> None:
+        """`n_solves` is how many to expect, which decides what is worth preparing."""
         self.stats, self.design = stats, stats.design
         self.loss = MeanLoss(stats.design)
         self.sets = WorkingSets(self.loss, stats, n_solves)

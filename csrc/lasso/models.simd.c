@@ -39,8 +39,7 @@ static real shift_softmax(const models_pass *pass, workspace *w, int model, int 
         centre_classes(of_model(pass, w->eta, step), of_model(pass, w->curvature, anchor), i);
         for (int k = 0; k < pass->loss->n_outputs; k++) {
             const vec chance = vload(AT(curvature, model, k));
-            const vec change =
-                vkeep(weight > 0, vload(AT(curvature, anchor, k)) * vload(AT(eta, step, k)));
+            const vec change = vkeep(weight > 0, vload(AT(curvature, anchor, k)) * vload(AT(eta, step, k)));
             const vec gap =
                 vselect(chance + change >= 0, weight * change * change / chance, vsplat(INFINITY));
             total += vkeep(change != 0, gap);

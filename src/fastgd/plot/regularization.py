@@ -12,9 +12,7 @@ MOST_DRAWN = 500
 N_COUNTS = 7
 
 
-def regularization_path(
-    path: Path, *, n_named: int = 8, output: Any = None, ax: Axes | None = None
-) -> Axes:
+def regularization_path(path: Path, *, n_named: int = 8, output: Any = None, ax: Axes | None = None) -> Axes:
     """Each coefficient against alpha, which falls to the right. The top axis counts the columns in use.
 
     Args:
@@ -32,7 +30,9 @@ def regularization_path(
             raise ValueError(f"output must be one of {outputs}; got {output!r}.")
         coefs, outputs = coefs[:, outputs.index(output), None], [output]
     sizes = np.maximum(coefs.max(axis=0), -coefs.min(axis=0))
-    largest = np.argsort(-sizes, axis=None, kind="stable")[: min(np.count_nonzero(sizes), n_named + MOST_DRAWN)]
+    largest = np.argsort(-sizes, axis=None, kind="stable")[
+        : min(np.count_nonzero(sizes), n_named + MOST_DRAWN)
+    ]
     lines, columns = np.unravel_index(largest, sizes.shape)
     ax, names = axes_or_new(ax), path.coef_names
     if len(largest) > n_named:

@@ -55,8 +55,13 @@ class LinearRegression(_Regressor):
     column for each of several targets.
 
     Args:
-        alpha: The strength of the penalty, on the coefficients of the columns as given.
+        alpha: The strength of the penalty; or "cv" or "cv1se" to choose it by cross-validation, which sets
+            `alpha_` and `path_`.
         l1_ratio: The penalty's share that is L1: 0 for ridge, 1 for the lasso.
+        cv: For that choice: a number of folds, or a scikit-learn splitter.
+        standardize: Whether to penalise each coefficient per standard deviation of its column.
+        penalty_factor: A factor of each column's penalty, as a list or a dict by name; 0 for no penalty.
+        bounds: (low, high) for every coefficient, or a list or dict of those; None is no limit.
         fit_intercept: Whether to fit an intercept, which is never penalised.
         solver: "auto", "newton" (or "irls"), "lbfgs", full-batch "gd", or one of the mini-batch solvers
             "sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam" and "adamw".

@@ -1,5 +1,6 @@
 """Fits for many alphas, on all the rows and on each fold."""
 
+import threading
 from collections.abc import Callable, Iterator
 from copy import replace
 from dataclasses import dataclass
@@ -52,9 +53,8 @@ class PathFit:
 class PreparedPath:
     """What every alpha and fold shares: the columns' scales, the model without them, and Gram matrices."""
 
-    def __init__(self, design: Design, settings: Settings, folds: Folds | None, refit: Refit) -> None:
-        """`refit` makes one fit from a warm start, for the models that the path solver does not take."""
-        self._given, self._folds, self._refit = design, folds, refit
+    def __init__(self, design: Design, settings: Settings, folds: Folds | None) -> None:
+        self._given, self._folds = design, folds
         self._settings = settings = replace(settings, alpha=1.0, selection=None)
         self._stats = stats = column_stats(design, pilot_rows(design), 1.0)
         self._design = design = stats.design
@@ -80,7 +80,7 @@ class PreparedPath:
         rest = unit.clip(np.zeros(design.shape[1]))
         free = np.array([[-np.inf], [np.inf]]) if unit.bounds is None else unit.bounds
         held = Penalty(
-            np.zeros(len(rest)), 1e-300 * ~unit.unpenalised, np.where(unit.unpenalised, free, rest)
+            np.zeros(len(rest)), 1e-100 * ~unit.unpenalised, np.where(unit.unpenalised, free, rest)
         )
         solver.start(held, stats.null)
         null = solver.solve(held, Goal(decrement=1e-19))
@@ -107,6 +107,8 @@ class PreparedPath:
         raw = np.zeros((len(alphas), design.shape[0], design.layout.n_columns + 1))
         result = PathFit(alphas, raw, [], None if folds is None else np.empty((len(folds), len(alphas))), [])
 
+        reporting = threading.Lock()
+
         def follow(fold: int | None) -> None:
             done = 0
             for solutions, held_out_loss in self._follow(fold, alphas):
@@ -122,7 +124,8 @@ class PreparedPath:
                         result.solutions.append(replace(solution, raw=raw[done], separated=self._separated))
                     if solution.trouble:
                         result.trouble.append(solution.trouble)
-                    on_fit(solution.loss_curve[-1])
+                    with reporting:
+                        on_fit(solution.loss_curve[-1])
                     done += 1
 
         if folds is None:
@@ -179,9 +182,9 @@ class PreparedPath:
     def _one_by_one(
         self, design: Design, test: Design, alphas: Array
     ) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
-        warm = None
+        prepared, warm = Prepared(design, self._settings), None
         for alpha in alphas:
-            solution = self._refit(design, replace(self._settings, alpha=float(alpha)), warm)
+            solution = prepared.solve(float(alpha), warm, Progress(False, design.n_rows, "pass", None))
             warm = solution.raw
             yield (
                 [solution],

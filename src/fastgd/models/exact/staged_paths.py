@@ -27,7 +27,7 @@ def prepare_path(
     design: Design, settings: Settings, folds: Folds | None, refit: Refit
 ) -> PreparedPath | IndependentPaths:
     if design.family.is_plain:
-        return PreparedPath(design, settings, folds, refit)
+        return PreparedPath(design, settings, folds)
     kind = RefittedPath if isinstance(design.family, Huber | Quantile) else IndependentPaths
     return kind(design, settings, folds, refit)
 
@@ -103,7 +103,7 @@ class IndependentPaths:
             part, own_folds = one_output(design, k), copy.copy(folds)
             if own_folds is not None:
                 own_folds.reads = SharedReads(part.source)
-            self._paths.append(PreparedPath(part, settings, own_folds, refit))
+            self._paths.append(PreparedPath(part, settings, own_folds))
 
     def grid(self, count: int, depth: int = 1) -> Array:
         grids = [path.grid(count, depth) for path in self._paths]

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
+from fastgd.models.exact.l1.subproblem import rough_step
 from fastgd.models.first_order import conditioning
 from fastgd.models.first_order.conditioning import Conditioner
 from fastgd.models.problem.column_stats import (
@@ -23,7 +24,6 @@ from fastgd.models.problem.passes import Moments, Request, Sums
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.settings import Settings
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
-from fastgd.solvers.proximal import lasso_by_products
 
 SAMPLE_ROWS = 4096
 WEAK = 1e-3  # an eigenvalue that a sample cannot be trusted to have measured
@@ -127,7 +127,7 @@ def model_step(objective: PenalisedLoss, conditioner: Conditioner, point: Evalua
         return conjugate_gradient(product, point.gradient, conditioner.precondition, rtol=0.05, max_iter=30)
     assert point.sums.diagonal is not None
     diagonal = (point.sums.diagonal / point.sums.weight + penalty.l2).ravel()
-    return lasso_by_products(product, diagonal, point.gradient, objective.flat_l1(), point.x, 0.01) - point.x
+    return rough_step(product, diagonal, point.gradient, objective.flat_l1(), point.x)
 
 
 def raise_divergence(lr: object, loss_curve: list[float]) -> NoReturn:

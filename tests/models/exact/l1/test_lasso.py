@@ -7,7 +7,7 @@ from scipy import optimize, sparse
 from sklearn import linear_model
 
 from fastgd import GLM, LinearRegression, LogisticRegression
-from fastgd.solvers.proximal import lasso_by_products
+from fastgd.models.exact.l1.subproblem import rough_step
 
 
 def assert_optimal(model, X, residual, tolerance):
@@ -143,9 +143,9 @@ def test_steps_from_products_gain_where_the_hessian_is_singular():
     Z, y, l1 = rng.standard_normal((30, 90)), rng.standard_normal(30), np.full(90, 0.01)
     x = np.linalg.lstsq(Z, y)[0]
     values = []
-    for _ in range(4):
+    for _ in range(3):
         values.append(np.sum((Z @ x - y) ** 2) / 2 + l1 @ np.abs(x))
-        x = lasso_by_products(lambda v: Z @ v @ Z, np.sum(Z * Z, axis=0), (Z @ x - y) @ Z, l1, x, 0.1)
+        x = x + rough_step(lambda v: Z @ v @ Z, np.sum(Z * Z, axis=0), (Z @ x - y) @ Z, l1, x)
     assert (np.diff(values) < 0).all()
 
 

@@ -200,7 +200,9 @@ class SparseHessian(Hessian):
         curvature = at.curvature / at.weight
         if len(curvature) > 1 and design.block.weight is not None:
             weight = design.block.counted(design.block.weight)
-            curvature = np.where(weight > 0, curvature * weight, 0.0)  # of probabilities, which have no weights
+            curvature = np.where(
+                weight > 0, curvature * weight, 0.0
+            )  # of probabilities, which have no weights
         if columns.n_rows > design.n_rows:  # a fold, to which the other rows add nothing
             curvature, counted = np.zeros((len(curvature), columns.n_rows)), curvature
             curvature[:, design.block.rows] = counted

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._native._fastgd import steepest_slopes
+from fastgd._native._fastgd import best_alone, steepest_slopes
 from fastgd.data.block import Array
 from fastgd.models.problem.penalty import Penalty
 
@@ -85,6 +85,20 @@ class Subproblem:
             return self.coef + step
         at_bound = [step <= penalty.bounds[0] - self.coef, step >= penalty.bounds[1] - self.coef]
         return np.select(at_bound, list(penalty.bounds), penalty.clip(self.coef + step))
+
+
+def rough_step(
+    multiply: Callable[[Array], Array], diagonal: Array, gradient: Array, l1: Array, x: Array
+) -> Array:
+    """A proximal Newton step from x, solved to two digits. All are flat, and hold any L2 term."""
+    sub, size = Subproblem(x[None], gradient[None], Penalty(np.zeros(len(x)), l1)), np.sqrt(diagonal) + 1e-300
+    sub.tolerance[:] = 0.01 * (np.abs(sub.steepest(sub.gradient)) / size).max() * size
+
+    def propose(slope: Array, length: float) -> Array:
+        return best_alone(sub.terms, slope, diagonal / length)
+
+    descend_by_products(sub, sub.gradient.copy(), multiply, propose, 100)
+    return sub.step
 
 
 def descend_by_products(

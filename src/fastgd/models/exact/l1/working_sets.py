@@ -75,7 +75,7 @@ class WorkingSets:
             rows = self.rows_for(design.shape[0] * len(coordinates))
             price, sweep = self.gram_price(coordinates, rows), self.sweep_price(coordinates)
             n_matrices = 1 if design.family.is_quadratic or not self._has_columns else 4  # that a fit needs
-            if price > max(sweep * max(USUAL_SWEEPS, self._sweeps) / n_matrices, NEGLIGIBLE / 10):
+            if price > max(sweep * max(USUAL_SWEEPS, self._sweeps / n_matrices), NEGLIGIBLE / 10):
                 self.max_sweeps = min(max(price / sweep, 3 * USUAL_SWEEPS), MOST_SWEEPS)
                 self._kept, self.price = None, np.inf
                 return self._iterative(at, coordinates, is_far)
@@ -136,8 +136,9 @@ class WorkingSets:
         kept = self._kept
         if kept is None:
             was_damped = self._curvature is not None and self._curvature is not at.curvature
-            self._curvature = None
-            return was_damped
+            may_switch = self.max_sweeps < MOST_SWEEPS and self._sweeps < 4 * MOST_SWEEPS
+            self._curvature, self._sweeps = None, self._sweeps if was_damped else 4.0 * MOST_SWEEPS
+            return was_damped or may_switch
         if self._design.family.is_quadratic:
             return False
         self.distrust(True)

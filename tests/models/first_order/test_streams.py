@@ -304,6 +304,33 @@ def test_a_rare_column_in_far_smaller_units_than_the_others_is_learnt():
     assert model.coef_[0] * 1e-6 == pytest.approx(feed(LinearRegression(), X, y, 500).coef_[0], rel=0.1)
 
 
+@pytest.mark.parametrize("n_rows", [1, 7, 1500])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("index_type", "dtype"), [(np.int32, np.float32), (np.int64, np.float64)])
+def test_a_narrowed_batch_takes_the_steps_of_a_whole_one(index_type, dtype, fit_intercept, n_rows, isa):
+    """Dense rows are not narrowed. One column is far from zero, and most rows have no weight."""
+    X, y = tokens(1600, 300)
+    X = sparse.hstack([X[:, :9], 50 + np.arange(1600)[:, None] % 7, X[:, 9:]], "csr", dtype)
+    X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
+    weight = (np.arange(n_rows) % 500 == 0) * np.float32(2.5)
+    model = LogisticRegression(alpha=1e-12, fit_intercept=fit_intercept).partial_fit(X[-100:], y[-100:])
+    narrowed, whole = (
+        copy.copy(model).partial_fit(rows, y[:n_rows], sample_weight=weight).coef_
+        for rows in (X[:n_rows], X[:n_rows].toarray())
+    )
+    np.testing.assert_allclose(narrowed, whole, atol=1e-7)
+
+
+def test_a_stream_stored_as_json_goes_on_and_a_damaged_one_is_refused():
+    X, y = tokens()
+    model = feed(LogisticRegression(alpha=1e-3), X, y, 120)
+    resumed, state = fastgd.from_json(model.to_json()), copy.deepcopy(model.__getstate__())
+    np.testing.assert_array_equal(resumed.partial_fit(X, y).coef_, model.partial_fit(X, y).coef_)
+    state["_stream"]["sparse"]["record_of"][0] = 10**6
+    with pytest.raises(ValueError, match="damaged"):
+        LogisticRegression().__setstate__(state)
+
+
 @pytest.mark.parametrize("p", [2, 900])
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
 def test_a_sparse_stream_may_go_on_with_dense_rows(container, p):

@@ -65,7 +65,7 @@ class SparseBatch:
         made_dense = np.zeros((block.n_rows, len(promoted)), np.uint8 if block.sparse is None else float)
         entries = _Entries(np.empty(room), np.empty(room, np.int32), np.empty(block.n_rows + 1, np.int64), 0)
         columns, moments = np.empty(room, np.int64), np.empty((3, room))
-        weight = None if block.weight is None else np.require(block.weight, float, "CA")
+        weight = None if block.weight is None else np.require(block.weight, float, ["C", "A"])
         n = entries.n_columns = narrow_batch(
             whole.problem,
             self._history,

@@ -20,7 +20,8 @@ FG_KERNEL(void, fg_snap, (fg_boxed at, const void *end, void *out))
 /* Replaces `step`, which ignores the bounds, by one that lowers the history's quadratic model within them.
  * Returns false if it finds none. `diagonal` has room for a vector, and `work` for fg_box_work doubles. */
 FG_KERNEL(bool, fg_bounded_step,
-          (const fg_history *history, fg_boxed at, const void *gradient, void *step, void *diagonal, double *work))
+          (const fg_history *history, fg_boxed at, const void *gradient, void *step, void *diagonal,
+           double *work))
 
 static inline ptrdiff_t fg_box_work(ptrdiff_t n_pairs) { return 9 * n_pairs * n_pairs + 4 * n_pairs; }
 

@@ -92,8 +92,8 @@ static void add_products(const model *m, ptrdiff_t start, ptrdiff_t end) {
         }
         if (held) break;
         EACH_VECTOR(0, length, vec free = load(in_set, i, width), weight = free * load(d, i, width);
-                    store(a, i, width, free * load(g, i, width)); store(b, i, width, weight * load(g, i, width));
-                    store(in_set, i, width, weight););
+                    store(a, i, width, free * load(g, i, width));
+                    store(b, i, width, weight * load(g, i, width)); store(in_set, i, width, weight););
         add_dots(m->vector, s, n, a, 0, length);
         add_dots(m->vector + n, y, n, b, 0, length);
         for (int k = 0; k < n; k++) {
@@ -192,19 +192,27 @@ static bool lowers(const model *m, const real *step, real length) {
     return slope < 0 && slope + curvature / 2 < 0;
 }
 
-bool VARIANT(fg_bounded_step)(const fg_history *h, fg_boxed at, const void *gradient, void *step, void *diagonal,
-                              double *work) {
+bool VARIANT(fg_bounded_step)(const fg_history *h, fg_boxed at, const void *gradient, void *step,
+                              void *diagonal, double *work) {
     vmask any_held = {0};
     EACH_VECTOR(0, at.size, any_held |= is_held(at, load(gradient, i, width), i, width) & vfirst(width););
     if (!vany(any_held) && VARIANT(fg_room)(at, step) >= 1) return true;
 
     const ptrdiff_t square = (ptrdiff_t)h->count * h->count;
     memset(work, 0, fg_box_work(h->count) * sizeof(double));
-    const model m = {h, at, gradient, diagonal, .ss = {work, work + square}, .sy = {work + 2 * square, work + 3 * square},
-                     .yy = work + 4 * square, .matrix = work + 5 * square, .vector = work + 9 * square,
+    const model m = {h,
+                     at,
+                     gradient,
+                     diagonal,
+                     .ss = {work, work + square},
+                     .sy = {work + 2 * square, work + 3 * square},
+                     .yy = work + 4 * square,
+                     .matrix = work + 5 * square,
+                     .vector = work + 9 * square,
                      .solution = work + 9 * square + 2 * h->count};
     fill_diagonal(h, diagonal);
-    for (ptrdiff_t start = 0; start < h->size; start += TILE) add_products(&m, start, smaller(start + TILE, h->size));
+    for (ptrdiff_t start = 0; start < h->size; start += TILE)
+        add_products(&m, start, smaller(start + TILE, h->size));
     fill_newton_step(&m, step);
 
     /* A step that is cut off can lead uphill, but the way to the first bound cannot. */
@@ -213,6 +221,7 @@ bool VARIANT(fg_bounded_step)(const fg_history *h, fg_boxed at, const void *grad
     double length = 1;
     while (length > room && !lowers(&m, step, length)) length = length > 0.1 ? fmax(length / 4, room) : room;
     if (length == room) length *= 1 + 1e-6; /* to land on that bound whatever the rounding */
-    EACH_VECTOR(0, at.size, store(step, i, width, clipped(at, (real)length * load(step, i, width), i, width)););
+    EACH_VECTOR(0, at.size,
+                store(step, i, width, clipped(at, (real)length * load(step, i, width), i, width)););
     return true;
 }

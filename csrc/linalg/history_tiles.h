@@ -34,12 +34,11 @@ INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
 /* sums[k] += rows[k] . v over one tile, four rows at a time. */
 static inline void add_dots(double *sums, void *const *rows, int count, const void *v, ptrdiff_t start,
-                     ptrdiff_t end) {
+                            ptrdiff_t end) {
     for (int first = 0; first < count; first += 4) {
         const void *row[4];
         vec total[4] = {0};
-        UNROLL for (int k = 0; k < 4; k++)
-            row[k] = rows[smaller(first + k, count - 1)];
+        UNROLL for (int k = 0; k < 4; k++) row[k] = rows[smaller(first + k, count - 1)];
         EACH_VECTOR(start, end, vec x = load(v, i, width);
                     UNROLL for (int k = 0; k < 4; k++) total[k] = vfma(load(row[k], i, width), x, total[k]););
         real dots[4];
@@ -50,7 +49,7 @@ static inline void add_dots(double *sums, void *const *rows, int count, const vo
 
 /* out = scale * base + the sum of weights[k] * rows[k] over one tile, four rows at a time. */
 static inline void add_rows(void *out, real scale, const void *base, void *const *rows, const double *weights,
-                     int count, ptrdiff_t start, ptrdiff_t end) {
+                            int count, ptrdiff_t start, ptrdiff_t end) {
     for (int first = 0; first < count; first += 4, base = out, scale = 1) {
         const void *row[4];
         vec weight[4];

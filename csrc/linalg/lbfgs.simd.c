@@ -6,7 +6,7 @@
 enum { LEAST_TILES_PER_TASK = 16 };
 
 static const double MOST_BEND = 3;
-static const double FADE = 0.9;   /* what is left of the sums of squares after each pair */
+static const double FADE = 0.9; /* what is left of the sums of squares after each pair */
 
 /* One pass over the vectors, tile by tile. */
 typedef struct sweep {

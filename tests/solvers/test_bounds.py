@@ -7,6 +7,7 @@ from scipy import optimize, stats
 from scipy.optimize import Bounds, rosen, rosen_der, rosen_hess, rosen_hess_prod
 
 import fastgd
+from fastgd._native._fastgd import History
 
 METHODS = {
     "lbfgs": {},
@@ -94,6 +95,30 @@ def test_random_least_squares_match_an_active_set_solver(method, seed):
     expected = optimize.lsq_linear(A * units, b, (lower / units, upper / units), method="bvls", tol=1e-14)
     assert result.success, result.message
     assert_allclose(result.x / units, expected.x, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [3, 37, 700])
+def test_the_native_step_is_newtons_on_the_bfgs_matrix(dtype, size):
+    rng = np.random.default_rng(size)
+    curvature, zero = rng.uniform(1, 2, size), np.zeros(size, dtype)
+    steps = rng.normal(size=(4, size)).astype(dtype)
+    changes = (curvature * steps + steps.mean(axis=1, keepdims=True)).astype(dtype)
+    gradient, step, history = rng.normal(size=size).astype(dtype), zero.copy(), History(zero, 5, 1)
+    for s, y in zip(steps, changes, strict=True):
+        history.observe(s, y, zero, zero, 0.0, np.inf)
+        history.direction(y, step)
+    hessian = np.eye(size) * (y @ y) / (s @ y)
+    for s, y in zip(steps, changes, strict=True):
+        hessian += np.outer(y, y) / (s @ y) - np.outer(hessian @ s, hessian @ s) / (s @ hessian @ s)
+    free = np.arange(size) % 3 > 0
+    lower, upper = (
+        np.where(free | (side * gradient > 0), side * np.inf, 0).astype(dtype) for side in (-1, 1)
+    )
+    assert history.keep_within(zero, lower, upper, gradient, step)
+    assert not step[~free].any()
+    expected = np.linalg.solve(hessian[np.ix_(free, free)], -gradient[free])
+    assert_allclose(step[free], expected, atol=1e3 * np.finfo(dtype).eps)
 
 
 def test_tol_ignores_the_slopes_that_bounds_hold():

@@ -110,6 +110,12 @@ def test_a_minimum_need_not_be_strict(method, fun):
     assert result.fun < 1 + 1e-11
 
 
+@curved
+def test_a_stair_is_a_plateau(method):
+    result = fastgd.minimize(lambda x: x[0] ** 2 + np.floor(x[1]) ** 2, [1.0, 0.5], method=method)
+    assert Status(result.status) is Status.PLATEAU
+
+
 def test_nist_successes_are_minima(nist_problems):
     """Levenberg-Marquardt finds nothing lower from where a successful run ended."""
     for p in nist_problems:

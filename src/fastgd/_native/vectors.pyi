@@ -39,8 +39,10 @@ class History:
     def newest(self) -> tuple[_Floats, float]:
         """The newest pair's y, as a view, and its s . y."""
 
-    def keep_within(self, x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats, step: _Floats) -> bool:
-        """Replace `step` by one that lowers the model within the bounds, if one is found. Follows `direction`."""
+    def keep_within(
+        self, x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats, step: _Floats
+    ) -> bool:
+        """Replace `step` by one that lowers the model within the bounds, if found. Follows `direction`."""
 
     def direction(self, gradient: _Floats, out: _Floats) -> None:
         """Run both loops around the learnt initial matrix."""

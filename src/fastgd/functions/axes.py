@@ -11,7 +11,13 @@ from .objective import UserObjective
 MAX_TRIES = 8
 SHAPE = 0.1  # the share of the curvature by which it may change along an axis
 
-_BOTH_SIDES, _ONE_SIDE = np.array([-1, -0.5, 0.5, 1]), np.array([0.25, 0.5, 0.75, 1])
+
+def _stencil(*nodes: float) -> tuple[tuple[float, ...], Vector, Vector]:
+    weights = np.linalg.inv(np.array(nodes)[:, None] ** np.arange(1, 5))
+    return nodes, weights, np.hypot(np.linalg.norm(weights, axis=1), weights.sum(axis=1)) / 2
+
+
+_BOTH_SIDES, _ONE_SIDE = _stencil(-1, -0.5, 0.5, 1), _stencil(0.25, 0.5, 0.75, 1)
 
 
 class Axis(NamedTuple):
@@ -35,16 +41,14 @@ def measure_axis(objective: UserObjective, point: Point, line: Vector) -> Axis |
 
 
 def slope_along(objective: UserObjective, point: Point, line: Vector) -> float:
-    """Return the slope along the line of an axis that was measured nearby."""
-    if objective.has_gradient:
-        return float(point.gradient @ line)
+    """Return the slope that the values show along the line of an axis that was measured nearby."""
     length = _fitting_length(objective, point, line)
     return float(_quartic(objective, point, length * line)[0][0] / length) if length else math.nan
 
 
 def _from_gradients(objective: UserObjective, point: Point, line: Vector) -> Axis | None:
     """The values confirm the curvature if the trapezoid rule holds; where they cannot, a second gradient."""
-    sizes, factor = objective.sizes(point.x), 0.0
+    factor = 0.0
     for _ in range(MAX_TRIES):
         line = line * (length := _fitting_length(objective, point, line))
         probe = objective.probe(point.x + line)
@@ -64,7 +68,7 @@ def _from_gradients(objective: UserObjective, point: Point, line: Vector) -> Axi
         if factor and (factor > 1) != is_hidden:  # the noise ends where the shape begins
             return None
         factor = 30 if is_hidden else 1 / 30
-        if is_hidden and (abs(length) < 1 or np.abs(line / sizes).max() > 1e3):
+        if is_hidden and (abs(length) < 1 or np.abs(line / objective.sizes(point.x)).max() > 1e3):
             return None
         line = line * factor
     return None
@@ -89,9 +93,9 @@ def _from_values(objective: UserObjective, point: Point, line: Vector) -> Axis |
             continue
         if not square > 2 * errors[1]:
             return None
-        change = objective.probe(point.x + line / 2).gradient - point.gradient
-        if abs(cube) > 1e-3 * square and objective.room(point.x, -line) >= 0.5:
-            change = (change + point.gradient - objective.probe(point.x - line / 2).gradient) / 2
+        change = _gradient_nearby(objective, point.x + line / 2) - point.gradient
+        if abs(cube) > 1e-3 * square and objective.room(point.x, -line) >= 1:
+            change = (change + point.gradient - _gradient_nearby(objective, point.x - line / 2)) / 2
         if not np.isfinite(change).all():
             return None
         return Axis(line, 2 * change.astype(np.float64), slope, 2 * square, not shortened)
@@ -100,13 +104,23 @@ def _from_values(objective: UserObjective, point: Point, line: Vector) -> Axis |
 
 def _fitting_length(objective: UserObjective, point: Point, line: Vector) -> float:
     """Return the multiple of `line`, from -1 to 1, that goes furthest within the bounds."""
-    ahead, behind = (min(1.0, objective.room(point.x, way)) for way in (line, -line))
+    if (ahead := objective.room(point.x, line)) >= 1:
+        return 1.0
+    behind = min(objective.room(point.x, -line), 1.0)
     return ahead if ahead >= behind else -behind
 
 
 def _quartic(objective: UserObjective, point: Point, line: Vector) -> tuple[Vector, Vector]:
     """Return the coefficients of t to t⁴ along the line, and the factor by which each magnifies noise."""
-    nodes = _BOTH_SIDES if objective.room(point.x, -line) >= 1 else _ONE_SIDE
-    weights = np.linalg.inv(nodes[:, None] ** np.arange(1, 5))
+    nodes, weights, gains = _BOTH_SIDES if objective.room(point.x, -line) >= 1 else _ONE_SIDE
     rises = np.array(list(map(objective.section(point.x, line), nodes))) - point.value
-    return weights @ rises, np.hypot(np.linalg.norm(weights, axis=1), weights.sum(axis=1)) / 2
+    return weights @ rises, gains
+
+
+def _gradient_nearby(objective: UserObjective, x: Vector) -> Vector:
+    """So near the centre its curvatures still hold, and one-sided differences will do."""
+    x = objective.inside(x)
+    try:
+        return objective.differences.one_sided(x, objective.value(x))
+    except ArithmeticError, ValueError:
+        return x * math.nan

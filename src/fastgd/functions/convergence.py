@@ -98,6 +98,9 @@ class Convergence:
         self._objective, self._tol, self._precision = objective, tol, precision
         self._searches, self._curved = searches, curved
         self._start, self._steepest = start, 0.0
+        first_fall = float(np.abs(start.gradient) @ objective.sizes(start.x)) or 1.0
+        self._lowest = -RUNAWAY * max(abs(start.value), first_fall)
+        self._farthest = RUNAWAY * max(1.0, float(np.abs(start.x).max()))
         self._least_value = self._least_norm = math.inf
         self._fruitless = 0  # iterations since the last record
         self._patience = (4 if curved else 8) if tol is None else PATIENCE if searches else math.inf
@@ -105,11 +108,11 @@ class Convergence:
         self.slack = 1.0  # how much earlier to look, for a run that the look itself can finish
 
     def __call__(self, point: Point, direction: Vector) -> Status | None:
-        if point.value < -RUNAWAY * abs(self._start.value) and self._has_fallen_without_end(point):
+        if point.value < self._lowest:
             return Status.UNBOUNDED
         size = norm(projected_gradient(point, self._objective.box))
         if self._tol is None:
-            if np.abs(point.x).max() > RUNAWAY * max(1.0, float(np.abs(self._start.x).max())):
+            if not norm(point.x) < self._farthest and float(np.abs(point.x).max()) > self._farthest:
                 return Status.UNBOUNDED if point.value < self._start.value else Status.DIVERGED
             if self._looks_near(point, direction, size):
                 return Status.CONVERGED
@@ -130,19 +133,16 @@ class Convergence:
             self._patience *= 2
         self._fruitless = 0
 
-    def _has_fallen_without_end(self, point: Point) -> bool:
-        start = self._start
-        return point.value < -RUNAWAY * (float(np.abs(start.gradient) @ self._objective.sizes(start.x)) or 1)
-
     def _looks_near(self, point: Point, direction: Vector, size: float) -> bool:
         precision, self._steepest = self._precision, max(self._steepest, size)
         if self._last_look is not None and self._last_look[0] is point:
             return False
         if size == 0:
             return True
-        gain = precision.fall(point) * (size / self._steepest) ** 2
         if self._curved:
             gain = -dot(point.gradient, direction) / 2
+        else:
+            gain = precision.fall(point) * (size / self._steepest) ** 2
         if self._last_look is not None:
             then, left, size_then = self._last_look
             if then.value - point.value <= 10 * left + point.noise:  # or that look is out of date

@@ -16,16 +16,19 @@ def covariance_root(objective: UserObjective, point: Point, free: Mask, axes: Ve
     """Return uncorrelated moves of one standard error, as columns; None if the maximum is not proper.
 
     Inverting the differences of correlated parameters magnifies their error. So they are taken along the
-    `axes` of the last estimate, until the information along those is the identity.
+    `axes` of the last estimate, until those are nearly uncorrelated.
     """
     n = int(free.sum())
     if n == 0:
         return np.zeros((free.size, 0))
-    is_measured = axes is not None and axes.shape[1] == n and not axes[~free].any()
-    if axes is None or objective.has_hessian or not is_measured:
-        axes, is_measured = np.eye(free.size)[:, free], False
-        information = objective.hessian(point)[np.ix_(free, free)]
+    if objective.has_hessian:
+        axes, information = np.eye(free.size)[:, free], objective.hessian(point)[np.ix_(free, free)]
     else:
+        if axes is None or axes.shape[1] != n or axes[~free].any():
+            objective.measured_gradient(point.x, point.value)
+            axes = np.diag(np.abs(objective.differences.curvature) ** -0.5)[:, free]
+            if not np.isfinite(axes).all():
+                return None
         information = _information_along(objective, point, axes)
     for _ in range(MAX_ROUNDS):
         scale = np.sqrt(np.abs(information.diagonal()))
@@ -33,10 +36,10 @@ def covariance_root(objective: UserObjective, point: Point, free: Mask, axes: Ve
             return None
         values, vectors = linalg.eigh(information / scale / scale[:, None])
         axes = axes @ (vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-16)))
-        if objective.has_hessian or (is_measured and np.abs(information - np.eye(n)).max() < 0.1):
+        if objective.has_hessian or (values[0] > 0.1 and (np.abs(scale - 1) < 0.1).all()):
             is_proper = values[0] > 4 * n * np.finfo(float).eps and not _is_flat(objective, point, axes)
             return axes if is_proper else None
-        information, is_measured = _information_along(objective, point, axes), True
+        information = _information_along(objective, point, axes)
     return None
 
 

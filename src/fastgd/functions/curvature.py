@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from ..solvers.box import Mask, Quadratic, projected_gradient, steepest_step
 from ..solvers.cholesky import modified_cholesky_step, positive_definite
 from ..solvers.conjugate_gradient import conjugate_gradient
+from ..solvers.lapack import cholesky, interruptible
 from ..solvers.objective import Point, Vector
-from ..solvers.vectors import arbitrary_vector, dot, norm
+from ..solvers.vectors import arbitrary_vector, dot, move, norm
 from .objective import UserObjective
 
 
@@ -53,10 +53,13 @@ class DenseCurvature:
             return ProductCurvature(self._objective).suspect_direction(point)
         scale = np.sqrt(np.abs(hessian.diagonal()))
         scale[scale == 0] = 1
-        values, vectors = linalg.eigh(hessian / scale / scale[:, None], subset_by_index=(0, 0))
+        scaled = hessian / scale / scale[:, None]
+        if cholesky(np.asfortranarray(scaled - 1e-6 * np.eye(len(scaled)))) is not None:
+            return None
+        _, vectors = interruptible(10 * len(hessian) ** 3, np.linalg.eigh, scaled)
         direction = np.zeros_like(point.x)
         direction[free] = vectors[:, 0] / scale
-        return direction if values[0] < 1e-6 else None
+        return direction
 
     def _hessian(self, point: Point) -> Vector:
         if self._latest is None or self._latest[0] is not point:
@@ -85,30 +88,33 @@ class ProductCurvature:
         gradient = projected_gradient(point, box)
         size = norm(gradient)
         self._first_norm = self._first_norm or size or 1.0
-        vector_squares, image_squares = np.zeros((2, point.x.size))
+        squares = [np.zeros_like(point.x)] * 2  # of the vectors and of their images, over their curvature
         precondition = self._precondition or self._scaled
 
-        def solve(slope: Vector, free: Mask | bool) -> Vector:
+        def solve(slope: Vector, free: Mask | None) -> Vector:
+            def restrict(vector: Vector) -> Vector:
+                return vector if free is None else vector * free
+
             def product(vector: Vector) -> Vector:
-                image = objective.product(point, vector) * free
+                image = restrict(objective.product(point, vector))
                 if self._precondition is None and (curvature := dot(vector, image)) > 0:
-                    vector_squares[:] += vector * vector / curvature
-                    image_squares[:] += image * image / curvature
+                    squares[0] = move(squares[0], 1 / curvature, vector * vector)
+                    squares[1] = move(squares[1], 1 / curvature, image * image)
                 return image
 
             return -conjugate_gradient(
                 product,
-                slope * free,
-                lambda vector: precondition(vector) * free,
+                restrict(slope),
+                lambda vector: restrict(precondition(vector)),
                 rtol=min(0.1, math.sqrt(size / self._first_norm)),
                 max_iter=min(4 * point.x.size + 10, 1000),
             )
 
         if box is None:
-            step = -solve(gradient, True)
+            step = -solve(gradient, None)
         else:
             step = box.step(point, Quadratic(partial(objective.product, point), solve))
-        self._learn(vector_squares, image_squares)
+        self._learn(*squares)
         return step if np.isfinite(step).all() and step.any() else steepest_step(point, box)
 
     def suspect_direction(self, point: Point) -> Vector | None:

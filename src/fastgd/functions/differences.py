@@ -39,6 +39,19 @@ def _places(x: Vector, steps: Vector, box: Box | None) -> tuple[Vector, Vector]:
     return first, second
 
 
+def _moved(
+    function: Function, start: Vector, ends: Vector, known: Any, which: NDArray[np.intp]
+) -> tuple[Vector, Vector]:
+    """Return the offset and the result of moving each variable in turn to its end."""
+    # SciPy's approx_fprime takes longer over each call than a cheap function does.
+    z, results = start.copy(), []
+    for i, here, there in zip(which.tolist(), start[which].tolist(), ends[which].tolist(), strict=True):
+        z[i] = there
+        results.append(known if there == here else function(z))
+        z[i] = here
+    return (ends - start)[which], np.array(results, np.float64)
+
+
 def second_differences(function: Function, x: Vector, steps: Vector, box: Box | None) -> Vector:
     """Return the Hessian from n² + n + 1 values."""
     known, start = function(x), x.astype(np.float64)
@@ -76,17 +89,8 @@ def parabolas(
     which = np.arange(x.size) if which is None else which
     start, (first, second) = x.astype(np.float64), _places(x, steps, box)
 
-    def moved(i: int, to: float) -> Any:
-        if to == start[i]:
-            return known
-        z = start.copy()
-        z[i] = to
-        return function(z)
-
-    # SciPy's approx_fprime takes longer over each call than a cheap function does.
     def quotients(ends: Vector) -> tuple[Vector, Vector]:
-        values = np.array(list(map(moved, which.tolist(), ends[which].tolist(), strict=True)), np.float64)
-        offsets = (ends - start)[which]
+        offsets, values = _moved(function, start, ends, known, which)
         return offsets, (values - known).T / offsets
 
     (a, over_a), (b, over_b) = quotients(first), quotients(second)
@@ -109,8 +113,17 @@ class Differences:
 
     def __init__(self, function: Function, sizes: Vector, box: Box | None) -> None:
         self._function, self._sizes, self._box = function, sizes.astype(np.float64), box
+        self._is_fixed = box is not None and box.lower == box.upper
         self.steps = float(np.finfo(sizes.dtype).eps) ** (1 / 3) * self._sizes
         self.ratio = 1e3
+        self.curvature = np.zeros(sizes.size)  # along each variable, as `gradient` last measured it
+        self._measured_steps = self.steps
+
+    def one_sided(self, x: Vector, value: float) -> Vector:
+        """Return the gradient from half as many calls, by allowing for the curvature as last measured."""
+        start, ends = x.astype(np.float64), _places(x, self._measured_steps, self._box)[0]
+        offsets, values = _moved(self._function, start, ends, value, np.arange(x.size))
+        return np.where(self._is_fixed, 0, (values - value) / offsets - offsets * self.curvature / 2)
 
     def gradient(self, x: Vector, value: float, noise: float, fall: float) -> Vector:
         """Return the gradient at `x`, where the function is `value`, having fallen by `fall` on the way."""
@@ -137,4 +150,5 @@ class Differences:
             longest = np.where(too_long, self.steps, longest)  # or a flat between walls would never settle
             steps[off] = self.steps[off]
             gradient[off], curvature[off] = parabolas(self._function, x, steps, self._box, value, off)
+        self.curvature, self._measured_steps = curvature, steps
         return gradient

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..solvers.objective import Point, Vector
+from .axes import Axis
 from .convergence import Precision
 from .local_model import Forecast, LocalModel
 from .objective import UserObjective
@@ -14,7 +15,8 @@ from .valley import Valley
 
 FIRST_LENGTH = 1e-4  # of a walk, in sizes of the variables
 WIDE = 100  # level ground this many first lengths across leaves a variable undetermined
-MOST_VALLEYS = 3  # flat lines whose walks follow the floor, which takes a descent at each stride
+MOST_VALLEYS = 3  # lines whose walks follow the floor, which takes a descent at each stride
+MOST_SINGLY = 50
 LOPSIDED = 100  # level ground that runs this many times further one way than the other has an open side
 
 
@@ -32,56 +34,80 @@ def inspect_ground(
     """Walk wherever the model cannot vouch for the function."""
     negligible = precision.negligible_gain(point, forecast.gain)
     margin = max(4 * objective.noise(point.value), 10 * negligible, 1e-300)
-    sizes = objective.sizes(point.x)
-
-    def first_move(line: Vector) -> Vector:
-        return line * (FIRST_LENGTH / np.abs(line / sizes).max())
-
-    lines = [
-        first_move(line) for line in model.flat_lines + [a.line for a in model.axes if not a.is_confirmed]
-    ]
-    lines = [-line if point.gradient @ line > 0 else line for line in lines]
-    slopes = np.array([-point.gradient @ line for line in lines[: len(model.flat_lines)]])
-    routes: list[tuple[int, Valley | None]] = [(index, None) for index in range(len(lines))]
-    steepest = np.argsort(-slopes)[:MOST_VALLEYS].tolist()
-    floor = Valley(objective, model) if model.axes and lines else None
-    if floor is not None:
-        routes += [(index, floor) for index in steepest]
-    is_plateau, is_smooth, all_level = False, True, bool(model.flat_lines) and not model.axes
-    for index, valley in routes:
-        walks = []
-        for way in lines[index], -lines[index]:
-            walks.append(walk := Walk(objective, point, way, margin, valley))
-            if walk.lower is not None:
-                return Ground(walk.descent(floor))
-        near, far = sorted(walks, key=lambda walk: walk.level)
-        all_level &= near.level == math.inf
-        if not is_plateau and far.level > LOPSIDED * max(near.level, 1):
-            is_plateau = near.ends_in_a_tail()
-        elif (
-            not is_plateau and valley is None and index in steepest and 0 < near.level <= far.level < math.inf
-        ):
-            is_plateau = near.ends_in_a_tail() != far.ends_in_a_tail()  # overflow may wall the open side
-        if index < len(slopes) and not precision.has_fallen(point):
-            is_plateau |= WIDE < far.level < math.inf  # noise may hide the whole shape of the function
-        if index < len(slopes) and far.level == 0 and slopes[index] > 10 * margin:
-            is_smooth = False
-
-    # At an inflection the curvature is positive all the way in, and the descent goes on beyond.
-    onwards = []
+    ground = _walk_doubtful_lines(objective, point, model, margin, precision.has_fallen(point))
+    if ground.lower is not None:
+        return ground
+    lines = _lines_off_bounds(objective, point, model, margin)
     if forecast.gain > 0 and forecast.step.any() and not model.is_borne_out:
+        # At an inflection the curvature is positive all the way in, and the descent goes on beyond.
         to_rise = 4 + math.sqrt(10 * margin / forecast.gain)
-        onwards.append(forecast.step * min(to_rise, 1e-2 / np.abs(forecast.step / sizes).max()))
-    if (box := objective.box) is not None:
-        inwards = sizes * ~model.free * (np.sign(box.upper - point.x) - np.sign(point.x - box.lower))
-        weak = np.abs(point.gradient * inwards) * FIRST_LENGTH <= margin
-        groups = [inwards * ~weak]
-        if model.is_complete:
-            groups += [inwards * np.eye(1, weak.size, i)[0] for i in np.flatnonzero(weak)]
-        else:
-            groups.append(inwards * weak)
-        onwards += [first_move(line) for line in groups if line.any()]
-    for line in onwards:
+        lines.append(
+            forecast.step * min(to_rise, 1e-2 / np.abs(forecast.step / objective.sizes(point.x)).max())
+        )
+    for line in lines:
         if (walk := Walk(objective, point, line, margin)).lower is not None:
             return Ground(walk.descent(None))
+    return ground
+
+
+def _walk_doubtful_lines(
+    objective: UserObjective, point: Point, model: LocalModel, margin: float, has_fallen: bool
+) -> Ground:
+    """Walk both ways along each flat line and unconfirmed axis: straight, then on the valley's floor."""
+    flat = sorted((_first_move(objective, point, line) for line in model.flat_lines), key=point.gradient.dot)
+    weak = [axis for axis in reversed(model.axes) if not axis.is_confirmed]
+    doubtful: list[tuple[Vector, Axis | None]] = [(line, None) for line in flat]
+    doubtful += [(_first_move(objective, point, axis.line), axis) for axis in weak]
+    is_plateau, is_smooth, all_level = False, True, bool(flat) and not model.axes
+    for on_floor, chosen in (False, doubtful), (True, doubtful[:MOST_VALLEYS]):
+        for line, axis in chosen:
+            walls = [other for other in model.axes if other is not axis]
+            valley = Valley(objective, walls) if walls else None
+            if on_floor and valley is None:
+                continue
+            walks = []
+            for way in line, -line:
+                walks.append(walk := Walk(objective, point, way, margin, valley if on_floor else None))
+                if walk.lower is not None:
+                    return Ground(walk.descent(valley))
+            near, far = sorted(walks, key=lambda walk: walk.level)
+            all_level &= near.level == math.inf
+            is_plateau = is_plateau or _is_open(near, far)
+            if axis is None:
+                # Without a fall to go by, noise may hide the whole shape of the function.
+                is_plateau |= not has_fallen and WIDE < far.level < math.inf
+                is_smooth &= not (far.level == 0 and -point.gradient @ line > 10 * margin)
     return Ground(None, is_plateau or all_level, is_smooth)
+
+
+def _is_open(near: Walk, far: Walk) -> bool:
+    """Say whether level ground is the tail of a slope or a stair, and not the floor between two walls."""
+    if far.level > WIDE and (near.ends_in_a_jump or far.ends_in_a_jump):
+        return True
+    return far.level > LOPSIDED * max(near.level, 1) and near.ends_in_a_tail()
+
+
+def _lines_off_bounds(
+    objective: UserObjective, point: Point, model: LocalModel, margin: float
+) -> list[Vector]:
+    """Return moves of the variables that bounds hold: together where firmly, and singly where barely."""
+    if (box := objective.box) is None:
+        return []
+    inwards = (
+        objective.sizes(point.x) * ~model.free * (np.sign(box.upper - point.x) - np.sign(point.x - box.lower))
+    )
+    barely = np.abs(point.gradient * inwards) * FIRST_LENGTH <= margin
+    groups = [inwards * ~barely]
+    if model.is_complete:
+        groups += [
+            inwards * np.eye(1, barely.size, i)[0]
+            for i in np.flatnonzero(barely & (inwards != 0))[:MOST_SINGLY]
+        ]
+    groups.append(inwards * barely)
+    return [FIRST_LENGTH * line for line in groups if line.any()]
+
+
+def _first_move(objective: UserObjective, point: Point, line: Vector) -> Vector:
+    """Return the line at a walk's first length, pointing downhill."""
+    length = FIRST_LENGTH / np.abs(line / objective.sizes(point.x)).max()
+    return line * (-length if point.gradient @ line > 0 else length)

@@ -41,23 +41,31 @@ class LocalModel:
         self.flat_lines: list[Vector] = []
         self.is_borne_out = False
         self.free = objective.free(point)
+        most = int(self.free.sum()) if is_complete else KRYLOV_AXES
+        self._lines, self._changes = np.empty((2, most, point.x.size))
+        self._slopes = np.empty(most)
+
+    @property
+    def basis(self) -> Vector:
+        """The axes as rows, each at the length that gives it a curvature of 1."""
+        return self._lines[: len(self.axes)]
 
     def forecast(self, point: Point) -> Forecast:
         """Return Newton's step from a point at or near the centre."""
-        step, gain = np.zeros(point.x.size), 0.0
-        for axis in self.axes:
-            slope = axis.slope if point is self._point else slope_along(self._objective, point, axis.line)
-            step -= slope / axis.curvature * axis.line
-            gain += slope / axis.curvature * slope / 2
-        return Forecast(step, gain)
-
-    def unit_axes(self) -> Vector | None:
-        """Return the axes as columns, each at the length that gives it a curvature of 1."""
-        return np.array([a.line / math.sqrt(a.curvature) for a in self.axes]).T if self.axes else None
+        if point is self._point:
+            slopes = self._slopes[: len(self.axes)]
+        elif self._objective.has_gradient:
+            slopes = self.basis @ point.gradient
+        else:
+            measured = [
+                slope_along(self._objective, point, a.line) / math.sqrt(a.curvature) for a in self.axes
+            ]
+            slopes = np.array(measured)
+        return Forecast(-slopes @ self.basis, float(slopes @ slopes) / 2)
 
     def blur(self, noise: float) -> Vector:
         """Return how far each variable can move before the value rises by `noise`."""
-        return np.sqrt(sum(2 * noise / axis.curvature * axis.line**2 for axis in self.axes))
+        return np.sqrt(2 * noise * (self.basis**2).sum(axis=0))
 
     def measure(self, start: Point, height: float) -> None:
         """Find the axes, for a run that began at `start`. A rise of `height` matters to the caller."""
@@ -71,21 +79,26 @@ class LocalModel:
                 self._add(line)
 
     def _add(self, line: Vector) -> None:
-        for axis in self.axes:
-            line = line - axis.change @ line / axis.curvature * axis.line
+        lines, changes = self._lines[: len(self.axes)], self._changes[: len(self.axes)]
+        line = line - (changes @ line) @ lines
         for _ in range(3):
             found = measure_axis(self._objective, self._point, line)
             if found is None:
                 break
             # What was left of the steeper axes may be all that curves here; the new measurement shows it.
-            shares = [axis.line @ found.change / axis.curvature for axis in self.axes]
-            borrowed = sum(share**2 * axis.curvature for share, axis in zip(shares, self.axes, strict=True))
-            if not borrowed > found.curvature / 10:
-                self.axes.append(found._replace(change=found.change * self.free))
+            shares = lines @ found.change
+            if not shares @ shares > found.curvature / 10:
+                self._append(found._replace(change=found.change * self.free))
                 return
-            line = found.line - sum(share * axis.line for share, axis in zip(shares, self.axes, strict=True))
+            line = found.line - shares @ lines
         if line.any():
             self.flat_lines.append(line)
+
+    def _append(self, axis: Axis) -> None:
+        row, length = len(self.axes), math.sqrt(axis.curvature)
+        self._lines[row], self._changes[row] = axis.line / length, axis.change / length
+        self._slopes[row] = axis.slope / length
+        self.axes.append(axis)
 
     def _adopt_hessian(self, height: float) -> bool:
         """Take the axes from the user's Hessian, if one probe along all of them bears it out."""
@@ -102,7 +115,8 @@ class LocalModel:
         rise = step @ hessian @ step / 2
         if not abs(probe.value - point.value - point.gradient @ step - rise) < rise / 10:
             return False
-        self.axes = [Axis(line, hessian @ line, point.gradient @ line, height, True) for line in lines]
+        for line, change in zip(lines, lines @ hessian, strict=True):
+            self._append(Axis(line, change, float(point.gradient @ line), height, True))
         return True
 
     def _krylov_lines(self, start: Point) -> Iterator[Vector]:
@@ -117,11 +131,13 @@ class LocalModel:
         secants = moved / np.maximum(np.abs(point.gradient - start.gradient), eps * np.abs(point.gradient))
         scalings = sizes * sizes, np.where(np.isfinite(secants), secants, 0)
         for turn in range(KRYLOV_AXES):
-            residual = point.gradient * self.free - sum(a.slope / a.curvature * a.change for a in self.axes)
+            residual = (
+                point.gradient * self.free - self._slopes[: len(self.axes)] @ self._changes[: len(self.axes)]
+            )
             line = scalings[turn % 2] * residual
             yield line if line.any() else np.roll(arbitrary_vector(sizes), turn) * sizes * self.free
         # Variables whose slopes answer to no move may be on a plateau.
-        response = sizes * sum(np.abs(axis.change) / math.sqrt(axis.curvature) for axis in self.axes)
+        response = sizes * np.abs(self._changes[: len(self.axes)]).sum(axis=0)
         idle = self.free & (response <= math.sqrt(eps) * response.max())
         if idle.any():
             back = (start.x - point.x) * idle

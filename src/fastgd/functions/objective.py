@@ -38,6 +38,7 @@ class UserObjective:
 
     Attributes:
         fall: How far the run has lowered the value so far.
+        one_sided_run: How many gradients may come from one-sided differences after each central one.
     """
 
     def __init__(
@@ -64,8 +65,9 @@ class UserObjective:
         self.has_hessian, self.has_product = self._hess is not None, self._hessp is not None
         self.nfev = self.njev = self.nhev = 0
         self.eps = float(np.finfo(start.dtype).eps)
-        self.fall = 0.0
+        self.fall, self.one_sided_run, self._n_one_sided = 0.0, 0, math.inf
         self._first_sizes = np.where(self.x0 == 0, 1, np.abs(self.x0))
+        self._least_sizes = np.minimum(self._first_sizes, 1)
         self._measured: tuple[float, float] | None = None  # the noise, and the size of the value there
         self._latest_hessian: tuple[Point, Any] | None = None
 
@@ -76,7 +78,7 @@ class UserObjective:
 
     def sizes(self, x: Vector) -> Vector:
         """Return each variable's size. One that nears zero keeps the size that it started with, up to 1."""
-        return np.maximum(np.abs(x), np.minimum(self._first_sizes, 1))
+        return np.maximum(np.abs(x), self._least_sizes)
 
     def inside(self, x: Vector) -> Vector:
         """Return the nearest position at which user code may be called."""
@@ -114,6 +116,7 @@ class UserObjective:
         (noise, level), size = self._measured, abs(point.value)
         if level / DRIFT <= size <= DRIFT * level:
             return
+        self._n_one_sided = math.inf
         if self.has_gradient and noise <= self.eps**0.75 * level:
             self._measured = None  # it was no more than is assumed anyway
         elif self.has_gradient or size > level:
@@ -158,7 +161,7 @@ class UserObjective:
             if self._jac is not None:
                 gradient = self._jac(self._position(x), *self._args)
             elif not self._returns_both:
-                gradient = self.measured_gradient(x, value)
+                gradient = self._cheapest_gradient(x, value)
             gradient = self.received(gradient, "the gradient")
         return self.point(x, value, gradient)
 
@@ -194,7 +197,15 @@ class UserObjective:
         """Return the gradient by finite differences."""
         if self._measured is None:
             self.measure_noise(x, value)
+        self._n_one_sided = 0
         return self.differences.gradient(x, value, self.noise(value), self.fall)
+
+    def _cheapest_gradient(self, x: Vector, value: float) -> Vector:
+        if self._n_one_sided < self.one_sided_run:
+            self._n_one_sided += 1
+            if np.isfinite(gradient := self.differences.one_sided(x, value)).all():
+                return gradient
+        return self.measured_gradient(x, value)
 
     def hessian(self, point: Point) -> Vector:
         """Return the symmetric matrix of second derivatives, in float64."""
@@ -255,7 +266,8 @@ class UserObjective:
 
     def _position(self, x: Vector) -> Vector:
         """Return a copy for user code. Every position passes here, so none is outside the bounds."""
-        return self.handed(x if self.box is None else self.box.clip(x))
+        x = x.astype(self._dtype) if self.box is None else self.box.clip(x).astype(self._dtype, copy=False)
+        return x if len(self.shape) == 1 else x.reshape(self.shape)
 
     def _call(self, x: Vector) -> tuple[float, Any]:
         self.nfev += 1

@@ -21,6 +21,7 @@ class Walk:
     Attributes:
         lower: A position that is lower by that much, if the walk met one.
         level: How many times `line` the value stays within the margin; infinite if it always does.
+        ends_in_a_jump: Whether the value then rises all at once, as it does where something overflows.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Walk:
         self._farthest = FARTHEST / float(np.abs(line / np.maximum(objective.sizes(point.x), 1)).max())
         self.level, length, rise = self._reach(margin, 0.0, 1.0)
         # A long stride from level ground may have crossed a valley.
+        rises = []
         for _ in range(30):
             if self.lower is not None or not 0 < self.level < math.inf or rise < STRIDE**4 * margin:
                 break
@@ -46,7 +48,9 @@ class Walk:
                 self.level = middle
             else:
                 length, rise = middle, between
+            rises.append(rise)
         self._length = length
+        self.ends_in_a_jump = len(rises) == 30 and rises[10] / 2 < rises[-1] < math.inf
 
     def descent(self, valley: Valley | None) -> Vector:
         """Go on from `lower` while the value falls, along the floor of a valley if given; return the end."""

@@ -20,12 +20,13 @@ from .objective import UserObjective
 from .probes import falls_unexpectedly, gradient_disagrees
 from .trace import Trace
 
-ALWAYS_COMPLETE = 12  # variables, up to which the local model has an axis for each
+ALWAYS_COMPLETE = 20  # variables, up to which the local model has an axis for each
 MOST_AXES = 300  # that it has if the run was long enough to afford them
 EARLY = 1e6  # a complete model's own steps finish a run, so L-BFGS hands over at this many times the gain
 POLISH = (
     1e-6  # the share of the goal that they go on to where the least value is zero, and so shows every digit
 )
+ONE_SIDED_RUN = 5
 MAX_RESTARTS = 30  # of a run that stalls
 ESCAPES = [sign * length for length in (1e-1, 1e-2, 1e-3, 1e-5, 1e-7) for sign in (1, -1)]
 
@@ -54,6 +55,8 @@ class Run:
         self._convergence = Convergence(
             objective, self._start, tol, self._precision, searches=self.searches, curved=curved
         )
+        if isinstance(method, LBFGS) and tol is None:
+            objective.one_sided_run = ONE_SIDED_RUN
         if isinstance(method, LBFGS) and self._start.x.size <= ALWAYS_COMPLETE:
             self._convergence.slack = EARLY if objective.x0.dtype == np.float64 else 10
 
@@ -156,12 +159,15 @@ class Run:
             if (point := self._downhill(forecast)) is None:
                 break
             trace.record(point)
-            left, fall = model.forecast(point), before.value - point.value
+            fall = before.value - point.value
+            is_hidden = precision.is_within_noise(before, forecast) and fall <= 4 * before.noise
+            if is_hidden and not self._objective.has_gradient and precision.is_enough(before, forecast):
+                break  # another forecast would be dear, and show nothing
+            left = model.forecast(point)
             moved |= fall > before.noise or left.gain < forecast.gain / 2
             is_complete = model.is_complete and np.array_equal(self._objective.free(point), model.free)
             as_forecast = abs(fall - forecast.gain) <= forecast.gain / 10 + before.noise
             if not (is_complete and as_forecast and not model.flat_lines and left.gain < forecast.gain / 30):
-                is_hidden = precision.is_within_noise(before, forecast) and fall <= 4 * before.noise
                 return forecast, moved, precision.is_enough(before, forecast) or (is_complete and is_hidden)
             forecast, model.is_borne_out = left, True
         return forecast, moved, True

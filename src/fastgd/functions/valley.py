@@ -1,13 +1,14 @@
 """The floor of a valley: the function minimised along the local model's axes, its walls."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from ..solvers.driver import Status, descend
 from ..solvers.lbfgs import LBFGS
 from ..solvers.objective import Point, Vector
-from .local_model import LocalModel
+from .axes import Axis
 from .objective import UserObjective
 
 MAX_STEPS = 20
@@ -16,11 +17,15 @@ MAX_STEPS = 20
 class Valley:
     """Brings a position that a straight line has carried up a wall back down to the floor."""
 
-    def __init__(self, objective: UserObjective, model: LocalModel) -> None:
+    def __init__(self, objective: UserObjective, walls: list[Axis]) -> None:
         self._objective = objective
-        self._lengths = np.sqrt([axis.curvature for axis in model.axes])
-        self._basis = np.array([axis.line for axis in model.axes]) / self._lengths[:, None]  # of curvature 1
-        self._origin = objective.x0
+        self._walls, self._origin = walls, objective.x0
+        self._lengths = np.sqrt([axis.curvature for axis in walls])
+
+    @cached_property
+    def _basis(self) -> Vector:
+        """The axes as rows, each of curvature 1."""
+        return np.array([axis.line for axis in self._walls]) / self._lengths[:, None]
 
     def floor(self, x: Vector, level: float, margin: float) -> tuple[Vector, float]:
         """Descend from `x` until the value is within `margin` of `level`, or plainly stays above that."""

@@ -99,7 +99,14 @@ def steepest_step(point: Point, box: Box | None, rate: float = 0.0) -> Vector:
     """Return the negative gradient times `rate`, or at length one without a rate, cut off at the bounds."""
     gradient = projected_gradient(point, box)
     step = -rate * gradient if rate > 0 else -unit(gradient)
-    return step if box is None else step.clip(box.lower - point.x, box.upper - point.x)
+    if box is None:
+        return step
+    steps = Box(box.lower - point.x, box.upper - point.x)
+    inside = steps.clip(step)
+    if not rate > 0 and (is_cut := inside != step).any():  # the other variables make up the length
+        spare = math.sqrt(max(1 - dot(inside * is_cut, inside), 0))
+        inside = steps.clip(np.where(is_cut, inside, -spare * unit(gradient * ~is_cut)))
+    return inside
 
 
 class _Inside:

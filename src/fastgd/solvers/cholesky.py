@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from .lapack import cholesky, interruptible
 from .objective import Vector
 from .vectors import conform, unit
 
@@ -17,9 +18,9 @@ def modified_cholesky_step(hessian: Vector, gradient: Vector) -> Vector:
     """
     if not (np.isfinite(hessian).all() and hessian.any()):
         return -unit(gradient)
-    try:
-        step = linalg.cho_solve(linalg.cho_factor(hessian, check_finite=False), gradient, check_finite=False)
-    except linalg.LinAlgError:
+    if (factor := _factor(hessian)) is not None:
+        step = linalg.lapack.dpotrs(factor, gradient, lower=True)[0]
+    else:
         values, vectors = _magnitudes(hessian)
         step = vectors @ (gradient @ vectors / values)
     step = conform(-step, gradient)
@@ -28,15 +29,17 @@ def modified_cholesky_step(hessian: Vector, gradient: Vector) -> Vector:
 
 def positive_definite(hessian: Vector) -> Vector:
     """Return the matrix with which `modified_cholesky_step` solves: H if it can, and otherwise |H|."""
-    try:
-        linalg.cho_factor(hessian, check_finite=False)
-    except linalg.LinAlgError:
-        values, vectors = _magnitudes(hessian)
-        return vectors * values @ vectors.T
-    return hessian
+    if _factor(hessian) is not None:
+        return hessian
+    values, vectors = _magnitudes(hessian)
+    return vectors * values @ vectors.T
+
+
+def _factor(hessian: Vector) -> Vector | None:
+    return cholesky(np.array(hessian.T, np.float64, order="F"))
 
 
 def _magnitudes(hessian: Vector) -> tuple[Vector, Vector]:
-    values, vectors = linalg.eigh(hessian, check_finite=False)
+    values, vectors = interruptible(10 * len(hessian) ** 3, np.linalg.eigh, hessian)
     values = np.abs(values)
     return np.maximum(values, FLATTEST * values.max()), vectors

@@ -21,8 +21,16 @@ def arbitrary_vector(like: Vector) -> Vector:
 
     They are the same every time.
     """
-    entries = np.random.default_rng(0).uniform(-0.5, 0.5, like.size)
-    return conform(entries + np.copysign(0.5, entries), like)
+    entries = _SHORT[: like.size] if like.size <= _SHORT.size else _arbitrary(like.size)
+    return entries.astype(like.dtype)
+
+
+def _arbitrary(size: int) -> Vector:
+    entries = np.random.default_rng(0).uniform(-0.5, 0.5, size)
+    return entries + np.copysign(0.5, entries)
+
+
+_SHORT = _arbitrary(256)  # seeding a generator takes as long as a step of a small problem
 
 
 def norm(vector: Vector) -> float:

@@ -114,3 +114,10 @@ def test_the_score_is_r2(heavy_tails):
 def test_settings_are_checked(name, value, heavy_tails):
     with pytest.raises(ValueError, match=f"{name} must be a positive number"):
         HuberRegressor(**{name: value}).fit(*heavy_tails())
+
+
+def test_noise_far_below_the_signal(heavy_tails):
+    X, noise = heavy_tails(20_000, 25)
+    signal = X @ np.arange(25)
+    found, expected = HuberRegressor().fit(X, signal + 1e-6 * noise), HuberRegressor().fit(X, noise)
+    assert_allclose((found.coef_ - np.arange(25)) * 1e6, expected.coef_, atol=1e-3)

@@ -198,3 +198,9 @@ def test_a_missing_value_is_named(n, heavy_tails):
     X[123, 2] = np.nan
     with pytest.raises(ValueError, match="row 123"):
         QuantileRegressor().fit(X, y)
+
+
+def test_a_start_that_fits_all_but_a_few_rows(heavy_tails):
+    X, noise = np.eye(200)[:, :3], heavy_tails(200)[1]
+    model = QuantileRegressor(0.9).fit(X, X @ [1, -2, 3] + 1e-6 * noise)
+    assert_allclose(model.coef_, [1, -2, 3], atol=1e-4)

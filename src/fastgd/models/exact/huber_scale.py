@@ -11,7 +11,7 @@ from copy import replace
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.problem.column_stats import null_model, pilot_rows, with_weight
+from fastgd.models.problem.column_stats import measure_finite, null_model, pilot_rows, with_weight
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, Huber
 from fastgd.models.problem.residuals import median_size, residuals, size_quantile
@@ -19,7 +19,9 @@ from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solutio
 
 MOST_TURNS = 100
 LONGEST_STEP = math.log(100)  # that the secant method may take, in the log of the threshold
-LEAST = 1e-12  # threshold, as a share of y's size: if most rows fit exactly, the scale tends to zero
+# If most rows fit exactly the scale tends to zero. It stops at this share of the terms that a residual is made
+# of, which is some hundreds of times their rounding error.
+LEAST = 1e-13
 
 type Refit = Callable[[Design, Settings, Array | None], Solution]
 
@@ -36,7 +38,7 @@ def fit_huber(design: Design, settings: Settings, warm: Array | None, refit: Ref
     threshold = factor * size_quantile(sample, start, 0.5)
     if not threshold > least:
         threshold = max(least, float(np.abs(residuals(sample.kernel, start, sample.block)).mean()))
-    search = _Search(factor, least, refit)
+    search = _Search(factor, least, LEAST * np.sqrt(measure_finite(design, sample).mean_square), refit)
 
     is_rough = settings.solver in (*MINI_BATCH_SOLVERS, "gd")
     is_large = design.n_rows >= 4 * sample.n_rows
@@ -54,8 +56,8 @@ def fit_huber(design: Design, settings: Settings, warm: Array | None, refit: Ref
 class _Search:
     """Finds where log(factor * median size / threshold) is zero."""
 
-    def __init__(self, factor: float, least: float, refit: Refit) -> None:
-        self.factor, self.least, self.refit = factor, least, refit
+    def __init__(self, factor: float, least: float, least_per_coef: Array, refit: Refit) -> None:
+        self.factor, self.least, self.least_per_coef, self.refit = factor, least, least_per_coef, refit
 
     def run(
         self, design: Design, settings: Settings, warm: Array | None, threshold: float, tolerance: float
@@ -69,9 +71,11 @@ class _Search:
             solution = replace(solution, loss_curve=curve, parameter=math.exp(t))
             if tolerance == math.inf or (settings.max_iter and not solution.converged):
                 return solution
-            found = self.factor * median_size(design, design.layout.from_raw(solution.raw))
-            if found <= self.least:  # most rows fit exactly, so the others do not pull them away
-                return replace(solution, parameter=self.least)
+            coef = design.layout.from_raw(solution.raw)
+            found = self.factor * median_size(design, coef)
+            least = self.least + float(np.abs(coef[0]) @ self.least_per_coef)
+            if found <= 2 * least:  # most rows fit exactly, so the others do not pull them away
+                return replace(solution, parameter=least)
             miss = math.log(found) - t
             low, high = (t, high) if miss > 0 else (low, t)
             if abs(miss) <= tolerance or high - low <= tolerance:
@@ -80,7 +84,7 @@ class _Search:
             if last is not None:
                 slope = (miss - last[1]) / (t - last[0])
                 step /= max(-slope, min(abs(miss) / LONGEST_STEP, 1))
-            target = max(t + step, math.log(self.least))
+            target = max(t + step, math.log(least))
             target = target if low < target < high else (low + high) / 2
             warm = solution.raw
             if last is not None:  # while no row crosses it, the coefficients are linear in the threshold

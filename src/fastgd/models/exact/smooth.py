@@ -43,9 +43,10 @@ class SmoothLoss(PenalisedLoss):
     def evaluate_on(self, design: Design, x: Array, request: Request) -> Evaluation:
         """Slopes at their limit can cancel exactly, with no curvature to tame what rounding leaves."""
         point = super().evaluate_on(design, x, request)
-        if point.value < 0.1 and not point.is_quadratic:  # perhaps only because y is in small units
-            point.unit = min(1.0, 10 * self.null.value)
-        if (limit := design.family.greatest_slope) < math.inf and point.gradient.size:
+        if (limit := design.family.greatest_slope) == math.inf:
+            if point.value < 0.1 and not point.is_quadratic:  # perhaps only because y is in small units
+                point.unit = min(1.0, 10 * self.null.value)
+        elif point.gradient.size:
             point.gradient[np.abs(point.gradient) < EPSILON * limit * self.stats.max_abs] = 0
         return point
 

@@ -85,6 +85,9 @@ class Family:
         """About the variance of a row's slope over its mean curvature, where the data decide that."""
         return 2 * abs(mean_loss)
 
+    def typical_slope(self, mean_loss: float) -> float:
+        return 1.0
+
     def loosened(self, share: float) -> Family:
         """With any piece that has a curvature extended, so that the slope passes its limit by that share."""
         return self

@@ -85,7 +85,9 @@ class PenalisedLoss:
         gradient = sums.gradient / sums.weight
         if self.penalty.has_l2 and gradient.size:
             gradient += self.penalty.l2 * coef
-        return Evaluation(x, value, gradient.ravel(), sums, request, design.family.is_quadratic)
+        point = Evaluation(x, value, gradient.ravel(), sums, request, design.family.is_quadratic)
+        point.unit = design.family.typical_slope(point.mean_loss)
+        return point
 
     def first_usable(self, starts: list[Array]) -> Evaluation:
         """The first start at which the objective is finite. This is where non-finite data come to light."""

@@ -71,6 +71,9 @@ class Huber(Piecewise):
     def predictor_unit(self) -> float:
         return self.parameter
 
+    def typical_slope(self, mean_loss: float) -> float:
+        return math.sqrt(abs(self.rough_dispersion(mean_loss)))
+
     def at_median_size(self, size: float) -> Huber:
         """With the threshold that this median absolute residual calls for, unless it is fixed."""
         return Huber(parameter=self.epsilon * size / NORMAL_MEDIAN_SIZE) if self.epsilon else self

@@ -70,15 +70,15 @@ class InteriorPoint:
     def run(self, tolerance: float, max_iter: int, goes_on: Callable[[Array], bool]) -> Answer:
         """`tolerance` is a share of a typical residual. `goes_on` is given each step from the start."""
         program, least = self.program, np.inf
-        total_width = float(program.width.sum())
+        total_width, of_rows = float(program.width.sum()), slice(program.n_rows)
+        rows_share = float(program.width[of_rows].sum()) / total_width
         for _ in range(max_iter):
             product = float(program.width @ (self.over * self.rest + self.under * self.place)) / total_width
-            sizes = np.abs(self.over[: program.n_rows] - self.under[: program.n_rows])
             if product < 1e-3 * self._first_product:
-                typical = float(np.median(sizes[:: 1 + len(sizes) // 256]))
-                if product * total_width <= program.width[: program.n_rows].sum() * max(
-                    tolerance * typical, 1e-16 * self._first_product
-                ) or (product < 1e-9 * self._first_product and product > 0.9 * least):
+                sizes = (self.over + self.under)[of_rows][:: 1 + program.n_rows // 256]
+                typical = max(np.sort(sizes)[len(sizes) // 2], 1e-3 * self._first_product)
+                has_stalled = 0.9 * least < product < 1e-9 * self._first_product
+                if product <= tolerance * typical * rows_share or has_stalled:
                     break
             least = min(least, product)
             self._advance(product / 2, total_width)
@@ -93,10 +93,12 @@ class InteriorPoint:
         weight = program.width * give
         solve = self._factor(weight).solve
         slopes, own = program.low + program.width * place, program.linear + program.l2 * self.step
+        # Zero but for rounding error, which a detour through large values would leave behind.
+        drift = over - under - (program.forward(self.step) - program.target)
 
         def direction(to_over: Array, to_under: Array) -> tuple[Array, Array, Array, Array]:
             """Newton's, given how `over` and `under` should change if `place` did not."""
-            wanted = to_over - to_under
+            wanted = to_over - to_under + drift
             step = solve(program.backward(weight * wanted - slopes) - own)
             d_place = (program.forward(step) - wanted) * give
             return step, d_place, to_over + over_rate * d_place, to_under - under_rate * d_place
@@ -108,8 +110,8 @@ class InteriorPoint:
 
         _, d_place, d_over, d_under = direction(-over, -under)
         primal, dual = lengths(d_place, d_over, d_under)
-        moved = dual * d_place
-        reached = (over + primal * d_over) * (rest - moved) + (under + primal * d_under) * (place + moved)
+        moved, d_over, d_under = dual * d_place, primal * d_over, primal * d_under
+        reached = (over + d_over) * (rest - moved) + (under + d_under) * (place + moved)
         goal = product * min(float(program.width @ reached) / (2 * total_width * product), 1) ** 3
         step, d_place, d_over, d_under = direction(
             (goal + d_over * moved) / rest - over, (goal - d_under * moved) / place - under

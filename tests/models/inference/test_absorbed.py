@@ -121,6 +121,17 @@ def test_singletons_separated_levels_and_absorbed_regressors_change_nothing(grun
     assert "only ones of their level: 1. Rows left out as perfectly predicted: 5." in str(found)
 
 
+@pytest.mark.parametrize("options", [{}, {"cov": "cluster", "clusters": "town"}])
+def test_a_separating_regressor_has_no_test(panel, options):
+    panel["strike"] = 1.0 * (np.arange(len(panel)) % 23 == 0)
+    panel.loc[panel["strike"] == 1, "y"] = 0
+    rest = panel[panel["strike"] == 0]
+    expected = GLM("poisson", formula="y ~ x | person + year").fit(rest).summary(rest, **options)
+    with pytest.warns(SeparationWarning):
+        model = GLM("poisson", formula="y ~ x + strike | person + year").fit(panel)
+    assert_close(model.summary(panel, **options).std_errors, [*expected.std_errors, np.inf], rtol=1e-5)
+
+
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 def test_effects_alone(grunfeld, options):
     found = LinearRegression(formula="invest ~ 1 | firm").fit(grunfeld).summary(grunfeld, **options)

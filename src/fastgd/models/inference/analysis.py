@@ -44,6 +44,8 @@ def _summary(first: FirstPass, errors: Errors) -> Summary:
     separated, collinear = separated_and_collinear(
         first.stats, first.information, arrangement, fitted.separated, first.step, first.totals.sums.loss
     )
+    if absorbed:  # without the rows that it separates, a column is redundant
+        collinear &= ~separated
     names, unseen = arrangement.names(), errors.unseen & ~(separated | collinear)
     std_errors = np.sqrt(np.maximum(errors.variances, 0))
     std_errors[separated], std_errors[collinear | unseen] = np.inf, np.nan

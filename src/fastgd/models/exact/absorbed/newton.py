@@ -99,7 +99,7 @@ class Newton:
         return np.subtract(self.lines[-1], change, out=change)
 
     def runaway_rows(self, step: Step) -> Array:
-        """The rows at an end of the range, with next to no curvature, whose slopes the step would halve."""
+        """The rows at an end of the range, with next to no curvature, that the fit would move further out."""
         assert self.weights is not None
         rows = np.flatnonzero(self.weights < FLAT * self.panel.solver.total_weight)
         if len(rows):
@@ -107,5 +107,10 @@ class Newton:
         is_halved = (
             step.mix @ step.found.residuals[:, rows] * self.lines[-1, rows] < self.lines[-1, rows] ** 2 / 2
         )
+        # A column that only such rows tell from the others is held still, so the step does not show them.
+        held = np.flatnonzero(~self.slopes.free)
+        if len(rows) and len(held):
+            sizes = np.abs(self.lines[held]).max(axis=1, keepdims=True)
+            is_halved |= (np.abs(step.found.residuals[np.ix_(held, rows)]) > 1e-4 * sizes).any(axis=0)
         runaway: Array = rows[is_halved]
         return runaway

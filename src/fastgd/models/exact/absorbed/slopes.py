@@ -45,7 +45,7 @@ def redundant_columns(gram: Array, squares: Array, among: Array) -> Array:
     """
     redundant, rest = np.zeros(len(squares), bool), gram.copy()
     for j in np.flatnonzero(among):
-        if rest[j, j] > ABSORBED * squares[j]:
+        if rest[j, j] > ABSORBED * squares[j] > 0:
             rest[j + 1 :, j + 1 :] -= np.outer(rest[j + 1 :, j], rest[j, j + 1 :] / rest[j, j])
         else:
             redundant[j] = True

@@ -187,6 +187,14 @@ def test_separation_by_two_factors_together(table):
     )
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_complete_separation(table, link):
+    table["won"] = (table.x + np.sin(table.a) + np.cos(table.b) > 0) * 1
+    with pytest.warns(SeparationWarning, match="by x"):
+        model = GLM("binomial", link, formula="won ~ x | a + b").fit(table)
+    assert_allclose(model.predict(table), table.won, atol=1e-6)
+
+
 def test_effects_alone():
     model = GLM("poisson", formula="y ~ 1 | g").fit(pd.DataFrame({"y": [2, 4, 5, 9], "g": list("aabb")}))
     assert_allclose(model.predict(pd.DataFrame({"g": list("bab")})), [7, 3, 7])

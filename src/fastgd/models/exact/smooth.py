@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import Costs
+from fastgd.models.exact.curvature.levels import LevelInverse
 from fastgd.models.problem.collinearity import NullSpace, find_null_space
 from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
@@ -49,6 +50,10 @@ class SmoothLoss(PenalisedLoss):
         elif point.gradient.size:
             point.gradient[np.abs(point.gradient) < EPSILON * limit * self.stats.max_abs] = 0
         return point
+
+    @cached_property
+    def levels(self) -> LevelInverse | None:
+        return LevelInverse.of(self.design)
 
     @cached_property
     def unpenalised(self) -> Array:

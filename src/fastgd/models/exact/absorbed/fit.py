@@ -103,13 +103,16 @@ class _Run:
         while len(self.losses) < max_iter:
             step = newton.step(self.coef, tolerance)
             change = newton.change(step)
-            gap, largest = step.decrement / 2 / max(objective, least), max(change.max(), -change.min())
+            gap = min(step.decrement / 2, objective) / max(objective, least)  # no loss is negative
+            largest = max(change.max(), -change.min())
             if family.link == "inverse":
                 largest /= predictor.min()
             is_close = (
                 family.is_convex and gap <= (tol or CLOSE) and largest <= (0.1 if tol else SMALL_CHANGE)
             )
-            is_last = tolerance == EXACT and (is_close or gap <= SETTLED)
+            is_last = tolerance == EXACT and (
+                is_close or gap <= SETTLED or objective <= SETTLED * self._first
+            )
             separated = self._separated(step, change) if is_last and not is_close else np.empty(0, np.intp)
             moved = self._search(predictor, objective, step, change)
             if moved is None or is_last:

@@ -1,6 +1,5 @@
 """Approximate inverse Hessians for problems too wide to factor the exact one at each step."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN, costs_of
 from fastgd.models.exact.curvature.dense import importance
+from fastgd.models.exact.curvature.levels import PRICE, LinearMap
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.curvatures import block_hessian
 from fastgd.models.problem.design import Design
@@ -17,8 +17,6 @@ from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 from fastgd.solvers.factorisation import Cholesky, damped_cholesky
-
-type LinearMap = Callable[[Array], Array]
 
 AFFORDABLE = 40  # passes
 ROUGH_ROWS, ROUGH_STEPS = 5, 18  # rows for each unknown of a rough Hessian, and the steps that it needs
@@ -88,6 +86,7 @@ class Preconditioner:
 
     The block, or *head*, is estimated class by class. It has every coordinate if that is affordable, and
     otherwise the dense ones and the strongest sparse ones, among which the worst dependencies usually lie.
+    For a table of large factors, the loss's `levels` invert the whole Hessian in its place.
 
     Attributes:
         price: Of `improve`, in passes.
@@ -121,6 +120,8 @@ class Preconditioner:
         size = len(self._coordinates)
         self.price = 3 + price_of(size) if size > 1 else np.inf
         self.rough_price = ROUGH_STEPS + price_of(size, ROUGH_ROWS) if design.size == size else np.inf
+        if loss.levels is not None:
+            self._coordinates, self.price, self.rough_price = np.arange(n_coordinates), PRICE, np.inf
 
     def at(self, point: Evaluation) -> LinearMap:
         """`point` must carry its diagonal."""
@@ -129,7 +130,9 @@ class Preconditioner:
         diagonal = point.sums.diagonal / point.sums.weight
         self.damping = loss.damping(point, diagonal + l2)
         extra = l2 if self.damping is None else l2 + self.damping
-        apply = jacobi(loss.design.layout, stats.mean, stats.mean_square, diagonal, extra, self._head)
+        apply = (loss.levels and loss.levels.near((diagonal + extra)[0])) or jacobi(
+            loss.design.layout, stats.mean, stats.mean_square, diagonal, extra, self._head
+        )
         if not loss.held.any():
             return apply
         is_free = np.tile(~loss.held, len(diagonal))
@@ -153,6 +156,10 @@ class Preconditioner:
         loss, coordinates, weight = self._loss, self._coordinates, point.sums.weight
         n_outputs, held = loss.design.shape[0], loss.held[coordinates]
         self._diagonal = self._diagonal_of_head(point)
+        if loss.levels is not None:
+            return loss.levels.update(
+                point, loss.penalty.l2 + (0 if self.damping is None else self.damping[0]), held
+            )
         n_rows = self._costs.hessian_rows(
             n_outputs, len(coordinates), ROUGH_ROWS if roughly else ROWS_PER_UNKNOWN
         )

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.iterative import LinearMap, centred_diagonal, jacobi
+from fastgd.models.exact.curvature.iterative import centred_diagonal, jacobi
+from fastgd.models.exact.curvature.levels import PRICE, LevelInverse, LinearMap
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.solvers.conjugate_gradient import conjugate_gradient
 
 MOST_PRODUCTS = 8000
 WEAK = 1e-3  # an eigenvalue of the columns' correlations
+FAINT = 1e-4  # a ridge, as a share of one row's weight, that leaves few directions for the iterations
 STRIPPED, SOLVED = 1e-4, 1e-10  # shares of a vector's size: of what is left of it, and of the residual
 
 
@@ -35,6 +37,7 @@ class NullProjector:
         if len(self.coordinates) < design.shape[1]:
             design = design.with_layout(design.layout.restricted(self.coordinates))
         self._design, self.moments = design, design.measure()
+        self._levels = LevelInverse.of(design)
         self._spread = np.sqrt(self.moments.mean_square)
         self._inverse_spread = (self._spread > 0) / np.maximum(self._spread, 1e-300)
 
@@ -45,7 +48,9 @@ class NullProjector:
         precondition = jacobi(
             design.layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0
         )
-        null, weak = self._strip(vector, precondition)
+        null, weak = self._strip(vector, precondition, PRICE if self._levels else MOST_PRODUCTS)
+        if null is None and (inverse := self._ridge_inverse(np.ones(len(vector)))):
+            null, weak = self._strip(vector, inverse)
         if null is None:  # with fewer rows than coordinates, some are collinear for certain
             null = vector * (design.n_rows < np.count_nonzero(vector))
         is_null = np.abs(null) * self._spread > STRIPPED / 10
@@ -55,14 +60,26 @@ class NullProjector:
         """The coefficients of least raw norm. This preconditioner keeps to the span of the raw rows."""
         layout, coef = self._design.layout, coef.copy()
         inverse = (self._spread > 0) / layout.coordinate_scale**2
-        raw_metric = centred_diagonal(layout, self.moments.mean[None], inverse[None])
+        metric = layout.coordinate_scale**2
+        metric[layout.intercept] = 0
+        raw_metric = self._ridge_inverse(metric) or centred_diagonal(
+            layout, self.moments.mean[None], inverse[None]
+        )
         for line in coef:
             if (null := self._strip(line[self.coordinates], raw_metric).null) is None:
                 return None
             line[self.coordinates] -= null
         return coef
 
-    def _strip(self, vector: Array, precondition: LinearMap) -> Remainder:
+    def _ridge_inverse(self, metric: Array) -> LinearMap | None:
+        """Of the Gram matrix plus a little of a diagonal `metric`, whose span of the rows it keeps to."""
+        if self._levels is None:
+            return None
+        design, weight = self._design, self._design.block.weight
+        weights = (np.ones(design.n_rows) if weight is None else weight.astype(float)) / self.moments.weight
+        return self._levels.invert(weights, FAINT / design.n_rows * metric)
+
+    def _strip(self, vector: Array, precondition: LinearMap, most: int = MOST_PRODUCTS) -> Remainder:
         start, weak = float(np.abs(vector * self._spread).max()), np.zeros(len(vector), bool)
 
         def is_done(step: Array, residual: Array, _: float) -> bool:
@@ -71,7 +88,7 @@ class NullProjector:
             return bool(left.max() <= STRIPPED * start or size <= SOLVED * start)
 
         step = conjugate_gradient(
-            self._product, self._product(vector), precondition, rtol=0, max_iter=MOST_PRODUCTS, stop=is_done
+            self._product, self._product(vector), precondition, rtol=0, max_iter=most, stop=is_done
         )
         null = vector + step
         if np.abs(scaled := null * self._spread).max() <= STRIPPED * start:

@@ -66,12 +66,22 @@ class SchurSolver:
             return "group means"
         return "conjugate gradients" if self._factor is None else "a sparse factor"
 
-    def weigh(self, weights: Array | None) -> None:
-        """Set the rows' weights, which are positive. A factor for earlier ones stays as a preconditioner."""
+    def weigh(
+        self, weights: Array | None, ridge: tuple[Array, Array] | None = None, jitter: float = 0.0
+    ) -> None:
+        """Set the rows' weights, which are positive. A factor for earlier ones stays as a preconditioner.
+
+        For `solve`, the groups and the other levels get a `ridge`, of at least `jitter` times their weight.
+        """
         self._weights = weights
         self._rows = GroupedRows(self.starts, self.codes, self.n_levels, weights, self._n_threads)
         of_groups, self._level_weights = self._rows.level_weights()
-        self._inverse, self.total_weight = 1 / of_groups, float(of_groups.sum())
+        self.total_weight, self._ridge = float(of_groups.sum()), None
+        if ridge is not None:
+            of_groups += np.maximum(ridge[0], jitter * of_groups)
+            self._ridge = np.maximum(ridge[1], jitter * self._level_weights)
+            self._level_weights += self._ridge
+        self._inverse = 1 / of_groups
         self._matrix: sparse.csr_array | None = None
 
     def project(
@@ -106,8 +116,8 @@ class SchurSolver:
                 sums[:, width:] = 0
                 size = within + between + self._level_weights @ effects**2
                 is_step = ends_in_step & (first + np.arange(BUNDLE) == n_columns - 1)
-                state = _Iterates(effects, sums, within, size, tolerance, is_step)
-                found.is_solved &= self._solve(state)
+                state = _Iterates(effects, sums, within, size, tolerance, np.where(is_step, FORCING, 0))
+                found.is_solved &= self._solve(state) or state.is_nearly_solved
                 found.error[lines], between = state.error[:width], between + state.gain
             squares = self._rows.demean(
                 columns[lines], effects, self._inverse, means=means, residuals=found.residuals[lines]
@@ -115,6 +125,22 @@ class SchurSolver:
             found.of_groups[lines], found.of_levels[lines] = means.T[:width], effects.T[:width]
             found.gram[lines, lines] = squares[2 : 2 + width, :width]
             found.explained[lines] = (between if self.n_levels else squares[1])[:width]
+        return found
+
+    def solve(self, of_groups: Array, of_levels: Array) -> tuple[Array, Array]:
+        """The normal equations, for lines of right-hand sides that are given in two parts."""
+        found = np.empty_like(of_groups), np.empty_like(of_levels)
+        for first in range(0, len(of_groups), BUNDLE):
+            lines, width = slice(first, first + BUNDLE), min(BUNDLE, len(of_groups) - first)
+            pull, means = np.zeros((2, len(self._inverse), BUNDLE))
+            effects, sums = np.zeros((2, self.n_levels, BUNDLE))
+            pull[:, :width] = of_groups[lines].T
+            self._rows.demean(None, effects, self._inverse, pull, sums)
+            sums[:, :width] += of_levels[lines].T
+            size = self._inverse @ pull**2 + (1 / self._level_weights) @ sums**2
+            self._solve(_Iterates(effects, sums, np.full(BUNDLE, np.inf), size, 1.0, np.full(BUNDLE, EXACT)))
+            self._rows.demean(None, effects, self._inverse, pull, means=means)
+            found[0][lines], found[1][lines] = means.T[:width], effects.T[:width]
         return found
 
     def _solve(self, state: _Iterates) -> bool:
@@ -137,7 +163,7 @@ class SchurSolver:
     def _multiply_by_rows(self, table: Array) -> Array:
         sums = np.empty_like(table)
         self._rows.demean(None, table, self._inverse, sums=sums)
-        return np.negative(sums, out=sums)
+        return np.negative(sums, out=sums) if self._ridge is None else self._ridge[:, None] * table - sums
 
     @property
     def _preconditioner(self) -> SparseFactor | Array:
@@ -169,7 +195,8 @@ class SchurSolver:
         links.data *= np.repeat(np.sqrt(self._inverse), np.diff(links.indptr))
         rows = self._indicators(np.arange(len(self.codes) + 1))
         np.sqrt(rows.data, out=rows.data)
-        return rows.T.tocsr() @ rows - links.T.tocsr() @ links
+        matrix = rows.T.tocsr() @ rows - links.T.tocsr() @ links
+        return matrix if self._ridge is None else matrix + sparse.diags_array(self._ridge, format="csr")
 
     def _factorise(self) -> None:
         assert self._matrix is not None
@@ -184,14 +211,22 @@ class _Iterates:
     Attributes:
         solution, residual: Tables by level, updated in place.
         gain: For each column, how far its sum of `squares` has fallen.
+
+    A column is solved once its error is within `tolerance` of the squares that are left, and within its
+    `forcing`, unless that is zero, of the gain.
     """
 
     def __init__(
-        self, solution: Array, residual: Array, squares: Array, size: Array, tolerance: float, is_step: Array
+        self, solution: Array, residual: Array, squares: Array, size: Array, tolerance: float, forcing: Array
     ) -> None:
         self.solution, self.residual, self._squares = solution, residual, squares
-        self._size, self._tolerance, self._is_step = size, tolerance, is_step
+        self._size, self._tolerance, self._forcing = size, tolerance, forcing
         self.error, self.gain = np.full(BUNDLE, np.inf), np.zeros(BUNDLE)
+
+    @property
+    def is_nearly_solved(self) -> bool:
+        """Whether what rounding left is too little to matter, as when the weights span many magnitudes."""
+        return bool((self.error <= 1e3 * EXACT * self._size).all())
 
     def run(
         self,
@@ -211,7 +246,7 @@ class _Iterates:
                 scaled = self.residual * preconditioner
             earlier, self.error = self.error, _dots(self.residual, scaled)
             allowed = self._tolerance * np.maximum(self._squares - self.gain, 0)
-            allowed = np.where(self._is_step, np.minimum(allowed, FORCING * self.gain), allowed)
+            allowed = np.where(self._forcing > 0, np.minimum(allowed, self._forcing * self.gain), allowed)
             excess = self.error / (allowed + floor)
             if not (is_open := excess > 1).any():
                 return True

@@ -165,7 +165,7 @@ def test_matrices_give_one_model(problem, container):
 
 
 @pytest.mark.parametrize("solver", ["sgd", "adam"])
-def test_mini_batches_from_files_sorted_by_label(table, tmp_path, monkeypatch, solver):
+def test_mini_batches_from_files_sorted_by_label(table, tmp_path, monkeypatch, streamed, solver):
     monkeypatch.setattr(streaming, "MIXED_BLOCK_BYTES", 100_000)
     table = pd.concat([table[[*FEATURES, "claimed"]]] * 10).sort_values("claimed", ignore_index=True)
     dd.from_pandas(table, npartitions=10).to_parquet(tmp_path)
@@ -175,12 +175,12 @@ def test_mini_batches_from_files_sorted_by_label(table, tmp_path, monkeypatch, s
     assert loss < least * (1 + 1e-3)
 
 
-def test_the_shuffled_copy_goes_when_the_fit_ends(table, tmp_path, monkeypatch):
+def test_the_shuffled_copy_goes_when_the_fit_ends(table, tmp_path, monkeypatch, streamed):
     files, make = [], tempfile.SpooledTemporaryFile
     monkeypatch.setattr(tempfile, "SpooledTemporaryFile", lambda size: files.append(make(size)) or files[-1])
     table[[*FEATURES, "claimed"]].to_parquet(tmp_path / "a.parquet")
     model = fastgd.LogisticRegression(solver="adam").fit(fastgd.scan_parquet(tmp_path), "claimed")
-    assert model.converged_ and [file.closed for file in files] == [True]
+    assert model.converged_ and {file.closed for file in files} == {True}
 
 
 def test_dask_predictions_are_lazy_and_mini_batches_refused(problem):

@@ -18,6 +18,8 @@ import fastgd
 from fastgd import GLM, LinearRegression, LogisticRegression
 from fastgd.data.formula import calls_python
 
+pytestmark = pytest.mark.usefixtures("streamed")
+
 
 @pytest.fixture
 def table():

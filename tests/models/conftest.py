@@ -1,4 +1,5 @@
 from importlib import metadata
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -120,3 +121,10 @@ def flights():
     table = table.dropna(subset="arr_delay").astype({"month": str})
     X = pd.get_dummies(table[["distance", "hour", "month", "carrier", "origin"]], drop_first=True)
     return np.ascontiguousarray(X, float), table["arr_delay"].to_numpy() > 15
+
+
+@pytest.fixture(autouse=True)
+def files_are_streamed(monkeypatch):
+    """Small files are otherwise fitted in memory, and the tests that use them are about streaming."""
+    if find_spec("pyarrow"):
+        monkeypatch.setattr("fastgd.data.file_source.SMALL_BYTES", 0)

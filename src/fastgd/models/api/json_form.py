@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import fastgd
+from fastgd import models
 from fastgd.data.source import example_row
 from fastgd.models.api import json_values, persistence
 from fastgd.models.api.parameters import Parameters
@@ -47,6 +47,7 @@ def from_json(text: str | bytes, *, trusted: bool = False) -> Any:
         ValueError: If the text is damaged, is of a later format, or needs `trusted`.
 
     Example:
+        >>> import fastgd
         >>> model = fastgd.LinearRegression().fit([[0], [1]], [1, 3])
         >>> fastgd.from_json(model.to_json()).predict([[2]]).round(6)
         array([5.])
@@ -91,7 +92,7 @@ def _checksum(text: str | bytes | bytearray, key: str | None = None) -> str:
 
 
 def _estimator_class(name: str) -> Any:
-    kind = getattr(fastgd, name) if name in fastgd.__all__ else None
+    kind = getattr(models, name) if name in models.__all__ else None
     return kind if isinstance(kind, type) and issubclass(kind, Parameters) else None
 
 

@@ -298,6 +298,8 @@ def test_penalties_streams_and_epochs(table, tmp_path):
         ("y ~ x:offset(z)", "no coefficient"),
         ("y ~ C(g, Treatment('d'))", "'d' .* not among 'a', 'b', 'c'"),
         ("y ~ x | g:z", "holds fractions"),
+        ("y ~ I(x^2)", r"x\*\*2"),
+        ("y ~ x + y", "also a term"),
         ("~ x", "no response"),
         ("y ~ 0", "no columns"),
     ],
@@ -305,6 +307,25 @@ def test_penalties_streams_and_epochs(table, tmp_path):
 def test_errors_point_at_the_fault(table, formula, message):
     with pytest.raises(ValueError, match=message):
         fit(formula, table)
+
+
+def test_warm_starts_and_several_responses(table):
+    model = fit("np.log(z) ~ x + g", table, warm_start=True).set_params(formula="y ~ x + g + h").fit(table)
+    assert_allclose(model.coef_, fit("y ~ x + g + h", table).coef_)
+    for y in (["y", "z"], table[["y", "z"]].to_numpy()):
+        both = LinearRegression(formula="~ x + g + h").fit(table, y)
+        assert_allclose(both.coef_[0], model.coef_)
+
+
+def test_keywords_dates_and_the_index(table):
+    expected = fit("y ~ np.log(z) | k", table)
+    table = table.assign(**{"return": table.z, "day": pd.to_datetime(table.k, format="%Y")})
+    model = fit("y ~ np.log(`return`) | day", table)
+    assert pd.Series(model.fixed_effects_["day"])["2001-01-01"] == pytest.approx(
+        expected.fixed_effects_["k"][2001]
+    )
+    with pytest.raises(ValueError, match=r"'k' is part of X's index"):
+        fit("y ~ x | k", table.set_index(["k", "g"]))
 
 
 def test_a_formula_needs_a_table(table):

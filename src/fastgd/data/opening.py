@@ -69,7 +69,7 @@ def open_source(
     if schema is not None and (records := as_records(X)):
         X = records
     options = Options(**keywords).under(schema)
-    given = _given(X, {"y": y, "sample_weight": weight, "offset": offset, "clusters": clusters}, options)
+    given = given_vectors(X, {"y": y, "sample_weight": weight, "offset": offset, "clusters": clusters}, options)
     if schema is not None:
         given |= _remembered(X, given, schema)
         if y is not None and schema.n_targets not in (None, count_targets(given)):
@@ -102,7 +102,7 @@ def column_names(X: Any) -> Sequence[str]:
     return list(map(str, X.schema.names if library_of(X) == "pyarrow" else X.columns)) if is_table(X) else ()
 
 
-def _given(X: Any, values: dict[str, Any], options: Options) -> Vectors:
+def given_vectors(X: Any, values: dict[str, Any], options: Options) -> Vectors:
     given: Vectors = {}
     for role, value in values.items():
         may_have_parts = role == "clusters" or (role == "y" and options.several_targets)

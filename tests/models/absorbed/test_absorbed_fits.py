@@ -228,3 +228,23 @@ def test_refusals(table):
         LinearRegression(absorb="aa").fit(table, "y")
     with pytest.raises(ValueError, match=r"infinity.*'x'.*row 3"):
         LinearRegression(formula="y ~ x | a").fit(table.assign(x=np.where(table.index == 3, np.inf, table.x)))
+
+
+@pytest.mark.filterwarnings(
+    "ignore::fastgd.errors.SeparationWarning", "ignore::fastgd.errors.CollinearityWarning"
+)
+@pytest.mark.parametrize("seed", range(30))
+def test_sparse_tables_with_wild_weights_reach_the_optimum(seed):
+    rng, n, family = np.random.default_rng(seed), 300, ["poisson", "binomial", "gamma"][seed % 3]
+    table = pd.DataFrame({name: (rng.random(n) ** 3 * rng.choice([3, 20, 50])).astype(int) for name in "abc"})
+    table["x"], table["d"], table["w"] = rng.standard_t(3, n), rng.random(n) < 0.05, rng.lognormal(0, 2, n)
+    mean = np.exp(np.clip(table.x / 2 + sum(rng.normal(size=n)[table[name]] for name in "abc"), -9, 9))
+    draws = {
+        "poisson": rng.poisson(mean),
+        "binomial": rng.random(n) < mean / (1 + mean),
+        "gamma": rng.gamma(1, mean),
+    }
+    table["y"] = draws[family]
+    model = GLM(family, formula="y ~ x + d | a + b + c").fit(table, sample_weight="w")
+    expected = GLM(family, formula="y ~ x + d + C(a) + C(b) + C(c)").fit(table, sample_weight="w")
+    assert model.converged_ and model.score(table) == pytest.approx(expected.score(table), abs=1e-6)

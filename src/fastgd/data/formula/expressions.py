@@ -155,6 +155,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self._look_up(self._aliases.get(node.id, node.id))
 
+    def visit_BitXor(self, node: ast.BitXor) -> ast.AST:
+        raise ValueError("In a formula's expressions, write a power as x**2, and exclusive or as a != b.")
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         is_module = isinstance(node.value, ast.Name) and node.value.id in MODULES
         return node if is_module else self.generic_visit(node)

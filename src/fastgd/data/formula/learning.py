@@ -22,13 +22,14 @@ from fastgd.data.formula.terms import Coding, Span, Term, cells_of, plan_term, w
 from fastgd.data.frames import PandasNotes
 from fastgd.data.groups import distinct, join
 from fastgd.data.missing import NoRowsError
-from fastgd.data.opening import column_names, open_source
+from fastgd.data.opening import column_names, given_vectors, open_source
 from fastgd.data.options import Options
 from fastgd.data.pieces import Piece
 from fastgd.data.scan import Scan
 from fastgd.data.schema import Schema
 from fastgd.data.source import MemorySource, Source, in_memory
 from fastgd.data.survey import Survey, Tally
+from fastgd.data.vectors import count_targets, named_columns
 
 
 def open_formula(
@@ -50,11 +51,16 @@ def open_formula(
             "formula= and absorb= need X as a table in memory with named columns, a scan of files, or a Dask "
             f"data frame; got {type(X).__name__}."
         )
-    given = {"y": y, "sample_weight": weight, "offset": offset}
-    roles = {role: name for role, name in given.items() if isinstance(name, str)}
-    taken = [*roles.values(), *([clusters] if isinstance(clusters, str) else [])]
+    given = given_vectors(
+        X, {"y": y, "sample_weight": weight, "offset": offset, "clusters": clusters}, options
+    )
+    taken = named_columns(given)
     others = [name for name in names if name not in taken and not PandasNotes().is_index(name)]
-    parts = parse(formula, absorb, names, others)
+    index_names = getattr(getattr(X, "index", None), "names", ())
+    index = [name for name in index_names if isinstance(name, str) and name not in names]
+    parts = parse(formula, absorb, [*names, *index], others)
+    for name in set(parts.columns(with_response=True)).intersection(index):
+        raise ValueError(f"{name!r} is part of X's index, and not a column. Pass X.reset_index().")
     parts = replace(parts, has_intercept=parts.has_intercept and intercept)
     absent = [name for name in parts.columns(with_response=True) if name not in names]
     if y is None and absent:
@@ -64,10 +70,14 @@ def open_formula(
     factors = {variable for term in parts.absorbed for variable in term}
     factors |= {Expression(names[position]) for position in options.categorical_positions(len(names), names)}
     reader = Reader(parts, frozenset(factors), with_response=not absent)
-    keywords = keywords | {"categorical": None, "several_targets": False}
+    options = replace(options, several_targets=options.several_targets and parts.response is None)
+    keywords = keywords | {"categorical": None, "several_targets": options.several_targets}
+    n_targets = count_targets(given) if options.several_targets else None
 
     def open_with(reader: Reader) -> Source:
-        schema = _Unlearned.extending(Schema(0, missing=options.missing), Formula(reader))
+        schema = _Unlearned.extending(
+            Schema(0, missing=options.missing, n_targets=n_targets), Formula(reader)
+        )
         schema = replace(schema, classes=np.empty(0)) if options.labels else schema
         schema = schema.reading(response=reader.with_response)
         return open_source(X, y, weight, offset, clusters, schema=schema, **keywords | {"classes": None})
@@ -80,7 +90,9 @@ def open_formula(
         raise NoRowsError(source.n_dropped)
     census = source.reduce(partial(_Census.of, parts, options)).merged()
     learned = census.formula(reader, options)
-    schema = FormulaSchema.extending(census.schema(roles, options), learned).reading(response=not absent)
+    schema = FormulaSchema.extending(census.survey.schema(0, [], True, given, options), learned).reading(
+        response=not absent
+    )
     if isinstance(source.block, UnencodedBlock):
         piece = source.block.piece
         return MemorySource(schema, encode(piece, schema, options))
@@ -179,10 +191,6 @@ class _Census:
             return stretches if len(stretches) == 1 else [distinct(joined)]
 
         return replace(self, seen={factors: merge(stretches) for factors, stretches in self.seen.items()})
-
-    def schema(self, roles: dict[str, str], options: Options) -> Schema:
-        """The classes and the remembered names."""
-        return self.survey.schema(0, [], True, roles, replace(options, several_targets=False))
 
     def formula(self, reader: Reader, options: Options) -> Formula:
         parts = reader.parts

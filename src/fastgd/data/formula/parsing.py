@@ -1,6 +1,7 @@
 """From a formula's text to its parts, with errors that point at the fault."""
 
 import difflib
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from fastgd.data.options import shown
 
 type Product = tuple[Expression, ...]  # the variables of a term
 
+_QUOTED_KEYWORD = re.compile(f"`({'|'.join(keyword.kwlist)})`")
 _MARKED = re.compile(r"(.*?)\n\n(.*)⧛(?:\x1b\[[\d;]*m)?(.*?)(?:\x1b\[0m)?⧚(.*)", re.DOTALL)
 
 
@@ -132,6 +134,8 @@ def _parse(text: str, dot: tuple[str, ...]) -> Parts:
             offsets.append(term[0])
         else:
             raise ValueError(f"An offset has no coefficient, so it cannot be part of {name_of_term(term)}.")
+    if responses and responses[0] in terms:
+        raise ValueError(f"The response {responses[0][0].text} is also a term of {text!r}; remove it there.")
     absorbed = _products(sides[1], text) if len(sides) == 2 else []
     has_intercept = any(term.degree == 0 for term in sides[0])
     return Parts(
@@ -149,6 +153,9 @@ def _by_formulaic(text: str, dot: tuple[str, ...]) -> Any:
         if "`**`" in reason:
             reason += " An interaction is written a:b."
     except SyntaxError as error:
+        # formulaic cannot quote a name such as `class` or `return` within code.
+        if (quoted := _QUOTED_KEYWORD.sub(r"Q('\1')", text)) != text:
+            return _by_formulaic(quoted, dot)
         code = (error.text or "").strip()
         reason, start = f"{code} is not valid Python: {error.msg}.", text.find(code)
         pointer = _pointer(text, start, start + len(code)) if start >= 0 else ""

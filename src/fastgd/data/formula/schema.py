@@ -19,7 +19,7 @@ from fastgd.data.formula.expressions import Expression
 from fastgd.data.formula.parsing import name_of_term
 from fastgd.data.formula.reading import Reader
 from fastgd.data.formula.terms import Coding, Term, design_fields
-from fastgd.data.levels import MISSING_NAME
+from fastgd.data.levels import MISSING_NAME, Keyed, Level
 from fastgd.data.options import Options
 from fastgd.data.pieces import Piece
 from fastgd.data.schema import Schema
@@ -66,11 +66,18 @@ class Formula:
         assert self.effects is not None
         found, start = {}, 0
         for cells in self.absorbed:
-            labels = cells.labels()
+            labels = [[_as_key(level) for level in each] for each in cells.labels()]
             keys = labels[0] if len(labels) == 1 else zip(*labels, strict=True)
             found[":".join(cells.names)] = dict(zip(keys, self.effects[start:].tolist(), strict=False))
             start += len(cells)
         return found
+
+
+def _as_key(level: Level) -> Any:
+    """Times as NumPy's; durations and intervals as their text."""
+    if not isinstance(level, Keyed):
+        return level
+    return np.datetime64(level.text) if level.kind == "time" else level.text
 
 
 def gaps_of(variable: Expression) -> Expression:

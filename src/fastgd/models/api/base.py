@@ -175,7 +175,8 @@ class LinearModel(FittedModel):
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
         raw, schema = self._raw(), design.source.schema
-        if len(raw) != design.shape[0] or schema.n_features_in != self._schema.n_features_in:
+        is_resized = schema.formula is None and schema.n_features_in != self._schema.n_features_in
+        if len(raw) != design.shape[0] or is_resized:
             raise ValueError(
                 "warm_start needs the columns and classes of the last fit; set it to False for others."
             )

@@ -68,7 +68,10 @@ class Newton:
         return moved, loss
 
     def step(self, coef: Array, tolerance: float = EXACT) -> Step:
-        """The first call also finds the redundant columns, and holds them still."""
+        """The first call also finds the redundant columns, and holds them still.
+
+        Least squares takes one step, which uses up the `lines`.
+        """
         solver, slopes = self.panel.solver, self.slopes
         solver.weigh(self.weights)
         if is_first := self.squares is None:
@@ -79,6 +82,7 @@ class Newton:
             self.known,
             EXACT if is_first else tolerance,
             ends_in_step=not self.family.is_quadratic,
+            overwrite=self.family.is_quadratic,
         )
         self.known = found.of_levels.copy()
         self.known[-1] = 0

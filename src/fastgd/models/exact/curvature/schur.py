@@ -91,15 +91,17 @@ class SchurSolver:
         tolerance: float = EXACT,
         *,
         ends_in_step: bool = False,
+        overwrite: bool = False,
     ) -> Projection:
         """Fit the effects to each line of `columns`. `start` is an earlier result's `of_levels`.
 
         With `ends_in_step`, the last line's effects are a Newton step, found however little it gains.
-        A level that only separated rows hold in place shows in no other way.
+        A level that only separated rows hold in place shows in no other way. With `overwrite`, the
+        residuals take the place of the `columns`.
         """
         n_columns, n_groups = len(columns), len(self._inverse)
         found = Projection(
-            np.empty_like(columns),
+            columns if overwrite else np.empty_like(columns),
             np.empty((n_columns, n_groups)),
             np.zeros((n_columns, self.n_levels)) if start is None else start.copy(),
             np.zeros((n_columns, n_columns)),

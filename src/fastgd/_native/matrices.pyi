@@ -1,4 +1,3 @@
-
 from .passes import _Doubles
 
 def equilibrate(matrix: _Doubles) -> tuple[_Doubles, _Doubles]:

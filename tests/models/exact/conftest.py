@@ -60,7 +60,7 @@ class Truth:
 
     @np.errstate(all="ignore")
     def least(self, model, n_steps=50):
-        """The least objective found from the model's coefficients. It goes on through steps that gain nothing."""
+        """The least objective found from the model's coefficients, even past steps that gain nothing."""
         x = self.point(model)
         free, least = (x != 0) | (self.l1 == 0), self.value(x)
         for _ in range(n_steps):

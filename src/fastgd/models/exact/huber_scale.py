@@ -19,8 +19,8 @@ from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solutio
 
 MOST_TURNS = 100
 LONGEST_STEP = math.log(100)  # that the secant method may take, in the log of the threshold
-# If most rows fit exactly the scale tends to zero. It stops at this share of the terms that a residual is made
-# of, which is some hundreds of times their rounding error.
+# If most rows fit exactly the scale tends to zero. It stops at this share of the terms that a residual is
+# made of, which is some hundreds of times their rounding error.
 LEAST = 1e-13
 
 type Refit = Callable[[Design, Settings, Array | None], Solution]

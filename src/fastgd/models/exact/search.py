@@ -13,7 +13,8 @@ class LineSearch:
     """Wolfe's search, which may then lengthen the step.
 
     A row far out in a tail has most of the curvature, and each Newton step moves its predictor by only one.
-    A long step overshoots in the other directions, so a plain one always follows it; and two follow a failed try.
+    A long step overshoots in the other directions, so a plain one always follows it; and two follow a
+    failed try.
     """
 
     def __init__(self, loss: PenalisedLoss) -> None:

@@ -30,7 +30,7 @@ class Remainder(NamedTuple):
 
 
 class NullProjector:
-    """Strips vectors over the unpenalised coordinates of all that the rows can see, by conjugate gradients."""
+    """Strips vectors over the unpenalised coordinates of all that the rows see, by conjugate gradients."""
 
     def __init__(self, loss: SmoothLoss) -> None:
         design, self.coordinates = loss.design.with_family(GAUSSIAN), loss.unpenalised

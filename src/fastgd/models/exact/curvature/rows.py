@@ -40,7 +40,7 @@ class RowMatrix:
         width = min(max(CELLS_AT_ONCE // n_rows, n_rows), int(MOST_WORK / n_rows**2))
         n_pieces = 1 if self._n_dense * n_rows < CELLS_AT_ONCE else 2 + 2 * (self._n_dense // (2 * width))
         ends = [self._n_dense * piece // n_pieces for piece in range(n_pieces + 1)]
-        self._pieces = list(map(slice, ends, ends[1:]))
+        self._pieces = list(map(slice, ends[:-1], ends[1:], strict=True))
         self._n_threads = min(design.kernel.n_threads or get_threads(), max(MOST_CELLS // n_rows**2, 2))
         self._whole = self._copy(self._pieces[0]) if n_pieces == 1 else None
 

@@ -22,7 +22,9 @@ def number_values(column: Column) -> Factor:
         if high - low < len(column) // 2:
             low = 0 if low == 1 else low
             codes = np.subtract(column, low, dtype=wide) if low else np.require(column, wide, ["C", "A"])
-            return Factor(codes, (np.arange(high - low + 1) + low).astype(column.dtype))
+            factor = Factor(codes, (np.arange(high - low + 1) + low).astype(column.dtype))
+            vars(factor)["has_missing"] = False  # which saves a look at every row
+            return factor
     # Adding zero makes -0.0 the same as 0.0.
     keys = np.add(column, 0.0, dtype=wide) if wide.kind == "f" else np.require(column, wide, ["C", "A"])
     codes, values = number_keys(keys)

@@ -55,6 +55,9 @@ class LinearRegression(_Regressor):
     column for each of several targets.
 
     Args:
+        formula: The model in terms of a table's columns, such as "y ~ bs(x, df=5) + a * b | firm". It is code
+            that runs.
+        absorb: Names of factors to absorb as fixed effects, like those after a formula's bar.
         alpha: The strength of the penalty; or "cv" or "cv1se" to choose it by cross-validation, which sets
             `alpha_` and `path_`.
         l1_ratio: The penalty's share that is L1: 0 for ridge, 1 for the lasso.
@@ -80,6 +83,8 @@ class LinearRegression(_Regressor):
 
     Attributes:
         coef_, intercept_, coef_names_: The coefficients, in scikit-learn's shapes, and their names.
+        fixed_effects_, n_singletons_, n_separated_: With absorbed effects: each level's, and the rows left
+            out because they were alone in a level or were predicted perfectly.
         n_iter_, converged_, loss_curve_: How the fit went; the curve has the objective after each iteration.
 
     Example:

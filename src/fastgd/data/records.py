@@ -46,9 +46,9 @@ def only_record(X: Any) -> Record | None:
     if library not in ("pandas", "polars", "pyarrow") or len(X) != 1:
         return None
     if library == "pandas":
-        record = dict(zip(X.columns.tolist(), X.iloc[0].tolist(), strict=True))
-    else:
-        record = X.row(0, named=True) if library == "polars" else X.to_pylist()[0]
+        record = dict(zip(names := X.columns.tolist(), X.iloc[0].tolist(), strict=True))
+        return record if len(record) == len(names) else None
+    record = X.row(0, named=True) if library == "polars" else X.to_pylist()[0]
     return record if len(record) == X.shape[1] else None
 
 

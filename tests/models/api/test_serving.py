@@ -40,6 +40,7 @@ FORMULAS = [
     "y ~ bs(x, df=4):poly(years, 2) + I(g == 'a') + offset(np.log(years))",
     "y ~ C(g, Sum) * scale(x) + day:C(k // 2)",
     "y ~ x | g + k:day",
+    "y ~ I(~(k > 1) * x**2) + np.where(x > 2, years, 0):sqrt(k) + I(~lift) + I(x - x.mean())",
 ]
 MODELS = {
     "numbers": lambda: LinearRegression().fit(TABLE[["x", "k", "y"]], "y"),

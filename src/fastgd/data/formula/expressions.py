@@ -97,6 +97,19 @@ class Expression:
         except Exception as error:
             raise ValueError(f"The formula's {self.text} cannot be evaluated: {error}") from error
 
+    def on_numbers(self) -> Callable[[Mapping[str, np.float64]], Any]:
+        """For an expression that does not need all the rows: a quicker `evaluate` for one row of numbers."""
+        code, scope = (
+            _compile(self.text).code,
+            {**functions(), "__builtins__": {}, "_keep": lambda _, call: call()},
+        )
+
+        @np.errstate(all="ignore")
+        def evaluate(numbers: Mapping[str, np.float64]) -> Any:
+            return eval(code, {**scope, "_column": numbers.__getitem__})
+
+        return evaluate
+
 
 def _as_operand(column: Column) -> Array:
     """Numbers as float64, in which no power or product wraps round; and never writable."""

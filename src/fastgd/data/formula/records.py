@@ -15,6 +15,8 @@ from fastgd.data.formula.schema import FormulaSchema
 from fastgd.data.formula.terms import Term
 from fastgd.data.records import Record, Row, level_in_record, places_in_coef
 
+_NUMBERS = frozenset({int, float, np.int64, np.float64})
+
 
 class FormulaRecordReader:
     """`RecordReader` for a formula. Gaps and unseen levels are left to the way of tables."""
@@ -70,7 +72,16 @@ class FormulaRecordReader:
             first = (value.decode() if isinstance(value, Factor) else value)[0]
             return level_in_record(first) if is_factor else list(map(_finite, np.ravel(first).tolist()))
 
-        return evaluate
+        if is_factor or variable.needs_all_rows:
+            return evaluate
+        on_numbers = variable.on_numbers()
+
+        def evaluate_quickly(record: Record) -> Any:
+            if any(type(record[name]) not in _NUMBERS for name in names):
+                return evaluate(record)
+            return (_finite(on_numbers({name: np.float64(_finite(record[name])) for name in names})),)
+
+        return evaluate_quickly
 
     def _plan(self, term: Term, places: Any) -> tuple[Any, Any, Any]:
         """Its numeric variables; and its columns, or how to find its cell and the columns of each cell."""

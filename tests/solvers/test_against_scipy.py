@@ -18,10 +18,14 @@ def tally(problems, method, options, needs_hessian=False):
         ours = fastgd.minimize(**given, method="newton" if needs_hessian else "lbfgs", max_iter=MAX_ITER)
         theirs = optimize.minimize(**given, method=method, options={"maxiter": MAX_ITER, **options})
         rows.append([(p.solved_by(result.fun), result.nfev) for result in (ours, theirs)])
+    return summarise(rows, method)
+
+
+def summarise(rows, method):
     solved, evaluations = np.array(rows).T
     both = solved.all(axis=0)
     print(
-        f"\nfastgd and {method} solve {solved.sum(axis=1)} of {len(problems)} in {evaluations.sum(axis=1)} "
+        f"\nfastgd and {method} solve {solved.sum(axis=1)} of {len(rows)} in {evaluations.sum(axis=1)} "
         f"evaluations, {evaluations @ both} on the {both.sum()} that both solve"
     )
     return solved.sum(axis=1), evaluations @ both
@@ -49,3 +53,15 @@ def test_lbfgs_solves_every_classic_function(classic_problems):
     for problem in classic_problems:
         result = fastgd.minimize(problem.both, problem.x0, jac=True)
         assert result.success and problem.solved_by(result.fun), problem.name
+
+
+def test_lbfgs_solves_as_many_within_bounds(bounded_problems):
+    rows = []
+    for p in bounded_problems:
+        given = {"fun": p.both, "x0": p.x0, "jac": True, "bounds": p.bounds}
+        results = fastgd.minimize(**given), optimize.minimize(**given, options={"ftol": 0, "gtol": 1e-8})
+        least = min(result.fun for result in results)
+        rows.append([(result.fun <= least + 1e-5 * abs(least) + 1e-13, result.nfev) for result in results])
+    (ours, theirs), _ = summarise(rows, "L-BFGS-B")
+    assert ours >= theirs
+    assert np.median([row[0][1] / row[1][1] for row in rows]) < 1.25

@@ -1,4 +1,4 @@
-"""Bounds: never crossed, met exactly, and solved as L-BFGS-B solves them. -s shows the counts."""
+"""Bounds: never crossed, and met exactly."""
 
 import numpy as np
 import pytest
@@ -187,18 +187,3 @@ def test_bounds_do_not_hide_a_likelihood_that_is_not_identified():
     data = np.random.default_rng(0).normal(1, 1, 100)
     with pytest.warns(RuntimeWarning, match="not identified"):
         fastgd.mle(lambda p: stats.norm.logpdf(data, p[0] + p[1]), [0.2, 0.3], bounds=[(0, 2)] * 2)
-
-
-def test_lbfgs_solves_as_many_as_l_bfgs_b(bounded_problems):
-    rows = []
-    for p in bounded_problems:
-        given = {"fun": fenced(p.both, p.bounds.lb, p.bounds.ub), "x0": p.x0, "jac": True, "bounds": p.bounds}
-        results = fastgd.minimize(**given), optimize.minimize(**given, options={"ftol": 0, "gtol": 1e-8})
-        least = min(result.fun for result in results)
-        rows.append([(result.fun <= least + 1e-5 * abs(least) + 1e-13, result.nfev) for result in results])
-    solved, evaluations = np.array(rows).T
-    both = solved.all(axis=0)
-    ratio = np.median(evaluations[0, both] / evaluations[1, both])
-    print(f"\n{solved.sum(axis=1)} of {len(rows)} solved in {evaluations @ both}; median ratio {ratio:.2f}")
-    assert solved[0].sum() >= solved[1].sum()
-    assert ratio < 1.25

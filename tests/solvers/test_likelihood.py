@@ -68,3 +68,11 @@ def test_a_series_of_terms_does_not_hide_the_edge_of_the_domain():
     waits = pytest.importorskip("pandas").Series([10.0, 20.0, 30.0])
     fit = fastgd.mle(lambda rate: np.log(rate) - waits * float(rate), 0.9)
     assert_allclose([fit.params, fit.std_errors], [0.05, 0.05 / np.sqrt(3)], rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [100, 101, 301])
+def test_no_standard_errors_at_a_kink(size):
+    data = np.random.default_rng(0).normal(size=size)
+    with pytest.warns(RuntimeWarning, match="kink|plateau"):
+        fit = fastgd.mle(lambda p: stats.laplace.logpdf(data, *p), [1, 1])
+    assert np.isnan(fit.std_errors).all()

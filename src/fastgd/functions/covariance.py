@@ -38,16 +38,17 @@ def covariance_root(objective: UserObjective, point: Point, free: Mask, axes: Ve
         axes = axes @ (vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-16)))
         if objective.has_hessian or (values[0] > 0.1 and (np.abs(scale - 1) < 0.1).all()):
             is_proper = values[0] > 4 * n * np.finfo(float).eps and not _is_flat(objective, point, axes)
-            return axes if is_proper else None
+            return (
+                axes
+                if is_proper and (objective.has_hessian or not _has_kink(objective, point, axes))
+                else None
+            )
         information = _information_along(objective, point, axes)
     return None
 
 
 def _information_along(objective: UserObjective, point: Point, axes: Vector) -> Vector:
-    # The steps balance the function's shape against the noise of the value and the rounding of x.
-    noise = np.maximum(
-        objective.noise(max(abs(point.value), 1)), objective.eps * np.abs(_inverse(axes)) @ np.abs(point.x)
-    )
+    noise = _noise_along(objective, point, axes)
     steps = np.minimum(noise ** (1 / 3) if objective.has_gradient else 4 * noise**0.25, 0.5)
     centre = point.x.astype(np.float64)
     if (box := objective.box) is not None:
@@ -62,6 +63,24 @@ def _information_along(objective: UserObjective, point: Point, axes: Vector) -> 
         lambda z: objective.gradient(centre + axes @ z) @ axes, origin, steps, None, point.gradient @ axes
     ).slope
     return (matrix + matrix.T) / 2
+
+
+def _noise_along(objective: UserObjective, point: Point, axes: Vector) -> Vector:
+    """Return the noise of the value or that from rounding x, which differences must stand clear of."""
+    rounding = objective.eps * np.abs(_inverse(axes)) @ np.abs(point.x)
+    return np.maximum(objective.noise(max(abs(point.value), 1)), rounding)
+
+
+def _has_kink(objective: UserObjective, point: Point, axes: Vector) -> bool:
+    """The curvature that differences show across a kink fades as they lengthen."""
+    for axis, step in zip(
+        axes.T, np.minimum(16 * _noise_along(objective, point, axes) ** 0.25, 1), strict=True
+    ):
+        if min(objective.room(point.x, axis), objective.room(point.x, -axis)) >= step:
+            rise = sum(objective.value_or_nan(point.x + t * axis) - point.value for t in (step, -step))
+            if rise < step**2 / 2:
+                return True
+    return False
 
 
 def _inverse(axes: Vector) -> Vector:

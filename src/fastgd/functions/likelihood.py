@@ -17,8 +17,8 @@ from .objective import UserObjective
 
 MEMORY = 30  # of L-BFGS; a likelihood costs far more than a long history does
 NOT_IDENTIFIED = (
-    "The log-likelihood is flat in some direction: the parameters are not identified, or the maximum is at "
-    "infinity. Remove a parameter, or add a penalty."
+    "The log-likelihood is flat or kinked in some direction: the parameters are not identified, the maximum "
+    "is at infinity, or it is not smooth. Remove a parameter, or add a penalty."
 )
 
 

@@ -40,6 +40,6 @@ def _factor(hessian: Vector) -> Vector | None:
 
 
 def _magnitudes(hessian: Vector) -> tuple[Vector, Vector]:
-    values, vectors = interruptible(10 * len(hessian) ** 3, np.linalg.eigh, hessian)
+    values, vectors = interruptible(10 * len(hessian) ** 3, np.linalg.eigh, hessian, "U")
     values = np.abs(values)
     return np.maximum(values, FLATTEST * values.max()), vectors

@@ -99,6 +99,7 @@ def test_random_least_squares_match_an_active_set_solver(method, seed):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("size", [3, 37, 700])
+@pytest.mark.usefixtures("isa")
 def test_the_native_step_is_newtons_on_the_bfgs_matrix(dtype, size):
     rng = np.random.default_rng(size)
     curvature, zero = rng.uniform(1, 2, size), np.zeros(size, dtype)

@@ -16,7 +16,7 @@ from .valley import Valley
 FIRST_LENGTH = 1e-4  # of a walk, in sizes of the variables
 WIDE = 100  # level ground this many first lengths across leaves a variable undetermined
 MOST_VALLEYS = 3  # lines whose walks follow the floor, which takes a descent at each stride
-MOST_SINGLY = 50
+MOST_SINGLY = 50  # variables that are tried off their bounds one at a time
 LOPSIDED = 100  # level ground that runs this many times further one way than the other has an open side
 
 
@@ -41,9 +41,8 @@ def inspect_ground(
     if forecast.gain > 0 and forecast.step.any() and not model.is_borne_out:
         # At an inflection the curvature is positive all the way in, and the descent goes on beyond.
         to_rise = 4 + math.sqrt(10 * margin / forecast.gain)
-        lines.append(
-            forecast.step * min(to_rise, 1e-2 / np.abs(forecast.step / objective.sizes(point.x)).max())
-        )
+        extent = float(np.abs(forecast.step / objective.sizes(point.x)).max())
+        lines.append(forecast.step * min(to_rise, 1e-2 / extent))
     for line in lines:
         if (walk := Walk(objective, point, line, margin)).lower is not None:
             return Ground(walk.descent(None))

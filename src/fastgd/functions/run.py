@@ -26,7 +26,7 @@ EARLY = 1e6  # a complete model's own steps finish a run, so L-BFGS hands over a
 POLISH = (
     1e-6  # the share of the goal that they go on to where the least value is zero, and so shows every digit
 )
-ONE_SIDED_RUN = 5
+ONE_SIDED_RUN = 5  # gradients of L-BFGS by one-sided differences, after each by central ones
 MAX_RESTARTS = 30  # of a run that stalls
 ESCAPES = [sign * length for length in (1e-1, 1e-2, 1e-3, 1e-5, 1e-7) for sign in (1, -1)]
 

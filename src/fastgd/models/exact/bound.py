@@ -58,7 +58,7 @@ class GapBound:
     """Certifies the points of one run, and spends more on it after each failure.
 
     Attributes:
-        is_exhausted: Whether the sharpest bound that there is has failed.
+        is_exhausted: Whether there are bounds, and the sharpest has failed.
     """
 
     def __init__(self, loss: SmoothLoss, tol: float | None, *, is_affordable: bool) -> None:
@@ -81,7 +81,7 @@ class GapBound:
             best = min(self._gap(point, *choice[1:]), best, key=lambda found: found.gap)
             if (certificate := self._relative(point, best)).meets(self._tol):
                 return certificate
-        self.is_exhausted = True
+        self.is_exhausted = self._is_affordable
         return self._relative(point, best)
 
     @cached_property
@@ -183,7 +183,7 @@ class GapBound:
             return certificate
         least = NEARLY_PERFECT * self._loss.null.value
         if not (len(found.flat) and self._without_penalised(point) < least):
-            least = 1e6 * self._zero(point)
+            least = 1e6 * self._loss.rounding(point)
         return Certificate.of(gap, max(point.value - gap, least), is_bound, found.flat)
 
     def _without_penalised(self, point: Evaluation) -> float:
@@ -191,11 +191,3 @@ class GapBound:
         loss = self._loss
         x = point.x.reshape(loss.design.shape) * (loss.penalty.l2 == 0)
         return loss.evaluate_on(loss.design, x.ravel(), Request(brief=True)).value
-
-    def _zero(self, point: Evaluation) -> float:
-        """The loss that rounding in the predictors gives a perfect fit. Huge coefficients are no excuse."""
-        loss, null = self._loss, self._loss.null
-        assert null.sums.total_curvature is not None
-        curvature = float(null.sums.total_curvature.max()) / null.sums.weight
-        excused = 1e-14 * abs(null.value) + curvature * loss.blur(null.x) ** 2
-        return min(curvature * (loss.blur(point.x) + loss.blur(null.x)) ** 2, excused)

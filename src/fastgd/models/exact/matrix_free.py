@@ -56,11 +56,25 @@ class NewtonCG:
         decrement = -dot(point.gradient, direction)
         self._largest_decrement = max(self._largest_decrement, decrement)
         self._decrement_per_size = max(decrement / (self._size or 1), 1.0)
-        return self._search(point, direction)
+        reached = self._search(point, direction)
+        if reached is not None and not point.is_quadratic:
+            self._adapt_damping(direction, reached.x - point.x, decrement)
+        return reached
 
     def distrust(self) -> None:
         if self._preconditioner.sharpen():
             self._spent = math.inf
+
+    def _adapt_damping(self, proposed: Array, taken: Array, decrement: float) -> None:
+        """Levenberg's rule. Rows without curvature are walls that cut short a long and dear step."""
+        preconditioner, share = self._preconditioner, dot(taken, proposed) / (dot(proposed, proposed) or 1)
+        if share < 0.5:
+            size = float(
+                (proposed.reshape(self._loss.design.shape) ** 2 @ self._loss.stats.mean_square).sum()
+            )
+            preconditioner.levenberg = max(4 * preconditioner.levenberg, decrement / (10 * size or math.inf))
+        elif share > 0.9:
+            preconditioner.levenberg /= 4 * share
 
     def _solve(self, point: Evaluation, rtol: float) -> Array:
         loss, price, first = self._loss, self._preconditioner.price, self._loss.n_passes

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from copy import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.bound import FEWEST_ROWS, ROWS_PER_COORDINATE
@@ -61,17 +62,21 @@ def make_plan(loss: SmoothLoss, settings: Settings, allowance: float) -> Plan:
     # No Hessian will show the columns that cancel, so look for them first.
     projector = NullProjector(loss)
     null, weak = projector.probe()
+    if len(weak) > MOST_WEAK:  # indicators cancel exactly, or by at least a whole row
+        weak = weak[~loss.stats.is_indicator[weak]]
     if len(weak) > MOST_WEAK and successor:
         return successor()
     zero_columns = projector.coordinates[projector.moments.mean_square == 0]
     loss.held[zero_columns] = True
-    if not 0 < len(suspects := weak if len(weak) <= MOST_WEAK else null) <= MOST_WEAK:
-        plan = Plan(_matrix_free(loss, settings, None), allowance, successor, False, zero_columns)
-        return replace(plan, collinear=null, projector=projector) if len(null) else plan
-    loss.hold_collinear(suspects := loss.with_intercept(suspects), projector.moments.weight)
-    solver = _matrix_free(loss, settings, suspects)
-    solver.distrust()
-    return Plan(solver, allowance, successor, False, zero_columns)
+    suspects = np.union1d(*(found if len(found) <= MOST_WEAK else found[:0] for found in (weak, null)))
+    solver = _matrix_free(loss, settings, loss.with_intercept(suspects) if len(suspects) else None)
+    plan = Plan(solver, allowance, successor, False, zero_columns)
+    if len(suspects):
+        solver.distrust()
+    if len(null) > MOST_WEAK:
+        return plan._replace(collinear=null, projector=projector)
+    loss.hold_collinear(loss.with_intercept(suspects), projector.moments.weight)
+    return plan
 
 
 def prefers_newton(loss: SmoothLoss) -> bool:
@@ -89,7 +94,7 @@ def _bound_is_affordable(loss: SmoothLoss) -> bool:
     price = costs_of(loss.stats, loss.unpenalised).whole_hessian(
         len(loss.unknowns.outputs), ROWS_PER_COORDINATE
     )
-    return price < UNPENALISED_PATIENCE * 10 * (loss.costs.one_pass + NEGLIGIBLE)
+    return price < UNPENALISED_PATIENCE * 10 * (loss.costs.one_pass + 5 * NEGLIGIBLE)
 
 
 def _sample_has_full_rank(loss: SmoothLoss) -> bool:

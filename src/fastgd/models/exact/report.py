@@ -22,6 +22,8 @@ def report(loss: SmoothLoss, plan: Plan, descent: Descent, outcome: Outcome, tol
     (point, certificate, inverse), layout = outcome, loss.design.layout
     trouble, collinear = why_it_stopped(len(descent.losses), descent.max_iter), NO_COORDINATES
     if plan.projector is not None or np.count_nonzero(loss.held):
+        if len(certificate.separated):  # no finite coefficients are best, so none are worth a long search
+            plan = plan._replace(projector=None)
         smallest, collinear = _smallest(loss, plan, point.x.reshape(loss.design.shape))
         if smallest is not None:
             point = _moved(loss, point, smallest)
@@ -54,5 +56,5 @@ def _smallest(loss: SmoothLoss, plan: Plan, coef: Array) -> tuple[Array | None, 
 def _moved(loss: SmoothLoss, point: Evaluation, coef: Array) -> Evaluation:
     """Columns that cancel only to their rounding error cannot be traded freely, so the move is checked."""
     moved = loss.evaluate_on(loss.design, coef.ravel(), Request(brief=True))
-    limit = point.value * (1 + TOLERANCE / 2) + 1e3 * loss.blur(point.x) ** 2
+    limit = point.value * (1 + TOLERANCE / 2) + 1e3 * loss.rounding(point)
     return moved if moved.value <= limit else point

@@ -93,6 +93,14 @@ class SmoothLoss(PenalisedLoss):
         sizes = np.abs(coef.reshape(self.design.shape)) @ self._typical_sizes
         return EPSILON * (float(sizes.max()) + self._typical_offset)
 
+    def rounding(self, point: Evaluation) -> float:
+        """The loss that rounding in the predictors gives a perfect fit. Huge coefficients are no excuse."""
+        null = self.null
+        assert null.sums.total_curvature is not None
+        curvature = float(null.sums.total_curvature.max()) / null.sums.weight
+        excused = 1e-14 * abs(null.value) + curvature * self.blur(null.x) ** 2
+        return min(curvature * (self.blur(point.x) + self.blur(null.x)) ** 2, excused)
+
     def damping(self, point: Evaluation, diagonal: Array) -> Array | None:
         """What to add to the Hessian's diagonal, so that no coefficient's own step is absurdly long.
 

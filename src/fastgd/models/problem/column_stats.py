@@ -47,16 +47,10 @@ class ColumnStats:
         """The share of rows in which each coordinate is not zero; exact for indicators, otherwise too low."""
         return self.mean_square / self.max_abs**2
 
-    def of_all_rows(self) -> Moments:
-        """The coordinates' moments. Those of uncentred columns are known if the sample was every row."""
-        if (
-            self.sample is not self.design
-            or self.design.layout.shift[: self.design.layout.intercept.start].any()
-        ):
-            return self.design.measure()
-        return Moments(
-            self.weight, self.weight * self.mean, self.weight * self.mean_square, self.max_abs, -self.max_abs
-        )
+    @property
+    def is_indicator(self) -> Array:
+        """Whether each coordinate has only one value other than zero."""
+        return np.isclose(np.abs(self.mean) * self.max_abs, self.mean_square, rtol=1e-12, atol=0)
 
 
 def pilot_rows(design: Design) -> Design:

@@ -40,9 +40,11 @@ class Evaluation(Point):
     @property
     def noise(self) -> float:
         # Rounding in the predictor reaches the loss through residuals of about this size.
-        residual = math.sqrt(abs(self.value)) if self.is_quadratic else self.unit + abs(self.value)
-        share = 1e-5 if self.request.single else 1e-9
-        return share * abs(self.value) + 1e-15 * residual * float(np.abs(self.x).max(initial=0))
+        size, blur = abs(self.value), 1e-15 * float(np.abs(self.x).max(initial=0))
+        residual = math.sqrt(size) if self.is_quadratic else self.unit + size
+        if not self.is_quadratic:  # a huge coefficient has saturated its rows
+            blur = min(blur, 1e-5)
+        return (1e-5 if self.request.single else 1e-9) * size + residual * blur
 
     @property
     def fits_float32(self) -> bool:

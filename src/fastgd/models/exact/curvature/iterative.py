@@ -91,7 +91,8 @@ class Preconditioner:
     Attributes:
         price: Of `improve`, in passes.
         rough_price: Of improving `roughly`, with the steps that would still be needed after it.
-        damping: For the latest point; see `SmoothLoss.damping`.
+        damping: What is added to the Hessian's diagonal at the latest point; see `SmoothLoss.damping`.
+        levenberg: A curvature that every row is taken to have in that, beside its own.
     """
 
     def __init__(self, loss: SmoothLoss, weak: Array | None = None) -> None:
@@ -100,6 +101,7 @@ class Preconditioner:
         self._head: Head | None = None
         self._diagonal = np.zeros(1)
         self.damping: Array | None = None
+        self.levenberg = 0.0
         design, stats, costs = loss.design, loss.stats, loss.costs
         (n_outputs, n_coordinates), n_dense = design.shape, design.layout.n_dense
         self._allows_float32 = n_dense == n_coordinates and weak is None
@@ -129,6 +131,9 @@ class Preconditioner:
         assert point.sums.diagonal is not None
         diagonal = point.sums.diagonal / point.sums.weight
         self.damping = loss.damping(point, diagonal + l2)
+        if self.levenberg:
+            even = np.broadcast_to(self.levenberg * stats.mean_square, diagonal.shape)
+            self.damping = even if self.damping is None else even + self.damping
         extra = l2 if self.damping is None else l2 + self.damping
         apply = (loss.levels and loss.levels.near((diagonal + extra)[0])) or jacobi(
             loss.design.layout, stats.mean, stats.mean_square, diagonal, extra, self._head

@@ -48,15 +48,13 @@ class LevelInverse:
         self._latest = inverse, sums.diagonal[0] / sums.weight + ridge
 
     def near(self, diagonal: Array) -> LinearMap | None:
-        """The last update's inverse, if any, rescaled where the `diagonal` has since changed much."""
+        """The last update's inverse, if any, with longer steps where the `diagonal` has since shrunk much."""
         if self._latest is None:
             return None
         inverse, earlier = self._latest
-        ratio = np.divide(
-            earlier, diagonal, out=np.ones(len(earlier)), where=(diagonal > 1e-150) & (earlier > 0)
-        )
-        scale = np.where((ratio > STALE) | (ratio < 1 / STALE), np.sqrt(ratio), 1)
-        return lambda vector: scale * inverse(scale * vector)
+        # Rescaling it instead would turn vectors towards the null space, which it magnifies.
+        extra = ((diagonal > 1e-150) & (STALE * diagonal < earlier)) / np.maximum(diagonal, 1e-150)
+        return lambda vector: inverse(vector) + extra * vector
 
     def _sort(self) -> SchurSolver:
         """Rows whose level has no sparse coordinate share a further level, which is held at zero."""

@@ -280,7 +280,7 @@ cdef class Stepper:
 
     cdef int copy_stepped_part(self, Py_ssize_t i, source, target) except -1:
         if self.arrays[i].grad != NULL:
-            part = self.sparse_grads[i].index if i in self.sparse_grads else ...
+            part = self.sparse_grads[i].selection if i in self.sparse_grads else ...
             target[part] = source[part]
         return 0
 

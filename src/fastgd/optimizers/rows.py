@@ -31,13 +31,13 @@ class Entries(NamedTuple):
 
     Attributes:
         values: A C-contiguous array or tensor, with ``width`` numbers for each start.
-        index: What selects the same elements from the parameter.
+        selection: What selects the same elements from the parameter.
     """
 
     starts: NDArray[np.int64]
     width: int
     values: Any
-    index: tuple[NDArray[np.int64], ...]
+    selection: tuple[NDArray[np.int64], ...]
 
 
 def located(

@@ -27,5 +27,6 @@ def stored_as(dtype: np.dtype[Any], values: Array, dither: Array | None) -> Arra
     """A bfloat16 is a float32's upper half. The larger the lower half, the likelier a carry into it."""
     if dtype.itemsize > 2:
         return values
+    assert dither is not None
     bits = values.astype(np.float32, copy=False).view(np.uint32)
     return np.asarray((bits + dither) >> 16, np.uint16).view(dtype)

@@ -69,7 +69,9 @@ def open_source(
     if schema is not None and (records := as_records(X)):
         X = records
     options = Options(**keywords).under(schema)
-    given = given_vectors(X, {"y": y, "sample_weight": weight, "offset": offset, "clusters": clusters}, options)
+    given = given_vectors(
+        X, {"y": y, "sample_weight": weight, "offset": offset, "clusters": clusters}, options
+    )
     if schema is not None:
         given |= _remembered(X, given, schema)
         if y is not None and schema.n_targets not in (None, count_targets(given)):
@@ -92,6 +94,8 @@ def open_source(
         survey = Survey.of(piece, options)
         schema = survey.schema(piece.n_features, piece.names, piece.named, given, options, schema)
     assert schema is not None
+    if options.new_levels:
+        schema = schema.with_levels_of(piece)
     return MemorySource(schema, encode(piece, schema, options))
 
 

@@ -145,6 +145,10 @@ class Schema:
             names += [f"{self.input_name(position)}[{name_of(level)}]" for level in kept]
         return names
 
+    def with_levels_of(self, piece: Any) -> Schema:
+        """A formula's hook for a stream's later batch. Other schemas grow by a survey."""
+        return self
+
     def columns_in(self, grown: Schema) -> Array:
         """Where this schema's design columns are in one that has further levels after each column's own."""
         places = np.arange(self.n_columns)

@@ -254,6 +254,50 @@ def test_a_penalised_stream_learns_levels_that_arrive_later(estimator, n_levels)
     assert model.score(table, y) > exact.score(table, y) - 0.015
 
 
+def late_levels(n_levels, n=30_000):
+    rng = np.random.default_rng(0)
+    level = (rng.random(n) * n_levels * np.clip(np.arange(n) / 8000, 0.5, 1)).astype(int)
+    side, x = rng.integers(1 + (np.arange(n) > 3000), size=n), rng.standard_normal(n)
+    effects = rng.standard_normal((3, n_levels))[:, level]
+    y = effects[0] + effects[1] * side + effects[2] * x + rng.standard_normal(n)
+    return pd.DataFrame({"kind": [f"k{-code % 401}" for code in level], "side": side, "x": x, "y": y})
+
+
+@pytest.mark.parametrize("n_levels", [4, 150])
+@pytest.mark.parametrize("terms", ["kind + x", "C(side) * kind + x", "kind * x + kind:C(side)"])
+def test_a_penalised_formula_learns_levels_and_combinations_that_arrive_later(terms, n_levels):
+    table = late_levels(n_levels)
+    exact = LinearRegression(formula=f"y ~ {terms}", alpha=1e-4).fit(table)
+    model = clone(exact)
+    for start in range(0, len(table), 2000):
+        model = fastgd.from_json(model.partial_fit(table[start : start + 2000]).to_json())
+    assert sorted(model.coef_names_) == sorted(exact.coef_names_)
+    assert model.score(table) > exact.score(table) - 0.05
+
+
+def test_new_levels_leave_a_formulas_coefficients_under_their_names():
+    table = late_levels(150, 9000)
+    model = LinearRegression(formula="y ~ kind * x + C(side):kind", alpha=1e-4).partial_fit(table[:2000])
+    before = dict(zip(model.coef_names_, model.coef_, strict=True))
+    model.set_params(lr=1e-14).partial_fit(table[2000:])
+    after = dict(zip(model.coef_names_, model.coef_, strict=True))
+    assert len(after) > len(before)
+    assert after == pytest.approx(dict.fromkeys(after, 0) | before, abs=1e-6)
+
+
+@pytest.mark.parametrize("case", ["contrasts", "slopes of a fit", "files"])
+def test_late_levels_that_a_formula_cannot_learn_are_refused(case, tmp_path):
+    table = late_levels(4, 9000)
+    terms = "C(kind, Sum)" if case == "contrasts" else "x + kind:x"
+    model, later = LinearRegression(formula=f"y ~ {terms}", alpha=1e-4), table[2000:]
+    (model.fit if case == "slopes of a fit" else model.partial_fit)(table[:2000])
+    if case == "files":
+        later.to_parquet(tmp_path / "rows.parquet")
+        later = fastgd.scan_parquet(tmp_path)
+    with pytest.raises(ValueError, match=r"has the level 'k39.*Declare all the levels"):
+        model.partial_fit(later)
+
+
 def test_declared_levels_and_classes_may_arrive_late():
     rng = np.random.default_rng(0)
     level = np.r_[rng.integers(2, size=500), rng.integers(3, size=5000)]

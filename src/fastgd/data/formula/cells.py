@@ -17,6 +17,11 @@ from fastgd.data.levels import Level, as_levels, kind_of, name_of, other_forms, 
 from fastgd.data.schema import UNSEEN
 from fastgd.data.vectors import refuse_not_finite
 
+NOT_PENALISED = (
+    "Drop or recode those rows. Only a factor that is penalised (alpha > 0), and not absorbed, lets an "
+    "unseen level contribute zero."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Levels:
@@ -59,6 +64,16 @@ class Levels:
                 forms = other_forms(values.item(at))
                 found[at] = next((self._index[form] for form in forms if form in self._index), UNSEEN)
         return found
+
+    def with_those_of(self, factor: Factor) -> Levels:
+        """Further levels go last. None are added if one is of another type, which encoding will report."""
+        present = factor.values[factor.present]
+        if not len(unseen := present[self.find(present) == UNSEEN]):
+            return self
+        new = list(dict.fromkeys(_plain(unseen).tolist()))
+        if not all(map(self.could_have, {kind_of(level): level for level in new}.values())):
+            return self
+        return Levels(_plain(np.fromiter([*self.values.tolist(), *sorted(new, key=sort_key)], object)))
 
     def could_have(self, level: Level) -> bool:
         return level is None or kind_of(level) in set(map(kind_of, self.values.tolist()))
@@ -141,12 +156,12 @@ class Cells:
         self,
         factors: Sequence[Factor],
         table: Array,
-        unseen: int | None,
+        unseen: int | str,
         place: Place,
         out: Array,
         column: int,
     ) -> None:
-        """Fill a column with `table`'s entry for each row's cell. Others get `unseen`; None refuses them."""
+        """Fill a column with `table`'s entry for each row's cell. Others get `unseen`, or its refusal."""
         for name, factor in zip(self.names, factors, strict=True):
             refuse_not_finite(factor, name, place)
         codes, combinations = cross(factors)
@@ -171,7 +186,7 @@ class Cells:
             keys, is_known = keys * len(levels) + indices, is_known & (indices >= 0)
         return np.where(is_known, keys, -1)
 
-    def _check_new(self, cell: list[Level], unseen: int | None, place: Place, row: int) -> None:
+    def _check_new(self, cell: list[Level], unseen: int | str, place: Place, row: int) -> None:
         shown = ", ".join(name_of(level) if level is None else repr(level) for level in cell)
         what = "level" if len(cell) == 1 else "combination"
         found = f"{':'.join(self.names)} has the {what} {shown} at {place.row(row)}"
@@ -179,8 +194,5 @@ class Cells:
             if not levels.could_have(level):
                 like = levels.values.item(0)
                 raise ValueError(f"{found}, but its levels in training were of another type, like {like!r}.")
-        if unseen is None:
-            raise ValueError(
-                f"{found}, which was not seen in training. Drop or recode those rows. Only a factor that is "
-                "penalised (alpha > 0), and not absorbed, lets an unseen level contribute zero."
-            )
+        if isinstance(unseen, str):
+            raise ValueError(f"{found}, which was not seen in training. {unseen}")

@@ -219,10 +219,12 @@ class _Census:
             if n_gaps.any():
                 codings[gaps_of(variable)] = Coding()
                 terms.append(Term((gaps_of(variable),)))
+        terms = [term for term in terms if term.width(codings)]
+        may_grow = options.keep_declared and options.reference == "none"  # which dense columns cannot
         return Formula(
             replace(reader, factors=frozenset(examples)),
             codings,
-            tuple(with_dense_slopes([term for term in terms if term.width(codings)], codings)),
+            tuple(terms if may_grow else with_dense_slopes(terms, codings)),
             tuple(cells_of(term, codings, seen[term]) for term in parts.absorbed),
             means,
         )

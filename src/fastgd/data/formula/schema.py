@@ -13,8 +13,8 @@ from fastgd.data import vectors
 from fastgd.data.block import Array, Block
 from fastgd.data.encoding import vector_fields
 from fastgd.data.factors import Factor
-from fastgd.data.formula import storage
-from fastgd.data.formula.cells import Cells
+from fastgd.data.formula import growth, storage
+from fastgd.data.formula.cells import NOT_PENALISED, Cells
 from fastgd.data.formula.expressions import Expression
 from fastgd.data.formula.parsing import name_of_term
 from fastgd.data.formula.reading import Reader
@@ -148,11 +148,25 @@ class FormulaSchema(Schema):
     def fitted(self, effects: Array | None) -> FormulaSchema:
         return replace(self, formula=replace(self.formula, effects=effects)).reading(response=False)
 
+    def with_levels_of(self, piece: Piece) -> FormulaSchema:
+        formula = self.formula
+        if piece.names is None or formula.absorbed or not self.derive.factors:
+            return self
+        values = dict(zip(self.derive.parts.variables, piece.columns.values(), strict=True))
+        codings = growth.grown_codings(formula.codings, values)
+        terms = tuple(growth.grown_term(term, codings, values) for term in formula.terms)
+        grown = replace(self, formula=replace(formula, codings=codings, terms=terms))
+        return grown if grown.n_columns > self.n_columns else self
+
+    def columns_in(self, grown: Schema) -> Array:
+        assert isinstance(grown, FormulaSchema)
+        return growth.columns_in(grown.formula.stored_terms, self.formula.stored_terms, self.formula.codings)
+
     def block_of(self, piece: Piece, options: Options) -> Block:
-        parts = vector_fields(piece, self, options) | self._design_of(piece)
+        parts = vector_fields(piece, self, options) | self._design_of(piece, options)
         return Block(piece.n_rows, **parts, place=piece.place, n_dropped=piece.n_dropped)
 
-    def _design_of(self, piece: Piece) -> dict[str, Any]:
+    def _design_of(self, piece: Piece, options: Options) -> dict[str, Any]:
         if piece.names is None:
             raise ValueError(
                 "A model with a formula or absorbed effects needs X as a table with named columns."
@@ -170,14 +184,16 @@ class FormulaSchema(Schema):
                 is_missing = np.isnan(value)
                 values[gaps_of(variable)] = is_missing.reshape(len(value), -1).any(axis=1)
                 values[variable] = np.where(is_missing, formula.means[variable], value)
-        unseen = -1 if self.reference == "none" else None
+        unseen: int | str = -1 if self.reference == "none" else NOT_PENALISED
+        if options.new_levels:
+            unseen = growth.CANNOT_GROW
         design = design_fields(formula.stored_terms, formula.codings, values, piece.n_rows, place, unseen)
         if not formula.absorbed:
             return design
         groups, start = np.empty((piece.n_rows, len(formula.absorbed)), np.int32), 0
         for at, (term, cells) in enumerate(zip(self.derive.parts.absorbed, formula.absorbed, strict=True)):
             table = np.arange(start, start := start + len(cells))
-            cells.encode([values[variable] for variable in term], table, None, place, groups, at)
+            cells.encode([values[variable] for variable in term], table, NOT_PENALISED, place, groups, at)
         if formula.effects is not None:
             design["offset"] = sum_effects(groups, formula.effects)
             if "offset" in piece.checked:

@@ -143,7 +143,7 @@ def design_fields(
     values: Mapping[Expression, Any],
     n_rows: int,
     place: Place,
-    unseen: int | None,
+    unseen: int | str,
 ) -> dict[str, Any]:
     """A block's `dense` and `codes`; or, if some factor's levels have slopes of their own, its `sparse`."""
 

@@ -111,16 +111,24 @@ INLINE void add_outer_sum(outer_sum o, int n_to, int n_vectors, bool squares) {
 }
 
 /* Up to 4 rows by up to 3 vectors. */
-static void add_outer_block(const outer_sum *o, int n_to, int n_vectors, lookahead *upcoming) {
+INLINE void add_outer_block_as(const outer_sum *o, int n_to, int n_vectors, lookahead *upcoming,
+                               bool squares) {
     fetch_during(upcoming, o->count * n_to * n_vectors);
-#define SIZE(m, v)                      \
-    case m * 4 + v:                     \
-        add_outer_sum(*o, m, v, false); \
+#define SIZE(m, v)                        \
+    case m * 4 + v:                       \
+        add_outer_sum(*o, m, v, squares); \
         break;
 #define SIZES(m) SIZE(m, 1) SIZE(m, 2) SIZE(m, 3)
     switch (n_to * 4 + n_vectors) { SIZES(1) SIZES(2) SIZES(3) SIZES(4) }
 #undef SIZES
 #undef SIZE
+}
+
+static void add_outer_block(const outer_sum *o, int n_to, int n_vectors, lookahead *upcoming) {
+    add_outer_block_as(o, n_to, n_vectors, upcoming, false);
+}
+static void add_outer_block_of_squares(const outer_sum *o, int n_to, int n_vectors, lookahead *upcoming) {
+    add_outer_block_as(o, n_to, n_vectors, upcoming, true);
 }
 
 /* One row of any width, in nearly equal pieces, since a narrow piece would wait on its own sums. */
@@ -141,7 +149,7 @@ INLINE void backward(const tile *t, table by_row, table by_coordinate, bool squa
     if (t->n_in_place) in_place_backward(t, by_row.data, by_coordinate.data, squares);
     for (int k = 0, n; k < by_coordinate.n_outputs; k += n) {
         const int left = by_coordinate.n_outputs - k;
-        n = squares ? 1 : left == 5 || left == 6 ? 3 : at_most(4, left);
+        n = left == 5 || left == 6 ? 3 : at_most(4, left);
         outer_sum o = {table_row(by_coordinate, k) + t->n_in_place,
                        table_row(by_row, k),
                        t->dense,
@@ -153,7 +161,7 @@ INLINE void backward(const tile *t, table by_row, table by_coordinate, bool squa
         if (n == 1) add_outer_row(o, t->width / LANES, squares);
         else
             for (ptrdiff_t v = t->width / LANES; v > 0; v -= 3, o.to += 3 * LANES, o.rows += 3 * LANES)
-                add_outer_block(&o, n, at_most(3, v), t->upcoming);
+                (squares ? add_outer_block_of_squares : add_outer_block)(&o, n, at_most(3, v), t->upcoming);
     }
 
     if (t->has_sparse) sparse_backward(t, by_row, by_coordinate, squares);

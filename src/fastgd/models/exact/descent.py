@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 class Descent:
-    """One fit's steps, by one solver or by two in turn.
+    """One fit's steps, by one solver or by several in turn.
 
     Attributes:
         losses: The objective after each step.
@@ -53,7 +53,8 @@ class Descent:
         is_over = settings.tol == 0 or len(self.losses) == settings.max_iter
         if is_over or plan.successor is None or outcome.certificate.meets(settings.tol):
             return outcome
-        return self._descend(plan.successor(), outcome.point)
+        plan = plan.successor()  # whose solver says what an evaluation must bring
+        return self.run(plan, self._loss.evaluate(outcome.point.x))
 
     def _descend(self, plan: Plan, point: Evaluation) -> Outcome:
         """Step until certified, stalled or out of steps; or until another method would do better."""

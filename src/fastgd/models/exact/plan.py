@@ -12,6 +12,7 @@ from fastgd.models.exact.certificate import NO_COORDINATES
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, costs_of
 from fastgd.models.exact.curvature.iterative import Preconditioner
 from fastgd.models.exact.curvature.least_norm import NullProjector
+from fastgd.models.exact.many_classes import KroneckerLBFGS, has_many_classes
 from fastgd.models.exact.matrix_free import NewtonCG, PreconditionedLBFGS
 from fastgd.models.exact.newton import Newton
 from fastgd.models.exact.smooth import SmoothLoss
@@ -21,6 +22,8 @@ from fastgd.solvers.factorisation import TRUSTED, Cholesky
 
 UNPENALISED_PATIENCE = 5  # a factored Hessian is worth more then: it settles collinearity and separation too
 HESSIANS_WORTH_WAITING = 4  # a matrix-free solver gives way to Newton's method once it has cost this many
+MEMORY = 10  # steps that L-BFGS keeps
+MOST_KRONECKER_PASSES = 60  # it crawls where the classes differ much in where their curvature lies
 MOST_WEAK = 1024  # coordinates that are factored apart
 
 
@@ -51,9 +54,19 @@ def make_plan(loss: SmoothLoss, settings: Settings, allowance: float) -> Plan:
     hessian = loss.costs.exact_hessian(len(loss.unknowns.outputs), loss.design.n_rows) / loss.costs.one_pass
     if settings.solver == "newton" and hessian < math.inf:
         return Plan(Newton(loss, always_exact=True))
+    if settings.solver == "auto" and has_many_classes(loss):
+        solver: Solver = KroneckerLBFGS(loss, MEMORY)
+        return Plan(
+            solver, MOST_KRONECKER_PASSES, lambda: _plan_by_hessians(loss, settings, hessian, allowance)
+        )
+    return _plan_by_hessians(loss, settings, hessian, allowance)
+
+
+def _plan_by_hessians(loss: SmoothLoss, settings: Settings, hessian: float, allowance: float) -> Plan:
+    """`hessian` is the price of the exact one, in passes."""
     successor = (lambda: Plan(Newton(loss))) if hessian < allowance else None
     if successor and settings.solver == "auto":
-        allowance = min(allowance, HESSIANS_WORTH_WAITING * hessian)
+        allowance = min(allowance, loss.n_passes + HESSIANS_WORTH_WAITING * hessian)
     if _bound_is_affordable(loss):
         if len(loss.unpenalised) > 1 and not _sample_has_full_rank(loss):
             loss.hold_collinear(loss.unpenalised, loss.design.measure().weight)
@@ -107,7 +120,7 @@ def _matrix_free(loss: SmoothLoss, settings: Settings, weak: Array | None) -> So
     preconditioner, name = Preconditioner(loss, weak), settings.solver
     # On large dense data a gradient costs no more than a product, and L-BFGS needs fewer of them.
     if name == "lbfgs" or (name == "auto" and _is_dense(loss) and loss.costs.one_pass > 5 * NEGLIGIBLE):
-        return PreconditionedLBFGS(loss, preconditioner, settings.options.get("memory", 10))
+        return PreconditionedLBFGS(loss, preconditioner, settings.options.get("memory", MEMORY))
     return NewtonCG(loss, preconditioner)
 
 

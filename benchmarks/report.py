@@ -3,8 +3,7 @@
 pytest benchmarks --benchmark-json=results.json && python benchmarks/report.py results.json
 
 The table of benchmarks/test_x.py replaces what lies between `<!-- test_x -->` and `<!-- end -->`; if the page
-has no such marks, the table is printed. Given several files, each contender's best time counts. A later file
-may be of a run under FASTGD_ISA=avx2.
+has no such marks, the table is printed. Given several files, each contender's best time counts.
 """
 
 import json
@@ -16,24 +15,20 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent.parent / "docs"
-AVX2 = "fastgd held to AVX2"
 CHARTED = ("test_epochs", "test_fits")
 
 
 def read(paths):
-    """For each benchmark file, for each case, each contender's best time, target and memory."""
+    """For each benchmark file, for each case, each contender's best time and memory."""
     files = defaultdict(lambda: defaultdict(dict))
-    native = None
     for path in paths:
         for row in json.loads(Path(path).read_text())["benchmarks"]:
             name, info = Path(row["fullname"].split("::")[0]).stem, row["extra_info"]
             contenders, result = (
                 files[name][row["group"]],
-                (row["stats"]["min"], info["target"], info.get("megabytes")),
+                (row["stats"]["min"], info.get("megabytes")),
             )
-            native, contender = native or info["isa"], info["contender"]
-            if contender == "fastgd" and info["isa"] != native:
-                contender = AVX2
+            contender = info["contender"]
             contenders[contender] = min(contenders.get(contender, result), result)
     return files
 
@@ -57,9 +52,7 @@ def fastest_peer(contenders):
 def ratio_cell(contenders, name):
     if name not in contenders or "fastgd" not in contenders:
         return ""
-    seconds, target, _ = contenders[name]
-    ratio = seconds / contenders["fastgd"][0]
-    return times(ratio) + ("" if not target else f" ({target:g}x{'' if ratio >= target else ', missed'})")
+    return times(contenders[name][0] / contenders["fastgd"][0])
 
 
 def markdown(header, rows):
@@ -75,21 +68,20 @@ def table(cases):
         variants = [
             f"{name.partition(' ')[2]} {duration(contenders[name][0])}"
             for name in contenders
-            if name.startswith("fastgd") and name not in ("fastgd", AVX2)
+            if name.startswith("fastgd") and name != "fastgd"
         ]
         ours = [duration(contenders["fastgd"][0])] if "fastgd" in contenders else []
         cells = [case, "; ".join(ours + variants), f"{peer}, {duration(contenders[peer][0])}" if peer else ""]
-        narrow = times(contenders[peer][0] / contenders[AVX2][0]) if peer and AVX2 in contenders else ""
-        cells += [ratio_cell(contenders, peer), narrow, ratio_cell(contenders, "numpy")]
+        cells += [ratio_cell(contenders, peer), ratio_cell(contenders, "numpy")]
         rows.append(cells)
-    header = ["case", "fastgd", "fastest peer", "ratio (target)", "with AVX2", "NumPy ratio (target)"]
+    header = ["case", "fastgd", "fastest peer", "ratio", "ratio to NumPy"]
     return markdown(header, rows)
 
 
 def growth_table(cases):
     rows = []
     for case, sizes in cases.items():
-        (small, _, small_memory), (large, _, large_memory) = sizes["fastgd"], sizes["tenfold"]
+        (small, small_memory), (large, large_memory) = sizes["fastgd"], sizes["tenfold"]
         cells = [
             duration(small),
             duration(large),

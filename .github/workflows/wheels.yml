@@ -18,7 +18,6 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0 # the version comes from the tags
           persist-credentials: false
       - name: Build and test, as pyproject.toml says
         uses: pypa/cibuildwheel@v4.4.0
@@ -32,7 +31,6 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:

@@ -130,8 +130,10 @@ class Newton:
 
     def _may_round(self, diagonal: Array, total_weight: float, rcond: float) -> bool:
         design = self._loss.design
+        if self.is_always_exact or rcond < WELL_CONDITIONED or self._loss.costs.one_pass < 5 * NEGLIGIBLE:
+            return False
         # Residuals that are differences of larger numbers may be lost in float32.
-        if self.is_always_exact or rcond < WELL_CONDITIONED or design.family.link == "identity":
+        if design.family.link == "identity":
             return False
         largest = float(diagonal[np.isfinite(diagonal)].max())
         return design.layout.is_all_dense and fits_float32(total_weight, largest * total_weight)

@@ -70,7 +70,7 @@ def open_formula(
     factors = {variable for term in parts.absorbed for variable in term}
     factors |= {Expression(names[position]) for position in options.categorical_positions(len(names), names)}
     reader = Reader(parts, frozenset(factors), with_response=not absent)
-    options = replace(options, several_targets=options.several_targets and parts.response is None)
+    options = options._replace(several_targets=options.several_targets and parts.response is None)
     keywords = keywords | {"categorical": None, "several_targets": options.several_targets}
     n_targets = count_targets(given) if options.several_targets else None
 

@@ -145,7 +145,7 @@ def _omit_more(piece: Piece, options: Options) -> None:
     if piece.place is not before and before.kept is not None:
         kept = before.kept.copy()
         kept[before.kept] = piece.place.kept
-        piece.place, piece.n_dropped = replace(before, kept=kept), n_dropped + piece.n_dropped
+        piece.place, piece.n_dropped = before._replace(kept=kept), n_dropped + piece.n_dropped
 
 
 def _decoded(column: Column) -> Array:

@@ -128,7 +128,7 @@ class StatisticsMixin(LinearModel):
         """
         self._require_fit()
         source = self._open(X, y, sample_weight, offset)
-        kernel = replace(self._fitted_design(source, self._fitted_settings()).kernel, class_weight=None)
+        kernel = self._fitted_design(source, self._fitted_settings()).kernel._replace(class_weight=None)
         return source.map(Residuals(kernel, kernel.layout.from_raw(self._raw()), kind))
 
     @property

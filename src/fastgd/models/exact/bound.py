@@ -16,7 +16,6 @@ separation.
 """
 
 import math
-from copy import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -131,7 +130,7 @@ class GapBound:
             return found
         # A row that the step moves far has less curvature than the decrement.
         unsaturated = design.with_kernel(
-            replace(design.kernel, cutoff=10 * point.sums.weight * found.decrement)
+            design.kernel._replace(cutoff=10 * point.sums.weight * found.decrement)
         )
         rest = loss.evaluate_on(unsaturated, point.x, Request(diagonal=coordinates is None))
         left_out = max(point.value - rest.value, 0) if design.family.is_convex else found.decrement

@@ -114,7 +114,7 @@ class _Counts:
     def __init__(self, kernel: Kernel, coef: Array, block: Block) -> None:
         predictor = kernel.map_rows(replace(block, rows=None), "predictor", coef)[:, 0]
         self._block = Block(block.n_rows, y=block.y, weight=block.weight, offset=predictor, rows=block.rows)
-        self._kernel = replace(kernel, layout=NO_COLUMNS)
+        self._kernel = kernel._replace(layout=NO_COLUMNS)
         self._table = tabulated(*weighted_response(block))
 
     def sums(self, dispersions: Array) -> Array:

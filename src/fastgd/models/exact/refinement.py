@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from copy import replace
 
 import numpy as np
 
@@ -21,7 +20,7 @@ def refined(design: Design, raw: Array, solve: Callable[[Array], Array]) -> Arra
         return raw
     block = design.block
     assert block.y is not None
-    plain = replace(design.kernel, layout=Layout.plain(design.source.schema, block, False))
+    plain = design.kernel._replace(layout=Layout.plain(design.source.schema, block, False))
     Z = np.column_stack([plain.map_rows(block, "coordinates", raw[:, :-1].copy()), np.ones(block.n_rows)])
     weight = np.ones(block.n_rows) if block.weight is None else block.weight.astype(float)
     weight = np.ldexp(weight, -np.frexp(weight.max())[1])

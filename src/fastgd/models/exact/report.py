@@ -1,7 +1,5 @@
 """From a certified point to a solution: the least norm, the last digits, and the names of what went wrong."""
 
-from copy import replace
-
 import numpy as np
 
 from fastgd.data.block import Array
@@ -28,7 +26,7 @@ def report(loss: SmoothLoss, plan: Plan, descent: Descent, outcome: Outcome, tol
         if smallest is not None:
             point = _moved(loss, point, smallest)
         elif certificate.meets(tol):
-            certificate, trouble = replace(certificate, gap=np.inf), NOT_SMALLEST
+            certificate, trouble = certificate._replace(gap=np.inf), NOT_SMALLEST
     raw = layout.to_raw(point.x)
     if isinstance(inverse, DenseInverse) and inverse.rcond < ILL_CONDITIONED and not len(collinear):
         is_least_squares = point.is_quadratic and loss.penalty.is_absent and certificate.meets(tol)

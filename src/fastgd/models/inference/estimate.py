@@ -75,7 +75,7 @@ class Estimate:
         """The summed loss with its gradient, and its Hessian. Where it can, this reads the rows once."""
         if self.equation:
             scores = replace(block, y=self.equation.score(self.residuals(block)), offset=None)
-            problem = replace(self.kernel, family=GAUSSIAN).bind(scores)
+            problem = self.kernel._replace(family=GAUSSIAN).bind(scores)
             return passes.differentiate(0 * self.coef, passes.Request(), problem), self.hessian(block)
         if self.partition.n_levels or self._is_at_mean or not self.coef.size:
             sums = passes.differentiate(self.coef, passes.Request(), self.kernel.bind(block))
@@ -93,7 +93,7 @@ class Estimate:
         """The Hessian times each row of `directions`, which are over all outputs."""
         if self.equation:
             block = replace(block, weight=self.curvatures(block))
-            problem = replace(self.kernel, family=GAUSSIAN).bind(block)
+            problem = self.kernel._replace(family=GAUSSIAN).bind(block)
         else:
             problem = self.kernel.bind(self._for_curvature(block))
         return passes.multiply(self.coef, None, directions, False, problem)

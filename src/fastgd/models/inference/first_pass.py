@@ -62,7 +62,7 @@ def _sum_block(estimate: Estimate, request: Request, null_predictor: float, bloc
         pearson = float((pearson_residuals(family, block, estimate.means(block)) ** 2).sum())
     if family.loss == "binomial_log":
         n_certain = int((estimate.means(block) > 1 - 1e-9).sum())
-    kernel = replace(estimate.kernel, family=GAUSSIAN) if estimate.equation else estimate.kernel
+    kernel = estimate.kernel._replace(family=GAUSSIAN) if estimate.equation else estimate.kernel
     response = sum_response(kernel, null_predictor, request.weights_repeat, block)
     return Totals(sums, hessian, response, pearson, n_certain)
 
@@ -90,7 +90,7 @@ class FirstPass:
     def __init__(self, fitted: Fitted, request: Request) -> None:
         self.fitted, self.request = fitted, request
         design = fitted.design.with_kernel(
-            replace(fitted.design.kernel, expected=request.uses_expected_curvature)
+            fitted.design.kernel._replace(expected=request.uses_expected_curvature)
         )
         self.absorbed: Within | None = None
         if design.source.schema.absorbed:

@@ -134,7 +134,7 @@ class Gram:
 
 def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Array | None) -> Gram:
     """The sum of weight * z z' over the rows, for one output."""
-    kernel, block = replace(kernel, family=GAUSSIAN), replace(block, y=None, offset=None, weight=weight)
+    kernel, block = kernel._replace(family=GAUSSIAN), replace(block, y=None, offset=None, weight=weight)
     if not partition.n_levels:
         return Gram.dense(_dense_gram(kernel, block))
     levels, n_levels = partition.level_of_rows(kernel, block), partition.n_levels

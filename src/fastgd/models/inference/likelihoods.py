@@ -197,7 +197,7 @@ def null_deviance(
 
 
 def _loss_of_constant(kernel: Kernel, predictor: float, block: Block) -> float:
-    problem = replace(kernel, layout=INTERCEPT_ONLY).bind(
+    problem = kernel._replace(layout=INTERCEPT_ONLY).bind(
         Block(block.n_rows, y=block.y, weight=block.weight, offset=block.offset)
     )
     return passes.differentiate(np.array([[predictor]]), passes.Request(brief=True), problem).loss

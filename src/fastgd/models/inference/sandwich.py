@@ -141,7 +141,7 @@ class _RowScatter:
 
     def _terms(self, block: Block) -> Iterator[tuple[int, int, int, Problem]]:
         """Two outputs, a sign, and some rows weighted for it: the kernels take no negative weights."""
-        gaussian, coef = replace(self.estimate.kernel, family=GAUSSIAN), self.estimate.coef
+        gaussian, coef = self.estimate.kernel._replace(family=GAUSSIAN), self.estimate.coef
         for _, piece in pieces(block, min(coef.size // 16, 128)) if len(coef) > 1 else [(None, block)]:
             slopes, piece = self._slopes(piece), replace(piece, y=None, offset=None)
             for k in range(slopes.shape[1]):

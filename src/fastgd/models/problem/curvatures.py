@@ -1,6 +1,5 @@
 """What is worked out from each row's own curvature."""
 
-from copy import replace
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,7 +21,7 @@ def block_hessian(design: Design, coef: Array, coordinates: Array, request: Requ
     """The blocks that `request` asks for, over only some sorted coordinates, the intercept among them."""
     coef = coef.reshape(design.shape)
     if len(coordinates) < design.shape[1]:
-        part = replace(design.kernel, layout=design.layout.restricted(coordinates))
+        part = design.kernel._replace(layout=design.layout.restricted(coordinates))
         return design.reduce_pieces(partial(_block_hessian, design.kernel, part, coef, request))
     blocks = design.differentiate(coef, request).hessian
     assert blocks is not None
@@ -53,7 +52,7 @@ def _by_row(problem: Problem, coef: Array) -> Array:
 
 
 def _block_hessian(kernel: Kernel, part: Kernel, coef: Array, request: Request, block: Block) -> Array:
-    request = replace(request, brief=True, known_curvature=_by_row(kernel.bind(block), coef))
+    request = request._replace(brief=True, known_curvature=_by_row(kernel.bind(block), coef))
     blocks = differentiate(
         np.zeros((len(coef), part.layout.n_coordinates)), request, part.bind(block)
     ).hessian
@@ -64,7 +63,7 @@ def _block_hessian(kernel: Kernel, part: Kernel, coef: Array, request: Request, 
 def _least_ratio(kernel: Kernel, start: Array, end: Array, block: Block) -> _Least:
     before = _by_row(problem := kernel.bind(block), start)
     if kernel.cutoff:
-        problem = replace(kernel, cutoff=0.0, family=kernel.family.loosened(SLACK)).bind(block)
+        problem = kernel._replace(cutoff=0.0, family=kernel.family.loosened(SLACK)).bind(block)
     after = _by_row(problem, end)
     counts = before > 0
     with np.errstate(all="ignore"):

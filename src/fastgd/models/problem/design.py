@@ -96,10 +96,10 @@ class Design:
         return Design(self.source, kernel, self.preview, prepared=True)
 
     def with_layout(self, layout: Layout) -> Design:
-        return self.with_kernel(replace(self.kernel, layout=layout))
+        return self.with_kernel(self.kernel._replace(layout=layout))
 
     def with_family(self, family: Family) -> Design:
-        return self.with_kernel(replace(self.kernel, family=family))
+        return self.with_kernel(self.kernel._replace(family=family))
 
     def on(self, block: Block) -> Design:
         """The design of a block that this one's source gave."""

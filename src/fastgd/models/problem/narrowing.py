@@ -44,5 +44,5 @@ def narrowed(design: Design) -> tuple[Design, Array]:
         parts = block.sparse.data[: len(ranks)], ranks, block.sparse.indptr
         block = replace(block, sparse=sparse.csr_array(parts, (block.n_rows, n_used)))
     schema = _SomeColumns(len(columns), whole=design.source.schema, columns=columns)
-    kernel = replace(design.kernel, layout=replace(layout, n_columns=len(columns)))
+    kernel = design.kernel._replace(layout=replace(layout, n_columns=len(columns)))
     return Design(MemorySource(schema, block), kernel, prepared=True), columns

@@ -116,7 +116,7 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     layout = Layout(len(coef), len(coef), False, np.zeros(len(coef)), np.ones(len(coef)))
     source = MemorySource(schema, block)
     return Within(
-        Design(source, replace(design.kernel, layout=layout), prepared=True),
+        Design(source, design.kernel._replace(layout=layout), prepared=True),
         block.own_offset,
         tuple(block.groups.T),
         panel.n_levels,

@@ -125,7 +125,7 @@ class RowSpace:
         )
         dense = np.vstack([np.zeros((int(has_intercept), width)), basis.rows])
         block, schema = Block(design.n_rows, dense, y=y, weight=weight, offset=offset), Schema(width)
-        kernel = replace(design.kernel, layout=Layout.plain(schema, block, has_intercept))
+        kernel = design.kernel._replace(layout=Layout.plain(schema, block, has_intercept))
         return Design(MemorySource(schema, block), kernel, prepared=True)
 
     def project(self, basis: Basis, raw: Array) -> Array:

@@ -71,7 +71,7 @@ def compacted(design: Design, coordinates: Array) -> Design:
     else:
         return part
     return Design(
-        MemorySource(design.source.schema, block), replace(design.kernel, layout=layout), prepared=True
+        MemorySource(design.source.schema, block), design.kernel._replace(layout=layout), prepared=True
     )
 
 

@@ -6,6 +6,7 @@ from copy import replace
 import numpy as np
 
 from fastgd.data.block import Array
+from fastgd.models.exact.absorbed.barrier import BarrierNewton
 from fastgd.models.exact.absorbed.newton import Newton, Step
 from fastgd.models.exact.absorbed.panel import LINKS, Panel
 from fastgd.models.exact.absorbed.slopes import Slopes, sums_of_squares
@@ -36,11 +37,12 @@ def fit_absorbed(design: Design, settings: Settings, warm: Array | None, progres
         )
     block = design.block
     weight = design.n_rows if block.weight is None else float(block.counted(block.weight).sum(dtype=float))
-    run = _Run(Newton(panel, Slopes(Penalty.of(settings, design).times(weight), settings)), weight, progress)
+    slopes = Slopes(Penalty.of(settings, design).times(weight), settings)
+    newton = (BarrierNewton if design.family.loss == "binomial_log" else Newton)(panel, slopes)
+    run = _Run(newton, weight, progress)
     max_iter = settings.max_iter or MAX_ITER
     certificate = run.least_squares() if design.family.is_quadratic else run.iterate(max_iter, settings.tol)
 
-    newton = run.newton
     effects = panel.effects(run.coef, run.of_groups - run.coef @ newton.means, run.of_levels)
     solution = conclude(
         np.append(run.coef, 0)[None],
@@ -99,6 +101,8 @@ class _Run:
     def iterate(self, max_iter: int, tol: float | None) -> Certificate:
         newton, family = self.newton, self.newton.family
         predictor, objective = self._start()
+        if isinstance(newton, BarrierNewton):
+            predictor, objective = self._follow(newton, predictor, objective, max_iter)
         least, gap, tolerance = max(LEAST_SHARE * self._first, np.finfo(float).tiny), math.inf, EXACT
         while len(self.losses) < max_iter:
             step = newton.step(self.coef, tolerance)
@@ -156,6 +160,18 @@ class _Run:
         if moved is None:
             newton.move_to(predictor)
         return moved or (predictor, objective)
+
+    def _follow(
+        self, newton: BarrierNewton, predictor: Array, objective: float, max_iter: int
+    ) -> tuple[Array, float]:
+        """Lower the barrier whenever the fit is about as near its optimum as that is to the loss's own."""
+        while not newton.has_faded and len(self.losses) < max_iter:
+            step = newton.step(self.coef)
+            moved = self._search(predictor, objective, step, newton.change(step))
+            predictor, objective = moved or (predictor, objective)
+            if moved is None or step.decrement <= newton.bias:
+                objective = newton.fade(predictor) + self._penalty(self.coef)
+        return predictor, objective
 
     def _search(
         self, predictor: Array, objective: float, step: Step, change: Array, most_trials: int = 60

@@ -20,16 +20,21 @@ FG_FLOAT64_KERNEL(fg_status, fg_copy_columns, (fg_problem * problem, fg_columns 
 
 /* Unknown k * n_chosen + j is output k's coefficient of column chosen[j].
  *
- * With one output, C is diag(curvature). With several, a row's C is diag(c) - c c' / sum(c), as for softmax.
- * `image` has a line of n_rows for each output, which holds curvature * (Z step), and with several outputs
- * one more for their sum. `inverse` has as many, of 1 / curvature and then -1 / sum(c), or 0 in place of
- * infinity. So step' H step is the sum of inverse * image^2. */
+ * With several outputs, a row's C is diag(c) - c c' / sum(c), as for softmax. `image` has a line of n_rows
+ * for each output, which holds curvature * (Z step), and one more for their sum. `inverse` has as many, of 1
+ * / curvature and then -1 / sum(c), or 0 in place of infinity. So step' H step is the sum of inverse *
+ * image^2.
+ *
+ * With one output, `curvature` holds the square root of C, and `inverse` ones. fg_column_diagonal multiplies
+ * the chosen columns by it into `scaled`, so that an entry then reaches into one table of rows and not two.
+ */
 typedef struct {
     const fg_columns *columns;
     ptrdiff_t n_chosen, n_outputs;
     const int64_t *chosen;
     const double *curvature, *inverse;
-    double *diagonal, *image;
+    const int64_t *scaled_starts;
+    double *scaled, *diagonal, *image;
 } fg_column_hessian;
 
 FG_FLOAT64_KERNEL(void, fg_column_diagonal, (const fg_column_hessian *h))

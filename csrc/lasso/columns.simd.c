@@ -19,12 +19,18 @@ typedef struct {
     const double *values;
 } column;
 
-static column column_of(const fg_column_hessian *h, ptrdiff_t unknown) {
+static column stored_column(const fg_column_hessian *h, ptrdiff_t unknown) {
     const fg_columns *c = h->columns;
     const ptrdiff_t output = h->n_outputs == 1 ? 0 : unknown / h->n_chosen, line = output * c->n_rows;
     const ptrdiff_t j = h->chosen[unknown - output * h->n_chosen], at = j - c->n_dense;
     if (at < 0) return (column){c->n_rows, line, NULL, c->dense + j * c->n_rows};
     return (column){c->ends[at] - c->starts[at], line, c->rows + c->starts[at], c->values + c->starts[at]};
+}
+
+INLINE column column_of(const fg_column_hessian *h, ptrdiff_t unknown) {
+    column c = stored_column(h, unknown);
+    if (h->n_outputs == 1) c.values = h->scaled + h->scaled_starts[unknown];
+    return c;
 }
 
 /* Runs `statement` for each entry z of a column, in row i. Four `lane`s keep sums from waiting on each other.
@@ -70,18 +76,18 @@ INLINE void add_image(const fg_column_hessian *h, column c, double change, doubl
     if (h->n_outputs > 1) {
         double *restrict sums = image + line_of_sums(h);
         EACH_ENTRY(c, const double added = change * z * curvature[i]; own[i] += added; sums[i] += added)
-    } else if (!c.rows)
-        for (ptrdiff_t i = 0; i < c.n; i++) own[i] += change * c.values[i] * curvature[i];
-    else EACH_ENTRY_OF(c, c.rows[e], own[i] += change * z * curvature[i])
+    } else if (!c.rows) add_multiple(own, change, c.values, c.n);
+    else EACH_ENTRY_OF(c, c.rows[e], own[i] += change * z)
 }
 
 void VARIANT(fg_column_diagonal)(const fg_column_hessian *h) {
     for (ptrdiff_t j = 0; j < h->n_outputs * h->n_chosen; j++) {
-        const column c = column_of(h, j);
+        const column c = stored_column(h, j);
         const double *curvature = h->curvature + c.line, *inverse = h->inverse + line_of_sums(h);
         double sum[4] = {0};
         if (h->n_outputs == 1) {
-            EACH_ENTRY(c, sum[lane] += z * z * curvature[i])
+            double *restrict scaled = h->scaled + h->scaled_starts[j];
+            EACH_ENTRY(c, scaled[e] = z * curvature[i]; sum[lane] += scaled[e] * scaled[e])
         } else {
             EACH_ENTRY(c,
                        sum[lane] += z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON))

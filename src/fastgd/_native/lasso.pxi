@@ -43,6 +43,8 @@ cdef extern from "lasso/columns.h" nogil:
         const int64_t *chosen
         const double *curvature
         const double *inverse
+        const int64_t *scaled_starts
+        double *scaled
         double *diagonal
         double *image
     ctypedef fg_status fg_copy_columns_kernel(fg_problem *, fg_columns *) noexcept
@@ -219,7 +221,11 @@ cdef class ColumnHessian:
         cdef Py_ssize_t n_outputs = len(curvature), n_rows = columns.c.n_rows
         cdef Py_ssize_t n_cells = (n_outputs + (n_outputs > 1)) * n_rows
         self.diagonal, image = numpy.empty(n_outputs * len(chosen)), numpy.zeros(n_cells)
-        self.held = [columns, chosen, curvature, inverse, image]
+        lengths = columns.lengths[chosen] * (n_outputs == 1)
+        starts, scaled = lengths.cumsum() - lengths, numpy.empty(lengths.sum())
+        self.held = [columns, chosen, curvature, inverse, image, starts, scaled]
+        self.c.scaled_starts = <int64_t *>address(starts, len(chosen), sizeof(int64_t))
+        self.c.scaled = doubles(scaled, len(scaled))
         self.c.columns, self.c.n_chosen, self.c.n_outputs = &columns.c, len(chosen), n_outputs
         self.c.chosen = <int64_t *>address(chosen, len(chosen), sizeof(int64_t))
         self.c.curvature, self.c.inverse = doubles(curvature, n_outputs * n_rows), doubles(inverse, n_cells)

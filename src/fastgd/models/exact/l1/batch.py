@@ -72,13 +72,13 @@ class Batch:
         penalty, v = self._unit.times(self._alphas[chosen]), self.gradient[chosen] + image
         return duality_gap(coef, self.loss[chosen], penalty, v, cost, self._noise[chosen])
 
-    def screen(self, n_models: int) -> tuple[Array, Array]:
+    def screen(self, n_models: int, strips: list[Design]) -> tuple[Array, Array]:
         """For the first models: about the gradient in all coordinates, and which outside would leave zero."""
         working, first = self._working, slice(n_models)
         if working.part is self._design:
             return self.gradient[first], np.zeros((n_models, self._design.shape[1]), bool)
         step, anchor = (self.step * self.scale)[first], working.hessian.anchor.coef
-        v = models.shifted_gradients(self._design, working.part, self.coef[first], step, anchor)
+        v = models.shifted_gradients(strips, working.part, self.coef[first], step, anchor)
         v /= working.base.weight
         entering = np.empty((n_models, v.shape[2]), bool)
         for model, alpha in enumerate(self._alphas[first, 0, 0]):

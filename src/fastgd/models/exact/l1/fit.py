@@ -59,8 +59,10 @@ def solutions_of(
 def separated_columns(solver: Solver, penalty: Penalty, result: Result) -> Array:
     """Those that nothing holds back, and whose rows have all lost their curvature."""
     design, at = solver.design, result.hessian.coordinates
+    if not design.family.can_separate:
+        return at[:0]
     curvature = result.hessian.diagonal.reshape(len(result.coef), -1).min(axis=0) * design.n_rows
     is_lost = (curvature < SATURATED * solver.stats.max_abs[at] ** 2) & result.coef[:, at].any(axis=0)
     if penalty.bounds is not None:
         is_lost &= np.isinf(penalty.bounds[:, at]).any(axis=0)
-    return design.layout.columns[at[is_lost & penalty.unpenalised[at] & design.family.can_separate]]
+    return design.layout.columns[at[is_lost & penalty.unpenalised[at]]]

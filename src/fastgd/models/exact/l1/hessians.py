@@ -206,8 +206,11 @@ class SparseHessian(Hessian):
         if columns.n_rows > design.n_rows:  # a fold, to which the other rows add nothing
             curvature, counted = np.zeros((len(curvature), columns.n_rows)), curvature
             curvature[:, design.block.rows] = counted
-        lines = curvature if len(curvature) == 1 else np.vstack([curvature, -curvature.sum(axis=0)])
-        inverse = np.divide(1, lines, out=np.zeros(lines.shape), where=np.abs(lines) > 1e-300)
+        if len(curvature) == 1:
+            curvature, inverse = np.sqrt(curvature), np.ones(curvature.shape)
+        else:
+            lines = np.vstack([curvature, -curvature.sum(axis=0)])
+            inverse = np.divide(1, lines, out=np.zeros(lines.shape), where=np.abs(lines) > 1e-300)
         self._native = ColumnHessian(columns, coordinates, curvature, inverse)
         self.diagonal = self._native.diagonal
         self._one_sweep = len(curvature) * float(columns.lengths[coordinates].sum() + 20 * len(coordinates))
@@ -221,10 +224,9 @@ class ImplicitHessian(Hessian):
 
     method = "proximal Newton by conjugate gradients"
 
-    def __init__(self, design: Design, at: Iterate, coordinates: Array) -> None:
+    def __init__(self, design: Design, at: Iterate, coordinates: Array, diagonal: Array) -> None:
+        """`diagonal` is that of the summed loss, in all coordinates."""
         super().__init__(Anchor(design, at.coef, at.weight, at.curvature), coordinates)
-        diagonal = design.differentiate(at.coef, Request(brief=True, diagonal=True)).diagonal
-        assert diagonal is not None
         self.diagonal = diagonal.take(coordinates, axis=1).ravel() / at.weight
         self._followed: tuple[Subproblem, Array] | None = None
 

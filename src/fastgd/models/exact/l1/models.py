@@ -3,6 +3,7 @@
 from copy import replace
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from fastgd.data.block import Array
 from fastgd.data.source import MemorySource
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.layout import Layout
+
+STRIP_COLUMNS = 1000
 
 
 @dataclass(slots=True)
@@ -39,10 +42,29 @@ def shifts(design: Design, coef: Array, step: Array, anchor: Array) -> ModelSums
     return _reduce(partial(_sums, "shifts", table, len(coef), _trusts_curvature(design), True), design)
 
 
-def shifted_gradients(design: Design, part: Design, coef: Array, step: Array, anchor: Array) -> Array:
-    """The same plus the gradient, for all the design's coordinates, from models in those of its `part`."""
+def shifted_gradients(strips: list[Design], part: Design, coef: Array, step: Array, anchor: Array) -> Array:
+    """The same plus the gradient, for all coordinates, from models in those of a `part`."""
     table = np.concatenate([coef, step, anchor[None]])
-    return _reduce(partial(_through_slopes, table, len(coef), design.shape), part, design).gradient
+    return _reduce(
+        partial(_through_slopes, table, len(coef), [strip.shape for strip in strips]), part, *strips
+    ).gradient
+
+
+def in_strips(design: Design) -> list[Design]:
+    """Designs whose coordinates follow each other. A wide matrix is cut up, to keep sums in the cache."""
+    layout = design.layout
+    if not (design.in_memory and layout.is_all_dense and isinstance(dense := design.block.dense, np.ndarray)):
+        return [design]
+    strips, n_strips = [], max(layout.n_columns // STRIP_COLUMNS, 1)
+    for first, end in pairwise(layout.n_columns * i // n_strips for i in range(n_strips + 1)):
+        has_intercept = layout.has_intercept and end == layout.n_columns
+        own, width = slice(first, end + has_intercept), end - first
+        kernel = replace(
+            design.kernel, layout=Layout(width, width, has_intercept, layout.shift[own], layout.scale[own])
+        )
+        block = replace(design.block, dense=dense[:, first:end])
+        strips.append(Design(MemorySource(design.source.schema, block), kernel, prepared=True))
+    return strips
 
 
 def restricted(design: Design, coordinates: Array) -> Design:
@@ -91,12 +113,18 @@ def _sums(
 
 
 def _through_slopes(
-    table: Array, n_models: int, shape: tuple[int, int], part: Problem, whole: Problem
+    table: Array, n_models: int, shapes: list[tuple[int, int]], part: Problem, *strips: Problem
 ) -> ModelSums:
-    slopes, gradient = np.empty((n_models, shape[0], part.n_rows)), np.zeros((n_models, *shape))
-    evaluate_models(part, "shifted slopes", n_models, True, table, slopes, None)
-    totals = evaluate_models(whole, "given slopes", n_models, True, None, slopes, gradient)
-    return ModelSums(totals[0], totals[1:], gradient)
+    slopes, gradients = (
+        np.empty((n_models, table.shape[1], part.n_rows)),
+        [np.zeros((n_models, *shape)) for shape in shapes],
+    )
+    totals = evaluate_models(part, "shifted slopes", n_models, True, table, slopes, None)
+    for strip, gradient in zip(strips, gradients, strict=True):
+        evaluate_models(strip, "given slopes", n_models, True, None, slopes, gradient)
+    return ModelSums(
+        totals[0], totals[1:], gradients[0] if len(strips) == 1 else np.concatenate(gradients, axis=2)
+    )
 
 
 def _reduce(function: partial[ModelSums], *designs: Design) -> ModelSums:

@@ -11,7 +11,7 @@ from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.l1.batch import Batch, WorkingSet
 from fastgd.models.exact.l1.hessians import Anchor, GramHessian
 from fastgd.models.exact.l1.loss import Iterate
-from fastgd.models.exact.l1.models import compacted, restricted
+from fastgd.models.exact.l1.models import compacted, in_strips, restricted
 from fastgd.models.exact.l1.solver import Goal, Points, Solver
 from fastgd.models.exact.l1.working_sets import FIRST_WORKING_SET, NEARLY_ENTERING, USUAL_SWEEPS
 from fastgd.models.problem.penalty import Penalty
@@ -41,6 +41,7 @@ class PathSolver:
         self._unit, self._goal, self._room = unit, goal, room
         self._at: Iterate | None = solver.at  # the last point, if its loss and whole gradient are known
         self._last = self._earlier = _Solved(math.nan, solver.at.coef, solver.at.gradient)
+        self._strips = in_strips(self._design)
         self._working: WorkingSet | None = None
         self._missed = np.zeros(self._design.shape[1], bool)  # by the last working set
         self._span, self._wasted, self._caution = WIDEST_SPAN, 0.0, 2.0
@@ -98,7 +99,7 @@ class PathSolver:
             self._caution = min(2 * self._caution, 16)
         n_done, has_failed = 0, n_solved < len(alphas)
         if n_solved:
-            v, entering = batch.screen(n_solved)
+            v, entering = batch.screen(n_solved, self._strips)
             n_done = _count_before(entering.any(axis=1))
             self._missed = entering[n_done : n_done + 2].any(axis=0)
         is_slow = batch.n_steps.max() > 3 * USUAL_STEPS and not is_cheap

@@ -21,7 +21,7 @@ from fastgd.models.problem.penalty import Penalty
 
 LONGEST_STEP = 30  # in a predictor, unless the coefficient is larger still
 DAMPED_ABOVE = 1e-4  # the decrement, as a share of the objective
-ROUGH = 0.01  # the share of the steepest slope that an iterative solve may leave, far from the optimum
+ROUGH = 0.1  # the share of the steepest slope that an iterative solve may leave, far from the optimum
 PATIENCE = 20  # steps near the optimum that gain nothing visible
 
 
@@ -36,7 +36,7 @@ class Goal:
     """
 
     gap: float = 1e-6
-    decrement: float = 1e-10
+    decrement: float = 2e-9
     cheap_decrement: float = 1e-19
     cheap: float = 2 * NEGLIGIBLE
     max_iter: int = 300
@@ -236,7 +236,9 @@ class Solver:
         level = float((tight / size).min(where=~is_bare, initial=np.inf))
         usual = np.where(is_bare, np.maximum(tight, level * size), tight) if level < np.inf else tight
         steepest = float((np.abs(sub.steepest(sub.gradient)) / size).max())
-        sub.tolerance[:] = np.maximum(usual, ROUGH * steepest * size)
+        sub.tolerance[:] = np.maximum(
+            usual, (ROUGH if before > 1e-2 * value else ROUGH / 5) * steepest * size
+        )
         sweeps = hessian.solve(sub, self.sets.rough_sweeps(before / value if value > 0 else 1.0))
         if sub.decrement <= aim * value:
             sub.tolerance[:] = usual
@@ -263,6 +265,8 @@ class Solver:
             return value
 
         def gap_with(v: Array, cost: float) -> float:
+            if len(hessian.coordinates) == v.shape[1]:
+                return float(duality_gap(at.coef, at.loss, penalty, v, cost, noise.reshape(v.shape)))
             matters = penalty.pull(v) > penalty.l1_weights
             matters[hessian.coordinates] = True
             kept = np.flatnonzero(matters)

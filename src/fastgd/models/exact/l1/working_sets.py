@@ -18,6 +18,7 @@ from fastgd.models.exact.l1.hessians import (
 from fastgd.models.exact.l1.loss import Iterate, MeanLoss, Quadratic
 from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
+from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 
 FIRST_WORKING_SET = 64
@@ -47,9 +48,10 @@ class WorkingSets:
         self._may_sample = not design.family.is_quadratic
         self._wasted = 0.0  # on steps that a new matrix would have saved
         self._sweeps, self._last_size = 0.0, 0
+        self._diagonal: Array | None = None
         self._curvature: Array | None = None  # of the rows, in the last sparse Hessian
         self.whole_price = self.gram_price(self._everything, self.rows_for(design.size))
-        n_passes = 3 + n_solves / 2 if design.family.is_quadratic else 0.5
+        n_passes = 4 + n_solves / 2 if design.family.is_quadratic else 0.5
         self.takes_all = self.whole_price < max(n_passes * self.one_pass, NEGLIGIBLE / 10)
 
     def hessian(self, at: Iterate, penalty: Penalty, is_far: bool) -> Hessian:
@@ -161,7 +163,10 @@ class WorkingSets:
         entering, n_active = np.flatnonzero((pull > threshold * l1) & ~active), int(np.count_nonzero(active))
         # If most of the last set proved useful, many more will.
         is_growing = 0.7 * self._last_size < n_active < self._design.n_rows / 4 and self._n_solves == 1
-        room = max(FIRST_WORKING_SET * (8 if self._has_columns else 1), n_active * (3 if is_growing else 1))
+        growth = 8 if n_active > 0.97 * self._last_size else 3
+        room = max(
+            FIRST_WORKING_SET * (8 if self._has_columns else 1), n_active * (growth if is_growing else 1)
+        )
         if len(entering) > room:
             score = (pull[entering] - l1[entering]) * self._inverse_size[entering]
             entering = entering[np.argpartition(-score, room)[:room]]
@@ -186,7 +191,10 @@ class WorkingSets:
                 design, replace(at, curvature=self._curvature), coordinates, self.columns.get()
             )
         else:
-            hessian = ImplicitHessian(design, at, coordinates)
+            if self._diagonal is None or not design.family.is_quadratic:
+                self._diagonal = design.differentiate(at.coef, Request(brief=True, diagonal=True)).diagonal
+            assert self._diagonal is not None
+            hessian = ImplicitHessian(design, at, coordinates, self._diagonal)
         design.raise_if_too_large(self._spread(hessian))
         return hessian
 

@@ -12,6 +12,7 @@ typedef struct {
     int64_t *starts, *ends;
     int32_t *rows;
     double *values;
+    int n_threads;
 } fg_columns;
 
 /* Without `values`, adds to `ends` the most entries that each sparse column can have. With them, fills the
@@ -33,8 +34,11 @@ typedef struct {
     ptrdiff_t n_chosen, n_outputs;
     const int64_t *chosen;
     const double *curvature, *inverse;
+    ptrdiff_t
+        intercept; /* with one output, an unknown without kink or bound whose column is constant; or -1 */
     const int64_t *scaled_starts;
     double *scaled, *diagonal, *image;
+    double *overlap; /* the intercept's line of H */
 } fg_column_hessian;
 
 FG_FLOAT64_KERNEL(void, fg_column_diagonal, (const fg_column_hessian *h))

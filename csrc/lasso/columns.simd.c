@@ -10,7 +10,7 @@
 
 #if FG_BITS == 64
 
-enum { ROUNDS_BETWEEN_FULL_SWEEPS = 8 };
+enum { ROUNDS_BETWEEN_FULL_SWEEPS = 8, N_TASKS = 64, LEAST_THREADED_ROWS = 8192 };
 
 /* What one unknown multiplies. `rows` is NULL for a dense column. */
 typedef struct {
@@ -80,20 +80,32 @@ INLINE void add_image(const fg_column_hessian *h, column c, double change, doubl
     else EACH_ENTRY_OF(c, c.rows[e], own[i] += change * z)
 }
 
-void VARIANT(fg_column_diagonal)(const fg_column_hessian *h) {
-    for (ptrdiff_t j = 0; j < h->n_outputs * h->n_chosen; j++) {
+static void measure_columns(void *context, int task, int thread) {
+    (void)thread;
+    const fg_column_hessian *h = context;
+    const ptrdiff_t n = h->n_outputs * h->n_chosen;
+    for (ptrdiff_t j = n * task / N_TASKS; j < n * (task + 1) / N_TASKS; j++) {
         const column c = stored_column(h, j);
         const double *curvature = h->curvature + c.line, *inverse = h->inverse + line_of_sums(h);
         double sum[4] = {0};
         if (h->n_outputs == 1) {
-            double *restrict scaled = h->scaled + h->scaled_starts[j];
-            EACH_ENTRY(c, scaled[e] = z * curvature[i]; sum[lane] += scaled[e] * scaled[e])
+            double *restrict scaled = h->scaled + h->scaled_starts[j], overlap[4] = {0};
+            EACH_ENTRY(c, const double entry = scaled[e] = z * curvature[i]; sum[lane] += entry * entry;
+                       overlap[lane] += entry * curvature[i])
+            h->overlap[j] = total(overlap);
         } else {
             EACH_ENTRY(c,
                        sum[lane] += z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON))
         }
         h->diagonal[j] = total(sum);
     }
+}
+
+void VARIANT(fg_column_diagonal)(const fg_column_hessian *h) {
+    const bool is_small = h->columns->n_rows < LEAST_THREADED_ROWS;
+    fg_parallel(measure_columns, (void *)h, N_TASKS, is_small ? 1 : fg_threads(h->columns->n_threads));
+    const double constant = h->intercept < 0 ? 0 : h->diagonal[h->intercept] / h->overlap[h->intercept];
+    for (ptrdiff_t j = 0; j < h->n_chosen; j++) h->overlap[j] *= constant;
 }
 
 /* A change of the unknowns, and of the image. */
@@ -108,19 +120,32 @@ typedef struct {
     ptrdiff_t *visited;
     direction swept, earlier, further;
     double n_read;
+    /* In a sweep the intercept follows each move, as if the columns were centred. Otherwise their shared mean
+     * would couple them all. `owed` is its change, which is not yet in the image; `give` is 1 / its
+     * curvature. */
+    double give, owed;
 } descent;
+
+INLINE void move(descent *d, ptrdiff_t j, column c, double to) {
+    const double change = to - d->s->step[j];
+    add_image(d->h, c, change, d->h->image);
+    d->s->step[j] = to, d->swept.step[j] += change;
+}
 
 /* Says whether the unknown was within its tolerance. */
 INLINE bool update(descent *d, ptrdiff_t j) {
     fg_subproblem *s = d->s;
     const column c = column_of(d->h, j);
-    const double slope = s->gradient[j] + correlate(d->h, c) + s->ridge[j] * s->step[j];
-    const double steepest = fg_steepest(s, j, slope), curvature = d->h->diagonal[j] + s->ridge[j];
+    const double overlap = d->give > 0 ? d->h->overlap[j] : 0, diagonal = d->h->diagonal[j];
+    const double slope = s->gradient[j] + correlate(d->h, c) + d->owed * overlap + s->ridge[j] * s->step[j];
+    const double centred = diagonal - overlap * overlap * d->give, least = 1e-8 * diagonal;
+    const double steepest = fg_steepest(s, j, slope),
+                 curvature = (centred > least ? centred : least) + s->ridge[j];
     d->n_read += (double)(c.rows ? c.n : c.n / 4) + 20;
     if (steepest == 0 || !(curvature > 0)) return true;
-    const double best = fg_best_alone(s, j, slope, curvature), change = best - s->step[j];
-    add_image(d->h, c, change, d->h->image);
-    s->step[j] = best, d->swept.step[j] += change;
+    const double best = fg_best_alone(s, j, slope, curvature);
+    d->owed -= (best - s->step[j]) * overlap * d->give;
+    move(d, j, c, best);
     return !(fabs(steepest) > s->tolerance[j]);
 }
 
@@ -139,14 +164,18 @@ static bool sweep(descent *d, bool held_too) {
             if (s->lower[j] < s->upper[j]) d->visited[d->n_visited++] = j;
     }
     memcpy(d->swept.image, image, d->n_cells * sizeof(double));
-    bool settled = true;
-    for (ptrdiff_t i = 0; i < d->n_visited; i++) {
-        const ptrdiff_t j = d->visited[i];
-        d->swept.step[j] = 0;
-        settled &= update(d, j);
-    }
+    for (ptrdiff_t i = 0; i < d->n_visited; i++) d->swept.step[d->visited[i]] = 0;
+    const ptrdiff_t intercept = d->h->intercept;
+    bool settled = intercept < 0 || update(d, intercept);
+    if (intercept >= 0 && d->h->diagonal[intercept] > 0)
+        d->give = 1 / (d->h->diagonal[intercept] + s->ridge[intercept]);
+    for (ptrdiff_t i = 0; i < d->n_visited; i++)
+        if (d->visited[i] != intercept) settled &= update(d, d->visited[i]);
     for (ptrdiff_t i = d->n_visited - 2; i >= 0; i--)
-        if (d->swept.step[d->visited[i]] != 0) settled &= update(d, d->visited[i]);
+        if (d->visited[i] != intercept && d->swept.step[d->visited[i]] != 0)
+            settled &= update(d, d->visited[i]);
+    if (d->owed != 0) move(d, intercept, column_of(d->h, intercept), s->step[intercept] + d->owed);
+    d->give = d->owed = 0;
     for (ptrdiff_t i = 0; i < d->n_cells; i++) d->swept.image[i] = image[i] - d->swept.image[i];
 
     ptrdiff_t n_free = 0;
@@ -197,12 +226,12 @@ static double aim(descent *d, double a, double b) {
     double share = 1;
     for (ptrdiff_t i = 0; i < d->n_visited; i++) {
         const ptrdiff_t j = d->visited[i];
-        const double move = a * d->swept.step[j] + b * d->earlier.step[j];
-        const double room = fg_stop(s, j, fg_side(s, j), move) - s->step[j];
-        d->further.step[j] = move;
-        if (!(fabs(move) > fabs(room))) continue;
-        share = fmin(share, room / move), d->further.step[j] = room;
-        add_image(d->h, column_of(d->h, j), room - move, d->further.image);
+        const double change = a * d->swept.step[j] + b * d->earlier.step[j];
+        const double room = fg_stop(s, j, fg_side(s, j), change) - s->step[j];
+        d->further.step[j] = change;
+        if (!(fabs(change) > fabs(room))) continue;
+        share = fmin(share, room / change), d->further.step[j] = room;
+        add_image(d->h, column_of(d->h, j), room - change, d->further.image);
     }
     return share;
 }
@@ -227,9 +256,9 @@ static void extrapolate(descent *d) {
     }
     for (ptrdiff_t i = 0; i < d->n_visited; i++) {
         const ptrdiff_t j = d->visited[i];
-        const double move = d->further.step[j], stop = fg_stop(s, j, fg_side(s, j), move);
-        s->step[j] = fabs(move) >= fabs(stop - s->step[j]) ? stop : s->step[j] + move;
-        d->earlier.step[j] = d->swept.step[j] + move;
+        const double change = d->further.step[j], stop = fg_stop(s, j, fg_side(s, j), change);
+        s->step[j] = fabs(change) >= fabs(stop - s->step[j]) ? stop : s->step[j] + change;
+        d->earlier.step[j] = d->swept.step[j] + change;
     }
     for (ptrdiff_t i = 0; i < d->n_cells; i++)
         d->h->image[i] += d->further.image[i], d->earlier.image[i] = d->swept.image[i] + d->further.image[i];

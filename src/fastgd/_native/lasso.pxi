@@ -37,6 +37,7 @@ cdef extern from "lasso/columns.h" nogil:
         int64_t *ends
         int32_t *rows
         double *values
+        int n_threads
     ctypedef struct fg_column_hessian:
         const fg_columns *columns
         Py_ssize_t n_chosen, n_outputs
@@ -44,7 +45,9 @@ cdef extern from "lasso/columns.h" nogil:
         const double *curvature
         const double *inverse
         const int64_t *scaled_starts
+        Py_ssize_t intercept
         double *scaled
+        double *overlap
         double *diagonal
         double *image
     ctypedef fg_status fg_copy_columns_kernel(fg_problem *, fg_columns *) noexcept
@@ -187,7 +190,7 @@ cdef class Columns:
         if n_rows >= 2**31:
             raise ValueError("too many rows for a copy by columns")
         ends = numpy.zeros(n_sparse, numpy.int64)
-        self.c.n_rows, self.c.n_dense = n_rows, n_dense
+        self.c.n_rows, self.c.n_dense, self.c.n_threads = n_rows, n_dense, problem.c.n_threads
         self.c.ends = <int64_t *>address(ends, n_sparse, sizeof(int64_t))
         self.copy(problem)
         cdef Py_ssize_t size = ends.sum() + 1
@@ -217,13 +220,15 @@ cdef class ColumnHessian:
     cdef list held
     cdef readonly object diagonal
 
-    def __cinit__(self, Columns columns, chosen, curvature, inverse):
+    def __cinit__(self, Columns columns, chosen, curvature, inverse, Py_ssize_t intercept):
         cdef Py_ssize_t n_outputs = len(curvature), n_rows = columns.c.n_rows
         cdef Py_ssize_t n_cells = (n_outputs + (n_outputs > 1)) * n_rows
         self.diagonal, image = numpy.empty(n_outputs * len(chosen)), numpy.zeros(n_cells)
         lengths = columns.lengths[chosen] * (n_outputs == 1)
         starts, scaled = lengths.cumsum() - lengths, numpy.empty(lengths.sum())
-        self.held = [columns, chosen, curvature, inverse, image, starts, scaled]
+        overlap = numpy.zeros(len(chosen))
+        self.held = [columns, chosen, curvature, inverse, image, starts, scaled, overlap]
+        self.c.intercept, self.c.overlap = intercept, doubles(overlap, len(chosen))
         self.c.scaled_starts = <int64_t *>address(starts, len(chosen), sizeof(int64_t))
         self.c.scaled = doubles(scaled, len(scaled))
         self.c.columns, self.c.n_chosen, self.c.n_outputs = &columns.c, len(chosen), n_outputs

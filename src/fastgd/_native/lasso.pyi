@@ -40,6 +40,11 @@ class ColumnHessian:
 
     diagonal: _Doubles
     def __init__(
-        self, columns: Columns, chosen: NDArray[np.intp], curvature: _Doubles, inverse: _Doubles
+        self,
+        columns: Columns,
+        chosen: NDArray[np.intp],
+        curvature: _Doubles,
+        inverse: _Doubles,
+        intercept: int,
     ) -> None: ...
     def descend(self, terms: _Doubles, budget: float) -> float: ...

@@ -211,7 +211,9 @@ class SparseHessian(Hessian):
         else:
             lines = np.vstack([curvature, -curvature.sum(axis=0)])
             inverse = np.divide(1, lines, out=np.zeros(lines.shape), where=np.abs(lines) > 1e-300)
-        self._native = ColumnHessian(columns, coordinates, curvature, inverse)
+        is_centred = design.layout.has_intercept and len(curvature) == 1
+        intercept = int(coordinates.searchsorted(design.layout.intercept.start)) if is_centred else -1
+        self._native = ColumnHessian(columns, coordinates, curvature, inverse, intercept)
         self.diagonal = self._native.diagonal
         self._one_sweep = len(curvature) * float(columns.lengths[coordinates].sum() + 20 * len(coordinates))
 

@@ -7,13 +7,13 @@ import texts
 from contenders import Model
 from sklearn.linear_model import LogisticRegression
 
-# The corpus, C and l1_ratio; the peer's loosest settings that come within 1e-5 of the optimum; the target.
+# The corpus, C and l1_ratio; the peer's loosest settings that come within 2e-5 of the optimum; the target.
 CASES = {
     "fortunes, L1, C = 1": ("fortunes", 1, 1, {"tol": 1e-4}, 5),
-    "fortunes, L1, C = 10": ("fortunes", 10, 1, {"tol": 1e-5}, 3),
+    "fortunes, L1, C = 10": ("fortunes", 10, 1, {"tol": 1e-4}, 3),
     "fortunes, L1, C = 100": ("fortunes", 100, 1, {"tol": 1e-6}, 3),
     "foldoc, L1, C = 1": ("foldoc", 1, 1, {"tol": 1e-4}, 5),
-    "foldoc, L1, C = 10": ("foldoc", 10, 1, {"tol": 1e-5}, 3),
+    "foldoc, L1, C = 10": ("foldoc", 10, 1, {"tol": 1e-4}, 3),
     "gcide, L1, C = 1": ("gcide", 1, 1, {"tol": 1e-4}, 5),
     "fortunes, ridge, C = 1": ("fortunes", 1, 0, {"tol": 1e-6}, 3),
     "fortunes, ridge, C = 100": ("fortunes", 100, 0, {"solver": "newton-cg", "tol": 1e-7}, 3),
@@ -42,5 +42,5 @@ def test_text(race, name, contender):
     if contender == "fastgd":
         fit, within = race(name, contender, model.entry(contender, X, y)), 1e-6
     else:
-        fit, within = race(name, options["solver"], peer, target=target), 1e-5
+        fit, within = race(name, options["solver"], peer, target=target), 2e-5
     assert -1e-8 < model.objective(fit, X, y) / optimum - 1 < within

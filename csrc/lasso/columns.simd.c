@@ -191,11 +191,12 @@ static bool sweep(descent *d, bool held_too) {
 /* The objective near the step: its slopes along two directions, and its curvatures. */
 typedef struct {
     double slope_a, slope_b, aa, ab, bb;
+    double size; /* of the terms of step' H step, which sets the slopes' rounding error */
 } plane;
 
 static plane plane_of(const descent *d, direction a, direction b) {
     const fg_subproblem *s = d->s;
-    vec sum[5] = {{0}};
+    vec sum[6] = {{0}};
     for (ptrdiff_t i = 0; i < d->n_cells; i += LANES) {
         const ptrdiff_t n = d->n_cells - i;
 #define AT(array) (n >= LANES ? vload(array + i) : vload_first(array + i, n))
@@ -204,9 +205,9 @@ static plane plane_of(const descent *d, direction a, direction b) {
         const vec moves_a = of_a * inverse, moves_b = of_b * inverse;
         sum[0] = vfma(moves_a, now, sum[0]), sum[1] = vfma(moves_b, now, sum[1]);
         sum[2] = vfma(moves_a, of_a, sum[2]), sum[3] = vfma(moves_a, of_b, sum[3]);
-        sum[4] = vfma(moves_b, of_b, sum[4]);
+        sum[4] = vfma(moves_b, of_b, sum[4]), sum[5] = vfma(now * now, vabs(inverse), sum[5]);
     }
-    plane p = {vsum(sum[0]), vsum(sum[1]), vsum(sum[2]), vsum(sum[3]), vsum(sum[4])};
+    plane p = {vsum(sum[0]), vsum(sum[1]), vsum(sum[2]), vsum(sum[3]), vsum(sum[4]), vsum(sum[5])};
     for (ptrdiff_t i = 0; i < d->n_visited; i++) {
         const ptrdiff_t j = d->visited[i];
         const double slope = s->gradient[j] + s->l1[j] * fg_side(s, j) + s->ridge[j] * s->step[j];
@@ -241,9 +242,9 @@ static void extrapolate(descent *d) {
     const plane p = plane_of(d, d->swept, d->earlier);
     /* Along `earlier`, and then along the part of `swept` that is conjugate to it. */
     const double overlap = p.bb > 0 ? p.ab / p.bb : 0, own = p.aa - overlap * p.ab;
-    double a = own > 1e-14 * p.aa ? (overlap * p.slope_b - p.slope_a) / own : 0;
+    double a = own > 1e-12 * p.aa ? (overlap * p.slope_b - p.slope_a) / own : 0;
     double b = p.bb > 0 ? -p.slope_b / p.bb - a * overlap : 0;
-    if (!isfinite(a + b)) a = b = 0;
+    if (!isfinite(a + b) || p.aa < 64 * DBL_EPSILON * p.size) a = b = 0;
     /* Stopping some unknowns can spoil the move. A shorter one stops fewer. */
     for (double share; (share = aim(d, a, b)) < 1;) {
         const plane cut = plane_of(d, d->further, d->further);

@@ -168,3 +168,27 @@ def test_nested_categories_with_thousands_of_levels():
     model = LinearRegression(alpha=1e-5, l1_ratio=0.9).fit(frame, y)
     X = sparse.csr_array(pd.get_dummies(frame, sparse=True, dtype=float).sparse.to_coo())
     assert_optimal(model, X, model.predict(frame) - y, 0.05)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_text_like_columns_with_duplicates_and_nearly_separable_rows(n_classes, objective):
+    rng = np.random.default_rng(n_classes)
+    words = np.minimum(rng.zipf(1.3, (1500, 12)), 2500) - 1
+    X = sparse.csr_array((np.ones(words.size), (np.arange(1500).repeat(12), words.ravel())), (1500, 2500))
+    X = sparse.hstack([X, X[:, :300]], format="csr")
+    y = (X @ rng.standard_normal((2800, n_classes)) + rng.gumbel(size=(1500, n_classes))).argmax(axis=1)
+    model = LogisticRegression(alpha=1e-4, l1_ratio=1).fit(X, y)
+    best = LogisticRegression(alpha=1e-4, l1_ratio=1, tol=1e-10).fit(X[:, :2500], y)
+    excess = 1 - objective(best, X[:, :2500], y) / objective(model, X, y)
+    assert model.converged_ and -1e-9 < excess <= model.gap_ + 1e-14 and model.n_iter_ < 40
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_gap_bounds_the_excess_wherever_the_fit_stops(seed, objective):
+    rng = np.random.default_rng(seed)
+    X, scores = wide_data(200, 40, rng.choice([1, 0.1]), rng.choice([2, 3]))
+    y, options = scores.argmax(axis=1), {"alpha": 10 ** rng.uniform(-4, -2), "l1_ratio": rng.choice([0.5, 1])}
+    best = objective(LogisticRegression(**options).fit(X, y), X, y)
+    for max_iter in (1, 2, 4, 6):
+        model = LogisticRegression(**options, max_iter=max_iter, tol=0).fit(X, y)
+        assert 1 - best / objective(model, X, y) <= model.gap_ + 1e-14

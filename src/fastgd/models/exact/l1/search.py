@@ -51,7 +51,22 @@ class LineSearch:
             return unit.found, 1.0
         # Only a step near the line's minimum lands on a wall, such as a far-out row makes.
         found = wolfe(self, origin, np.ones(1), curvature=NEAR_MINIMUM)
+        if not isinstance(found, _Trial) and decrement > self._noise:
+            found = self._at_wall()
         return (found.found, float(found.x[0])) if isinstance(found, _Trial) else None
+
+    def _at_wall(self) -> _Trial | None:
+        """Bisects on the slope alone, for a wall so near that the gain up to it is lost in rounding."""
+        short, long = 1e-30, 1.0
+        for _ in range(64):
+            trial = self.evaluate(np.array([length := math.sqrt(short * long)]))
+            if not (math.isfinite(trial.value) and trial.gradient[0] <= 0):
+                long = length
+            elif trial.gradient[0] < -0.9 * self._decrement:
+                short = length
+            else:
+                return trial if trial.value <= self._origin.value + self._noise else None
+        return None
 
     def evaluate(self, x: Array, /) -> _Trial:
         """With the L1 term's chord from 0 to 1 in its place, which is above it and has no kink."""

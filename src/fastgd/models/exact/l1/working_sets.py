@@ -76,7 +76,7 @@ class WorkingSets:
             coordinates = self._choose(pull, active, penalty.l1_weights, NEARLY_ENTERING)
             rows = self.rows_for(design.shape[0] * len(coordinates))
             price, sweep = self.gram_price(coordinates, rows), self.sweep_price(coordinates)
-            n_matrices = 1 if design.family.is_quadratic or not self._has_columns else 4  # that a fit needs
+            n_matrices = 1 if design.family.is_quadratic or not self._has_columns else 2  # that a fit needs
             if price > max(sweep * max(USUAL_SWEEPS, self._sweeps / n_matrices), NEGLIGIBLE / 10):
                 self.max_sweeps = min(max(price / sweep, 3 * USUAL_SWEEPS), MOST_SWEEPS)
                 self._kept, self.price = None, np.inf

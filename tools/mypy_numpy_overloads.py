@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from mypy import nodes
+from mypy.options import Options
 from mypy.plugin import Plugin
 from mypy.types import Type
 
@@ -20,7 +21,10 @@ _COMPUTED = (nodes.CallExpr, nodes.OpExpr, nodes.UnaryExpr, nodes.ComparisonExpr
 class InferArgumentsOnce(Plugin):
     """For each call, mypy shows a plugin all the overloads' signatures first, and then their results."""
 
-    _call: nodes.Context | None = None  # the one whose signatures are being shown
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._call: nodes.Context | None = None  # the one whose signatures are being shown
+        self._inferred: dict[nodes.Context, dict[nodes.Expression, Type]] = {}
 
     def get_function_signature_hook(self, fullname: str) -> Callable[[Any], Any] | None:
         return self._on_signature if fullname.startswith("numpy.") else None
@@ -33,15 +37,18 @@ class InferArgumentsOnce(Plugin):
 
     def _on_signature(self, hook: Any) -> Any:
         if hook.context is not self._call:
-            checker = hook.api.expr_checker
+            checker, inferred = hook.api.expr_checker, {}
             for argument in _computed(_arguments(hook)):
                 checker.type_overrides.pop(argument, None)  # from an earlier visit, as in a loop
-                checker.type_overrides[argument] = checker.accept(argument)
-            self._call = hook.context
+                checker.type_overrides[argument] = inferred[argument] = checker.accept(argument)
+            self._call, self._inferred[hook.context] = hook.context, inferred
         return hook.default_signature
 
     def _on_result(self, hook: Any) -> Type:
         self._call = None
+        # mypy drops the overrides once it has tried each member of a union.
+        for argument, inferred in self._inferred.get(hook.context, {}).items():
+            hook.api.expr_checker.type_overrides.setdefault(argument, inferred)
         return hook.default_return_type
 
 

@@ -194,7 +194,9 @@ class _NativeOptimizer(torch.optim.Optimizer):
         if values.dtype != param.dtype:
             values = values.to(_arithmetic_type(param))
         try:
-            return located("the gradient", index.numpy(), values.contiguous(), dense.shape, dense.stride())
+            return located(
+                "the gradient", tuple(index.numpy()), values.contiguous(), dense.shape, dense.stride()
+            )
         except ValueError as error:
             raise ValueError(f"{self._name(param)}: {error}") from None
 

@@ -28,7 +28,7 @@ class BlockCopy:
         buffers: list[pickle.PickleBuffer] = []
         head = pickle.dumps(block, 5, buffer_callback=buffers.append)
         parts, alignment = [], mmap.ALLOCATIONGRANULARITY
-        for data in (head, *(buffer.raw() for buffer in buffers)):
+        for data in (memoryview(head), *(buffer.raw() for buffer in buffers)):
             start = self._file.seek(-(-self._file.tell() // alignment) * alignment)
             parts.append(slice(start, start + self._file.write(data)))
             alignment = ALIGNMENT

@@ -38,7 +38,7 @@ class FileSource(Source):
     """Opening reads the files' types and, for a new schema, only the columns that it depends on."""
 
     def __init__(self, scan: Scan, given: Vectors, schema: Schema | None, options: Options) -> None:
-        features = scan.columns or (schema and schema.feature_names)
+        features = scan.columns or (schema.feature_names if schema else None)
         files = scan.open(schema, None if features is None else {*features, *named_columns(given)})
         self._files = [file for file in files if file.n_rows]
         self._options, self._n_stored = options, sum(file.n_rows for file in files)

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from fastgd.data import levels as level_values
 from fastgd.data.block import Array
 from fastgd.data.levels import MISSING_NAME, Keyed, Level, kind_of, name_of, other_forms
+lazy from fastgd.data.formula.reading import Reader
 lazy from fastgd.data.formula.records import FormulaRecordReader
-lazy from fastgd.data.formula.schema import FormulaSchema
+lazy from fastgd.data.formula.schema import Formula, FormulaSchema
 lazy from fastgd.data.records import RecordReader
 
 type Reference = Literal["none", "all", "all_but_first"]
@@ -52,10 +53,24 @@ class Schema:
     indicated: tuple[int, ...] = ()
     n_targets: int | None = None
 
-    # What `FormulaSchema` overrides. These have no annotations, and so are not fields.
-    formula = derive = None
-    absorbed = absorbed_sizes = ()
-    has_intercept = True
+    # `FormulaSchema` overrides this and the next four. With an annotation it would be a field.
+    formula = cast("Formula | None", None)
+
+    @property
+    def derive(self) -> Reader | None:
+        return None
+
+    @property
+    def absorbed(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def absorbed_sizes(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def has_intercept(self) -> bool:
+        return True
 
     @cached_property
     def is_plain(self) -> bool:

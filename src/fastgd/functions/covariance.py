@@ -91,7 +91,7 @@ def _inverse(axes: Vector) -> Vector:
 
 def _is_flat(objective: UserObjective, point: Point, axes: Vector) -> bool:
     """Look one standard error along each axis, and onwards from the start, for an unchanged value."""
-    lines = [(axis, -axis) for axis in axes.T]
+    lines: list[tuple[Vector, ...]] = [(axis, -axis) for axis in axes.T]
     travelled = (point.x - objective.x0) * axes.any(axis=1)
     if distance := linalg.norm(_inverse(axes) @ travelled):
         lines.append((travelled / distance,))

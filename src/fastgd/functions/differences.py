@@ -116,7 +116,7 @@ class Differences:
         self._is_fixed = box is not None and box.lower == box.upper
         self.steps = float(np.finfo(sizes.dtype).eps) ** (1 / 3) * self._sizes
         self.ratio = 1e3
-        self.curvature = np.zeros(sizes.size)  # along each variable, as `gradient` last measured it
+        self.curvature: Vector = np.zeros(sizes.size)  # along each variable, as `gradient` last measured it
         self._measured_steps = self.steps
 
     def one_sided(self, x: Vector, value: float) -> Vector:

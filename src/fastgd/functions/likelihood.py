@@ -79,7 +79,7 @@ def mle(
     at_bound = np.zeros(point.x.size, bool) if objective.box is None else objective.box.touches(point.x)
     if result.success:
         with np.errstate(all="ignore"):
-            root = covariance_root(objective, point, ~at_bound, run.model and run.model.basis.T)
+            root = covariance_root(objective, point, ~at_bound, run.model.basis.T if run.model else None)
     cov = np.full((point.x.size, point.x.size), np.nan)
     if root is None:
         message = NOT_IDENTIFIED if result.success or result.status == Status.PLATEAU.value else message

@@ -1,6 +1,5 @@
 """How a fitted model's mean changes with one column."""
 
-from copy import replace
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -117,7 +116,7 @@ class _Values(NamedTuple):
             if factor.declared
             else np.argsort(np.argsort(factor.values.astype(str)))
         )
-        return replace(cls.of_numbers(np.append(ranks, np.nan)[factor.codes]), numbers=None)
+        return cls.of_numbers(np.append(ranks, np.nan)[factor.codes])._replace(numbers=None)
 
     def typical_row(self) -> int:
         if self.numbers is None:

@@ -79,7 +79,8 @@ def whiten(
     factor, order = pivoted_cholesky(scaled[np.ix_(live, live)], 100 * TRUSTED)
     rank = factor.shape[1]
     strong, rest = live[order[:rank]], live[order[rank:]]
-    basis, weak = np.zeros((len(matrix), rank)), np.zeros((len(matrix), len(rest)))
+    basis = np.zeros((len(matrix), rank))
+    weak: Vector = np.zeros((len(matrix), len(rest)))
     basis[strong] = triangular_inverse(factor[:rank]).T
     weak[rest, np.arange(len(rest))] = 1
     weak -= _product(basis, factor[rank:].T)

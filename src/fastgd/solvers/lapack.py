@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import cython_lapack, lapack
 
 from .objective import Vector
@@ -38,7 +39,7 @@ def cholesky(matrix: Vector) -> Vector | None:
     return None if failed else factor
 
 
-def pivoted_cholesky(matrix: Vector, least_pivot: float) -> tuple[Vector, Vector]:
+def pivoted_cholesky(matrix: Vector, least_pivot: float) -> tuple[Vector, NDArray[np.int32]]:
     """L, with a column for each pivot taken, and the order in which L L' has the matrix's lines."""
     n, factor = len(matrix), np.array(matrix.T, order="F")
     order, rank = np.zeros(n, np.int32), np.zeros(1, np.int32)
@@ -55,7 +56,7 @@ def triangular_inverse(lower: Vector) -> Vector:
     return inverse
 
 
-def pivoted_qr(matrix: Vector) -> tuple[Vector, Vector, Vector]:
+def pivoted_qr(matrix: Vector) -> tuple[Vector, Vector, NDArray[np.int32]]:
     """Q, R and the order of the columns, for a tall F-order matrix, which it overwrites."""
     m, n = matrix.shape
     order, reflectors, scratch = np.zeros(n, np.int32), np.empty(n), np.empty(66 * (n + 1))

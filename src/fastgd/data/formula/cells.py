@@ -173,7 +173,10 @@ class Cells:
             is_new[np.isin(np.arange(len(keys)), factors[0].present, invert=True)] = False
         if is_new.any() and (rows := np.flatnonzero(is_new[codes])).size:
             self._check_new(
-                [as_levels(each.values[each.codes[rows[:1]]])[0] for each in factors], unseen, place, rows[0]
+                [as_levels(each.values[each.codes[rows[:1]]])[0] for each in factors],
+                unseen,
+                place,
+                int(rows[0]),
             )
             entries[is_new] = unseen
         recode(np.require(codes, codes.dtype.newbyteorder("="), ["C", "A"]), entries, out, column)

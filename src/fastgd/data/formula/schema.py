@@ -112,7 +112,7 @@ class FormulaSchema(Schema):
         return tuple(map(len, self.formula.absorbed))
 
     @cached_property
-    def n_dense(self) -> int:  # type: ignore[override]
+    def n_dense(self) -> int:
         return sum(term.width(self.formula.codings) for term in self.formula.terms if term.is_dense)
 
     @cached_property
@@ -209,7 +209,7 @@ class FormulaSchema(Schema):
         found = formula if isinstance(formula, Formula) else storage.from_plain(formula, Formula)
         if found.effects is not None and found.effects.shape != (sum(map(len, found.absorbed)),):
             raise ValueError("The stored model is damaged: it lacks an effect for each absorbed level.")
-        return cls(**{part.name: getattr(schema, part.name) for part in fields(Schema)} | {"formula": found})
+        return cls(**{part.name: getattr(schema, part.name) for part in fields(Schema)}, formula=found)
 
     def __reduce__(self) -> tuple[Any, ...]:
         plain = Schema(**{part.name: getattr(self, part.name) for part in fields(Schema)})

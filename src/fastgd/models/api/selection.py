@@ -1,6 +1,7 @@
 """Paths of fits over alpha, and the choice among them by cross-validation."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class SelectionMixin(LinearModel):
         part, columns = used_part(design, settings)
         with serial_blas(design.n_rows, design.size):
             folds = None if cv is None else Folds(part, cv)
-            prepared = prepare_path(part, settings, folds, lambda *given: fit_design(*given, False))
+            prepared = prepare_path(part, settings, folds, partial(fit_design, verbose=False))
             for depth in range(1, MOST_DEPTH + 1):
                 alphas = prepared.grid(grid, depth) if isinstance(grid, int) else grid
                 n_fits = len(alphas) * (1 + len(folds or ()))

@@ -115,10 +115,13 @@ class SparseBatch:
         `weight` is the batch's, and `share` its part in the running means.
         """
         history, settings, dense = self._history, self._settings, stream.conditioner
+        sums, squares, max_abs = self._moments
         total_squares, squared_sums, most_squares, self._has_leapt = rescale_columns(
             history,
             self._values,
-            *self._moments,
+            sums,
+            squares,
+            max_abs,
             stream.moments.weight,
             stream.n_rows,
             settings.l2 / stream.curvature,
@@ -131,6 +134,7 @@ class SparseBatch:
         if (shown := dense.layout).shift is not self._dense_layout.shift:
             self._dense_layout = self._dense_layout.scaled_like(shown)
             self.design = self.design.with_layout(self.design.layout.scaled_like(shown))
+        assert self._values.scale is not None
         scale = np.concatenate([dense.scale, self._values.scale])
         return replace(
             dense, layout=self.design.layout, scale=scale, row_norm=dense.row_norm + row_norm, sparse_top=top
@@ -157,6 +161,7 @@ class SparseBatch:
         if not self._has_leapt:
             return None
         before, now = self._values.max_abs, self._moments[2]
+        assert before is not None
         leapt = np.flatnonzero((now > LEAP * before) & (before > 0))
         coef = coef.copy()
         coef[:, self._dense_layout.n_dense + leapt] *= before[leapt] / now[leapt]
@@ -168,6 +173,7 @@ class SparseBatch:
         raw = self._dense_layout.to_raw(coef[:, :n_dense]) if n_dense else np.zeros((len(coef), 1))
         changes = {**self._means, "dense_coef": raw[:, :-1].copy()}
         if not self._history.row_norm:  # the columns not seen yet are taken to be like the first ones
+            assert self._values.scale is not None
             self._history.assume_scale(np.quantile(self._values.scale, 0.5, method="lower"))
         values = self._values._replace(coef=coef, state=trainer.state, max_abs=self._moments[2])
         rates = np.concatenate(trainer.last_rates)

@@ -127,7 +127,8 @@ class SparseHistory:
 
     def after(self, rule: Rule, rates: Array, values: ColumnValues, **changes: Any) -> SparseHistory:
         """The history after steps at these rates, which left the batch's columns with these values."""
-        later = SparseHistory(**vars(self) | changes | {"rule": rule, "unwritten": values})
+        changes |= {"rule": rule, "unwritten": values}
+        later = SparseHistory(**vars(self) | changes)
         ticks = np.empty((len(self.ticks) + 1, 3))
         next_ticks(later, rates, ticks)
         later.ticks = ticks
@@ -154,8 +155,13 @@ class SparseHistory:
         if len(records) != 1 + n_written or not 0 <= record_of.min() <= record_of.max() <= n_written:
             raise ValueError("The stored stream is damaged: its columns do not match its records.")
         rule = Rule(**state["rule"] | {"state_names": tuple(state["rule"]["state_names"])})
-        parts = {"records": _with_room(records, len(record_of)), "record_of": record_of, "rule": rule}
-        return cls(**state | parts, n_records=len(records))
+        state = {
+            **state,
+            "records": _with_room(records, len(record_of)),
+            "record_of": record_of,
+            "rule": rule,
+        }
+        return cls(**state, n_records=len(records))
 
     def _written(self) -> SparseHistory:
         if (values := self.unwritten) is not None:

@@ -73,7 +73,7 @@ def find_blind_spots(
         root = information.root_without_levels
         mixed = product(root.T, scatter.applied)
         square = product(mixed, mixed.T)
-        spans.append(root @ _vanishing(square, noise**2 + 1e-13 * square.trace()))
+        spans.append(root @ _vanishing(square, noise**2 + 1e-13 * float(square.trace())))
     spans = [span for span in spans if span.size]
     if not (spans or levels.any()):
         return None

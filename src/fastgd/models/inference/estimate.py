@@ -40,6 +40,7 @@ class Estimate:
 
     def residuals(self, block: Block) -> Array:
         """y less the predictor."""
+        assert block.y is not None
         predictor = self.kernel.map_rows(block, "predictor", self.coef)[:, 0]
         return np.subtract(block.y, predictor, out=predictor)
 

@@ -87,6 +87,9 @@ class FirstPass:
         unprojected: With absorbed effects, the design whose columns they have not been taken from.
     """
 
+    information: Information
+    totals: Totals
+
     def __init__(self, fitted: Fitted, request: Request) -> None:
         self.fitted, self.request = fitted, request
         design = fitted.design.with_kernel(

@@ -122,7 +122,7 @@ class Arrangement:
         shape = len(vectors), len(self.compared), layout.n_columns + 1
         return self.reported(layout.to_raw(vectors).reshape(shape) if vectors.size else np.zeros(shape))
 
-    def places(self, columns: Array) -> Array:
+    def places(self, columns: Array | list[int]) -> Array:
         """Where some raw coefficients are, for each compared class in turn."""
         places = self._places[columns]
         if len(self.compared) == 1:

@@ -35,7 +35,7 @@ class Partition:
     factor: int | None = None
 
     @classmethod
-    def at_largest_factor(cls, design: Design, sample: Block, terms: dict[str, Array]) -> Partition:
+    def at_largest_factor(cls, design: Design, sample: Block, terms: dict[str, list[int]]) -> Partition:
         """For a single output. `terms` has each term's columns in storage order."""
         layout, best = design.layout, cls(design.size)
         if design.size - layout.n_dense < FEWEST_LEVELS:
@@ -49,8 +49,8 @@ class Partition:
                     len(columns) >= max(FEWEST_LEVELS, best.n_levels)
                     and layout.n_stored_dense + code in columns
                 ):
-                    run = np.flatnonzero(np.isin(layout.columns[layout.n_dense :], columns)) + layout.n_dense
-                    best = cls(design.size, slice(int(run[0]), int(run[-1]) + 1), factor)
+                    own = np.flatnonzero(np.isin(layout.columns[layout.n_dense :], columns)) + layout.n_dense
+                    best = cls(design.size, slice(int(own[0]), int(own[-1]) + 1), factor)
         return best
 
     @property

@@ -130,7 +130,8 @@ class Information:
         lines *= unit[:, None]
         whole = np.zeros((self.partition.size, len(live)))
         whole[core[live]], whole[levels] = lines, -product(means, lines)
-        self.root, self._used = np.ascontiguousarray(whole[:, :rank]), live[order[:rank]]
+        self.root: Array = np.ascontiguousarray(whole[:, :rank])
+        self._used = live[order[:rank]]
         if rank < len(live) and (self._l2.any() or not _moves_no_row(stats, whole[:, rank:])):
             raise CollinearWithLevels
         self.null_space = NullSpace(np.flatnonzero(self.diagonal == 0), whole[:, rank:])

@@ -156,7 +156,7 @@ class ErrorAnalysis:
         first, hidden = self.first, np.zeros(len(self.inverse.root))
         if self.information.of_data is not None or first.is_perfect:
             return hidden > 0
-        noise = self._noise + 1e-13 * scatter.core.trace()
+        noise = self._noise + 1e-13 * float(scatter.core.trace())
         spots = find_blind_spots(first.design, first.estimate, self.information, scatter, noise, numbering)
         if spots is None:
             return hidden > 0

@@ -51,7 +51,8 @@ class Folds:
         y, has_weight, kept = (
             np.concatenate([getattr(b, name) for b in blocks]) for name in ("y", "has_weight", "kept")
         )
-        groups = None if blocks[0].groups is None else np.concatenate([block.groups for block in blocks])
+        grouped = [block.groups for block in blocks if block.groups is not None]
+        groups = np.concatenate(grouped) if grouped else None
         classes = design.source.schema.classes
         self._keys, self._ends = (
             [block.key for block in blocks],

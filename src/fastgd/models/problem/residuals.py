@@ -99,7 +99,7 @@ class _Window:
         is_below = values < low
         inside = np.flatnonzero((values <= high) ^ is_below)
         if weight is None:
-            return cls(values[inside], None, np.count_nonzero(is_below), len(values))
+            return cls(values[inside], None, int(np.count_nonzero(is_below)), len(values))
         return cls(values[inside], weight[inside], float(weight @ is_below), float(weight.sum()))
 
     def __add__(self, other: _Window) -> _Window:

@@ -147,7 +147,7 @@ class Panel:
     def _rows_of(self, block: Block, result: str, coef: Array | None = None) -> Array:
         layout = Layout.plain(self.design.source.schema, block, False)
         kernel = self.design.kernel._replace(layout=layout)
-        return kernel.map_rows(replace(block, rows=None), result, coef)  # type: ignore[arg-type]
+        return kernel.map_rows(replace(block, rows=None), result, coef)
 
 
 def _ends(y: Array, family: Family) -> Array:

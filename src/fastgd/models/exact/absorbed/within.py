@@ -115,6 +115,7 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     )
     layout = Layout(len(coef), len(coef), False, np.zeros(len(coef)), np.ones(len(coef)))
     source = MemorySource(schema, block)
+    assert block.groups is not None
     return Within(
         Design(source, design.kernel._replace(layout=layout), prepared=True),
         block.own_offset,

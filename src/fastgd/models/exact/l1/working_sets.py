@@ -185,8 +185,8 @@ class WorkingSets:
         if self._has_columns:
             assert at.curvature is not None
             # A row that one step has saturated would otherwise not resist the next, which then overshoots.
-            is_damped = is_far and self._curvature is not None
-            self._curvature = np.maximum(at.curvature, self._curvature / 2) if is_damped else at.curvature
+            before = self._curvature if is_far else None
+            self._curvature = at.curvature if before is None else np.maximum(at.curvature, before / 2)
             hessian = SparseHessian(
                 design, replace(at, curvature=self._curvature), coordinates, self.columns.get()
             )

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 lazy from scipy import sparse
@@ -15,11 +15,12 @@ from fastgd.data.options import Options
 from fastgd.data.pieces import Piece
 from fastgd.data.schema import UNSEEN, Schema
 from fastgd.data.vectors import column_as_numbers, refuse_not_finite
+lazy from fastgd.data.formula import FormulaSchema
 
 
 def encode(piece: Piece, schema: Schema, options: Options) -> Block:
     if schema.formula is not None:
-        return schema.block_of(piece, options)
+        return cast("FormulaSchema", schema).block_of(piece, options)
     fields = vector_fields(piece, schema, options)
     codes = _level_codes(piece, schema) if schema.levels else None
     if piece.matrix is None:

@@ -132,7 +132,9 @@ class Schema:
     @cached_property
     def record_reader(self) -> Any:
         """What turns one record into a row of the design."""
-        return RecordReader(self) if self.formula is None else FormulaRecordReader(self)
+        if self.formula is None:
+            return RecordReader(self)
+        return FormulaRecordReader(cast("FormulaSchema", self))
 
     def code_of(self, position: int, level: Level) -> int:
         known = self.level_codes[position]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -22,7 +22,7 @@ from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.settings import Settings, Solution
-lazy from fastgd.data.formula import open_formula, reopen_formula
+lazy from fastgd.data.formula import FormulaSchema, open_formula, reopen_formula
 
 PREVIEW_ROWS = 200_000  # copied from data that are not in memory; a quarter as many over a network
 MOST_COEFFICIENTS = 2**28  # the solvers hold about a dozen copies, of 2 GiB each at this size
@@ -141,8 +141,9 @@ class LinearModel(FittedModel):
 
     def _open(self, X: Any, y: Any, *vectors: Any, **options: Any) -> Source:
         """Data with a response, matched to the model's columns. Names given to `fit` are used again."""
-        if self._schema.formula is not None and self._schema.derive.parts.response is not None:
-            return reopen_formula(self._schema, X, y, *vectors, n_threads=self.n_threads, **options)
+        if self._schema.formula is not None and self._schema.formula.reader.parts.response is not None:
+            schema = cast("FormulaSchema", self._schema)
+            return reopen_formula(schema, X, y, *vectors, n_threads=self.n_threads, **options)
         if (y := self._schema.response if y is None else y) is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         return open_source(X, y, *vectors, schema=self._schema, n_threads=self.n_threads, **options)
@@ -217,7 +218,7 @@ class LinearModel(FittedModel):
         design, solution = fit.design, fit.solution
         schema, raw = design.source.schema, solution.raw
         if schema.formula is not None:
-            schema = schema.fitted(solution.effects and solution.effects.values)
+            schema = cast("FormulaSchema", schema).fitted(solution.effects and solution.effects.values)
         has_rows = self._has_labels or schema.n_targets is not None
         fitted = {
             "intercept_": raw[:, -1].copy() if has_rows else float(raw[0, -1]),

@@ -72,10 +72,9 @@ class FittedModel(Parameters):
     def fixed_effects_(self) -> dict[str, dict[Any, float]]:
         """For each absorbed factor, each level's effect. The levels of an interaction are tuples."""
         self._require_fit()
-        if not self._schema.absorbed:
+        if self._schema.formula is None or not self._schema.absorbed:
             raise AttributeError("Only a model with absorbed effects has fixed_effects_.")
-        effects: dict[str, dict[Any, float]] = self._schema.formula.fixed_effects()
-        return effects
+        return self._schema.formula.fixed_effects()
 
     def _coefficients(self) -> tuple[Array, Array]:
         """Those of the columns in storage order, and the intercepts."""

@@ -121,7 +121,7 @@ class _Counts:
         """For each dispersion, the negative log-likelihood and the total weight."""
         rows = []
         for dispersion in dispersions.tolist():
-            kernel = replace(self._kernel, family=replace(self._kernel.family, parameter=dispersion))
+            kernel = self._kernel._replace(family=replace(self._kernel.family, parameter=dispersion))
             sums = differentiate(np.empty((1, 0)), Request(brief=True), kernel.bind(self._block))
             rows.append((sums.loss - saturated_counts(*self._table, dispersion), sums.weight))
         return np.array(rows)

@@ -141,7 +141,7 @@ def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Ar
     diagonal = np.bincount(levels, weight, n_levels + 1)[:n_levels].astype(np.float64)
     if not len(partition.core):
         return Gram(np.empty((0, 0)), np.empty((n_levels, 0)), diagonal)
-    kernel = replace(kernel, layout=kernel.layout.restricted(partition.core))
+    kernel = kernel._replace(layout=kernel.layout.restricted(partition.core))
     if block.codes is not None and block.codes.shape[1] == 1 and not len(kernel.layout.promoted_columns):
         block = replace(block, codes=None)
     factors = np.ones(block.n_rows) if weight is None else weight.astype(np.float64, copy=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import replace
+from typing import Literal
 
 import numpy as np
 from scipy import special
@@ -144,7 +145,9 @@ class Panel:
             effects[own] -= shift[roots[own]]
             effects[: bounds[1]] += shift[roots[: bounds[1]]]
 
-    def _rows_of(self, block: Block, result: str, coef: Array | None = None) -> Array:
+    def _rows_of(
+        self, block: Block, result: Literal["coordinates", "predictor"], coef: Array | None = None
+    ) -> Array:
         layout = Layout.plain(self.design.source.schema, block, False)
         kernel = self.design.kernel._replace(layout=layout)
         return kernel.map_rows(replace(block, rows=None), result, coef)

@@ -19,7 +19,7 @@ from fastgd.models.problem.densities import saturated_counts, tabulated, weighte
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.passes import Request, differentiate
-from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
+from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Refit, Settings, Solution
 
 MOST_TURNS = 100
 LARGEST = 1e12  # where every count is zero, the likelihood rises with the dispersion for ever
@@ -27,8 +27,6 @@ SPACING = 3e-4  # of the central differences, in the log of the dispersion; thei
 LONGEST_STEP = 2.0
 NO_COLUMNS = Layout(0, 0, False, np.empty(0), np.empty(0))
 PILOT_ROWS = 20_000
-
-type Refit = Callable[[Design, Settings, Array | None], Solution]
 
 
 def with_pilot_dispersion(design: Design, settings: Settings, refit: Refit) -> Design:

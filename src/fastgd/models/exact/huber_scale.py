@@ -5,7 +5,6 @@ fitted in turn until they agree, as in R's `rlm`, with the secant method to shor
 """
 
 import math
-from collections.abc import Callable
 from copy import replace
 
 import numpy as np
@@ -15,15 +14,13 @@ from fastgd.models.problem.column_stats import measure_finite, null_model, pilot
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, Huber
 from fastgd.models.problem.residuals import median_size, residuals, size_quantile
-from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
+from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Refit, Settings, Solution
 
 MOST_TURNS = 100
 LONGEST_STEP = math.log(100)  # that the secant method may take, in the log of the threshold
 # If most rows fit exactly the scale tends to zero. It stops at this share of the terms that a residual is
 # made of, which is some hundreds of times their rounding error.
 LEAST = 1e-13
-
-type Refit = Callable[[Design, Settings, Array | None], Solution]
 
 
 def fit_huber(design: Design, settings: Settings, warm: Array | None, refit: Refit) -> Solution:

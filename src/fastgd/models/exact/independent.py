@@ -1,6 +1,5 @@
 """Outputs that share nothing but the rows: several targets, or each class against the rest."""
 
-from collections.abc import Callable
 from copy import replace
 from functools import partial
 from itertools import zip_longest
@@ -18,13 +17,11 @@ from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import SquaredHinge
-from fastgd.models.problem.settings import Settings, Solution
+from fastgd.models.problem.settings import Refit, Settings, Solution
 from fastgd.solvers.factorisation import EPSILON, Cholesky
 
 ILL_CONDITIONED = 1e-9  # beyond this, a single target's solver is needed to tell collinear columns from weak
 MOST_PASSES = 4
-
-type Refit = Callable[[Design, Settings, Array | None], Solution]
 
 
 def fit_independent(design: Design, settings: Settings, warm: Array | None, refit: Refit) -> Solution:

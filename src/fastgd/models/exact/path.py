@@ -27,8 +27,6 @@ from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.settings import Settings, Solution
 
-type Refit = Callable[[Design, Settings, Array | None], Solution]
-
 GOAL = Goal(gap=1e-6, decrement=2e-7, cheap_decrement=1e-13)
 MOST_SHARING_A_READ = 11
 

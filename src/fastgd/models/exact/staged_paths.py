@@ -11,7 +11,7 @@ from fastgd.data.block import Array
 from fastgd.data.subsets import SharedReads
 from fastgd.models.exact.grid import lasso_grid, ridge_grid
 from fastgd.models.exact.independent import joined, one_output
-from fastgd.models.exact.path import MOST_SHARING_A_READ, PathFit, PreparedPath, Refit
+from fastgd.models.exact.path import MOST_SHARING_A_READ, PathFit, PreparedPath
 from fastgd.models.exact.quantile.fit import smoothed
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.design import Design
@@ -20,7 +20,7 @@ from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import Huber, Quantile
 from fastgd.models.problem.residuals import median_size
-from fastgd.models.problem.settings import Settings, Solution
+from fastgd.models.problem.settings import Refit, Settings, Solution
 
 
 def prepare_path(

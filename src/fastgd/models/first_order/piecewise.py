@@ -1,7 +1,6 @@
 """What first-order steps need for the Huber and quantile losses: the scale of the residuals."""
 
 import math
-from collections.abc import Callable
 from copy import replace
 
 import numpy as np
@@ -14,9 +13,7 @@ from fastgd.models.problem.column_stats import null_model, pilot_rows, with_weig
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.objective import PenalisedLoss
 from fastgd.models.problem.penalty import Penalty
-from fastgd.models.problem.settings import Settings, Solution
-
-type Refit = Callable[[Design, Settings, Array | None], Solution]
+from fastgd.models.problem.settings import Refit, Settings, Solution
 
 
 def descend_on_quantile(design: Design, settings: Settings, warm: Array | None, refit: Refit) -> Solution:

@@ -12,6 +12,7 @@ import numpy as np
 from fastgd._native.runtime import native_threads
 from fastgd.data.block import Array
 from fastgd.models.problem.effects import Effects
+lazy from fastgd.models.problem.design import Design
 
 EXACT_SOLVERS = ("auto", "newton", "lbfgs", "gd")
 MINI_BATCH_SOLVERS = ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "adamw")
@@ -183,3 +184,6 @@ class Solution:
     method: str = "unknown"
     effects: Effects | None = None
     parameter: float = math.nan
+
+
+type Refit = Callable[[Design, Settings, Array | None], Solution]  # from a warm start, if any

@@ -4,6 +4,7 @@ from copy import replace
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -59,8 +60,8 @@ def in_strips(design: Design) -> list[Design]:
     for first, end in pairwise(layout.n_columns * i // n_strips for i in range(n_strips + 1)):
         has_intercept = layout.has_intercept and end == layout.n_columns
         own, width = slice(first, end + has_intercept), end - first
-        kernel = replace(
-            design.kernel, layout=Layout(width, width, has_intercept, layout.shift[own], layout.scale[own])
+        kernel = design.kernel._replace(
+            layout=Layout(width, width, has_intercept, layout.shift[own], layout.scale[own])
         )
         block = replace(design.block, dense=dense[:, first:end])
         strips.append(Design(MemorySource(design.source.schema, block), kernel, prepared=True))
@@ -80,7 +81,7 @@ def compacted(design: Design, coordinates: Array) -> Design:
         return part
     block, layout, n = design.block, part.layout, len(coordinates)
     if design.layout.is_all_dense:
-        vectors = {
+        vectors: dict[str, Any] = {
             name: block.counted(v)
             for name in ("y", "weight", "offset")
             if (v := getattr(block, name)) is not None

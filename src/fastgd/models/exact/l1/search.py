@@ -7,6 +7,7 @@ import numpy as np
 from fastgd.data.block import Array
 from fastgd.models.exact.l1.loss import Iterate, MeanLoss
 from fastgd.models.exact.l1.subproblem import Subproblem
+from fastgd.solvers.driver import Status
 from fastgd.solvers.objective import Point
 from fastgd.solvers.search import DECREASE, NEAR_MINIMUM, wolfe
 
@@ -50,7 +51,7 @@ class LineSearch:
                 return self._lengthened(unit.found)
             return unit.found, 1.0
         # Only a step near the line's minimum lands on a wall, such as a far-out row makes.
-        found = wolfe(self, origin, np.ones(1), curvature=NEAR_MINIMUM)
+        found: Point | Status | None = wolfe(self, origin, np.ones(1), curvature=NEAR_MINIMUM)
         if not isinstance(found, _Trial) and decrement > self._noise:
             found = self._at_wall()
         return (found.found, float(found.x[0])) if isinstance(found, _Trial) else None

@@ -1,7 +1,6 @@
 """A quantile fit: exact on a sample, then smoothed on every row, then exact on the rows near that fit."""
 
 import math
-from collections.abc import Callable
 from copy import replace
 
 import numpy as np
@@ -23,12 +22,10 @@ from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.residuals import residuals, size_quantile
-from fastgd.models.problem.settings import Settings, Solution
+from fastgd.models.problem.settings import Refit, Settings, Solution
 
 EXACT, ROUGH = 1e-12, 1e-3  # tolerances of the interior-point method
 MOST_STEPS = 1000
-
-type Refit = Callable[[Design, Settings, Array | None], Solution]
 
 
 def fit_quantile(

@@ -36,7 +36,9 @@ def test_text(race, name, contender):
 
     def peer():
         # liblinear penalises its intercept, but less the larger this scaling is.
-        fitted = LogisticRegression(C=C, l1_ratio=l1_ratio, intercept_scaling=100, **options).fit(X, y)
+        fitted = LogisticRegression(alpha=1 / C, l1_ratio=l1_ratio, intercept_scaling=100, **options).fit(
+            X, y
+        )
         return fitted.coef_, fitted.intercept_
 
     if contender == "fastgd":

@@ -6,6 +6,7 @@
 #include "tile/model.h"
 
 enum { FG_BUNDLE = 4 }; /* columns that share a pass; tables have one row of this many for each level */
+typedef double fg_bundle __attribute__((vector_size(FG_BUNDLE * sizeof(double)), aligned(8), may_alias));
 
 /* Rows of weighted sums: of the squared residuals if there are `sums`, of the squared means, and, if there
  * are `residuals`, their Gram matrix. */
@@ -45,5 +46,14 @@ typedef struct {
 } fg_reweighting;
 /* Returns the weighted sum of the losses. */
 FG_FLOAT64_KERNEL(double, fg_reweight, (const fg_reweighting *pass))
+
+/* out = base + the sum of each line times its multiple. `out` may be `base`. */
+typedef struct {
+    ptrdiff_t n_rows, n_lines;
+    const double *base, *multiples, *lines;
+    double *out;
+    int n_threads;
+} fg_line_sum;
+FG_FLOAT64_KERNEL(void, fg_add_lines, (const fg_line_sum *pass))
 
 #endif

@@ -10,7 +10,7 @@
 enum { MOST_TASKS = 32, LEAST_ROWS = 1 << 15, ROWS_PER_LEVEL = 16 };
 enum { KEPT_ROWS = 256 }; /* of a group, between the two reads of it */
 
-typedef double bundle __attribute__((vector_size(FG_BUNDLE * sizeof(double)), aligned(8), may_alias));
+typedef fg_bundle bundle;
 
 static int count_tasks(ptrdiff_t n_rows, ptrdiff_t least_rows) {
     int n_tasks = 1;
@@ -185,6 +185,28 @@ double VARIANT(fg_reweight)(const fg_reweighting *pass) {
     double loss = 0;
     for (int task = 0; task < r.n_tasks; task++) loss += r.losses[task];
     return loss;
+}
+
+enum { ADDED_ROWS = 1 << 16, CACHED_ROWS = 512 };
+
+static void add_lines_task(void *context, int task, int thread) {
+    (void)thread;
+    const fg_line_sum pass = *(const fg_line_sum *)context;
+    const int n_tasks = count_tasks(pass.n_rows, ADDED_ROWS);
+    const ptrdiff_t stop = pass.n_rows * (task + 1) / n_tasks;
+    for (ptrdiff_t start = pass.n_rows * task / n_tasks; start < stop; start += CACHED_ROWS) {
+        const ptrdiff_t count = stop - start < CACHED_ROWS ? stop - start : CACHED_ROWS;
+        double *restrict out = memmove(pass.out + start, pass.base + start, count * sizeof(double));
+        for (ptrdiff_t j = 0; j < pass.n_lines; j++) {
+            const double *line = pass.lines + j * pass.n_rows + start, multiple = pass.multiples[j];
+            for (ptrdiff_t i = 0; i < count; i++) out[i] += multiple * line[i];
+        }
+    }
+}
+
+void VARIANT(fg_add_lines)(const fg_line_sum *pass) {
+    fg_parallel(add_lines_task, (void *)pass, count_tasks(pass->n_rows, ADDED_ROWS),
+                fg_threads(pass->n_threads));
 }
 
 #endif

@@ -33,10 +33,36 @@ cdef extern from "effects/demean.h" nogil:
         double *weights
         double *working
         int n_threads
+    ctypedef struct fg_line_sum:
+        Py_ssize_t n_rows, n_lines
+        const double *base
+        const double *multiples
+        const double *lines
+        double *out
+        int n_threads
+    ctypedef void fg_add_lines_kernel(const fg_line_sum *) noexcept nogil
     ctypedef fg_status fg_demean_kernel(const fg_grouped_rows *, const fg_demeaning *) noexcept nogil
     ctypedef double fg_reweight_kernel(const fg_reweighting *) noexcept nogil
     fg_demean_kernel *fg_demean()
     fg_reweight_kernel *fg_reweight()
+    fg_add_lines_kernel *fg_add_lines()
+
+
+cdef extern from "effects/two_way.h" nogil:
+    enum:
+        FG_N_SCATTERS
+    ctypedef struct fg_two_way:
+        Py_ssize_t n_rows, width, n_first, n_second
+        const int32_t *first
+        const int32_t *second
+        const unsigned char *counted
+        const double *factors
+        const double *coordinates
+        const double *root
+        double *scatters
+        int64_t *counts
+    ctypedef fg_status fg_two_way_kernel(const fg_two_way *) noexcept nogil
+    fg_two_way_kernel *fg_scatter_two_ways()
 
 
 cdef extern from "effects/elimination.h" nogil:
@@ -119,6 +145,38 @@ def reweight(
     with nogil:
         total = fg_reweight()(&c)
     return total
+
+
+def add_lines(base, multiples, lines, out, int n_threads):
+    cdef fg_line_sum c
+    c.n_rows, c.n_lines, c.n_threads = len(base), len(lines), n_threads
+    c.base, c.out = doubles(base, c.n_rows), doubles(out, c.n_rows)
+    c.multiples, c.lines = doubles(multiples, c.n_lines), doubles(lines, c.n_lines * c.n_rows)
+    with nogil:
+        fg_add_lines()(&c)
+    return out
+
+
+def scatter_two_ways(
+    first, Py_ssize_t n_first, second, Py_ssize_t n_second, counted, factors, coordinates, root
+):
+    cdef fg_two_way c
+    c.n_rows, c.width = coordinates.shape
+    rank = root.shape[1]
+    if not (rank <= c.width and 0 < c.width <= FG_BUNDLE):
+        raise ValueError("a pass takes one bundle of columns")
+    padded, counts = numpy.zeros((c.width, FG_BUNDLE)), numpy.empty(FG_N_SCATTERS, numpy.int64)
+    padded[:, :rank], scatters = root, numpy.empty((FG_N_SCATTERS, FG_BUNDLE, FG_BUNDLE))
+    c.first, c.n_first = int32s(first, c.n_rows), n_first
+    c.second, c.n_second = int32s(second, c.n_rows), n_second
+    c.counted = <unsigned char *>address(counted, c.n_rows, 1)
+    c.factors, c.coordinates = doubles(factors, c.n_rows), doubles(coordinates, c.n_rows * c.width)
+    c.root, c.scatters = doubles(padded, padded.size), doubles(scatters, scatters.size)
+    c.counts = <int64_t *>address(counts, FG_N_SCATTERS, sizeof(int64_t))
+    with nogil:
+        status = fg_scatter_two_ways()(&c)
+    raise_for_status(status)
+    return (scatters + scatters.mT)[:, :rank, :rank] / 2, counts.tolist()
 
 
 cdef class SparseFactor:

@@ -35,6 +35,20 @@ def reweight(
     length: float,
     out: Sequence[_Array],
 ) -> float: ...
+def add_lines(base: _Array, multiples: _Array, lines: _Array, out: _Array, n_threads: int) -> _Array:
+    """`base + multiples @ lines`, in `out`, which may be `base`."""
+
+def scatter_two_ways(
+    first: _Array,
+    n_first: int,
+    second: _Array,
+    n_second: int,
+    counted: _Array | None,
+    factors: _Array,
+    coordinates: _Array,
+    root: _Array,
+) -> tuple[_Array, list[int]]:
+    """By each way and by both: the Gram matrix of the clusters' whitened scores, and their number."""
 
 class SparseFactor:
     def __init__(

@@ -42,15 +42,16 @@ def number_pairs(first, Py_ssize_t n_first, second, Py_ssize_t n_second):
     return codes, count
 
 
-def is_nested(groups, Py_ssize_t n_groups, clusters):
-    cdef Py_ssize_t n = len(groups), i
-    seen = numpy.full(n_groups, -1, numpy.int32)
-    cdef const int32_t *group = int32s(groups, n)
+def is_nested(codes, Py_ssize_t factor, Py_ssize_t n_levels, clusters, counted):
+    cdef Py_ssize_t n = codes.shape[0], width = codes.shape[1], i
+    seen = numpy.full(n_levels, -1, numpy.int32)
+    cdef const int32_t *level = int32s(codes, n * width) + factor
     cdef const int32_t *cluster = int32s(clusters, n)
-    cdef int32_t *cluster_of = int32s(seen, n_groups)
+    cdef const unsigned char *counts = <unsigned char *>address(counted, n, 1)
+    cdef int32_t *cluster_of = int32s(seen, n_levels)
     for i in range(n):
-        if cluster_of[group[i]] != cluster[i]:
-            if cluster_of[group[i]] >= 0:
+        if (not counts or counts[i]) and cluster_of[level[i * width]] != cluster[i]:
+            if cluster_of[level[i * width]] >= 0:
                 return False
-            cluster_of[group[i]] = cluster[i]
+            cluster_of[level[i * width]] = cluster[i]
     return True

@@ -11,5 +11,11 @@ def number_pairs(
 ) -> tuple[NDArray[np.int32], int]:
     """A code for each row's pair of groups, and the number of distinct pairs."""
 
-def is_nested(groups: NDArray[np.int32], n_groups: int, clusters: NDArray[np.int32]) -> bool:
-    """Whether the rows of each group all have the same cluster."""
+def is_nested(
+    codes: NDArray[np.int32],
+    factor: int,
+    n_levels: int,
+    clusters: NDArray[np.int32],
+    counted: NDArray[np.bool] | None,
+) -> bool:
+    """Whether the `counted` rows of each level, in one column of `codes`, all have the same cluster."""

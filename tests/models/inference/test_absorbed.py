@@ -156,3 +156,24 @@ def test_refusals(grunfeld):
         model.predict_interval(grunfeld, model.summary(grunfeld))
     with pytest.raises(ValueError, match="from the optimum"):
         model.summary(grunfeld[grunfeld["year"] < 1945])
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_two_way_clusters_of_any_width_and_order(width, is_sorted):
+    rng, n = np.random.default_rng(width), 2000
+    X, y, weight = rng.normal(size=(n, width)), rng.normal(size=n), rng.integers(3, size=n)
+    few, many = rng.integers(30, size=n), rng.integers(400, size=n)
+    many = np.sort(many) if is_sorted else many
+    model = LinearRegression(fit_intercept=False).fit(X, y, sample_weight=weight)
+    summary = model.summary(X, y, weight, cov="cluster", clusters=(few, many))
+
+    kept, scores = weight > 0, X * (weight * (y - model.predict(X)))[:, None]
+    middle, counts = np.zeros((width, width)), []
+    for sign, labels in (1, few), (1, many), (-1, few * 400 + many):
+        sums = pd.DataFrame(scores[kept]).groupby(labels[kept]).sum().to_numpy()
+        middle += sign * len(sums) / (len(sums) - 1) * sums.T @ sums
+        counts.append(len(sums))
+    bread = np.linalg.inv(X.T * weight @ X)
+    assert summary.cluster_counts == tuple(counts[:2])
+    assert_close(summary.cov, bread @ middle @ bread * (kept.sum() - 1) / (kept.sum() - width))

@@ -11,7 +11,7 @@ from fastgd.errors import CovarianceWarning, warn
 from fastgd.models.exact.absorbed.within import Within
 from fastgd.models.inference.first_pass import FirstPass
 from fastgd.models.inference.fitted import Fitted, Request
-from fastgd.models.inference.likelihoods import log_likelihood, null_deviance, sum_response
+from fastgd.models.inference.likelihoods import log_likelihood, null_deviance
 from fastgd.models.inference.standard_errors import REPAIR_NOTE, ErrorAnalysis, Errors
 from fastgd.models.inference.summary import Summary
 from fastgd.models.inference.undetermined import separated_and_collinear
@@ -103,8 +103,6 @@ def _measures_of_fit(first: FirstPass) -> dict[str, Any]:
     if first.fitted.equation:
         return dict.fromkeys(("deviance", "null_deviance", "loglike", "dispersion"), math.nan)
     (null, predictor), response, weight = first.null, totals.response, totals.sums.weight
-    if absorbed:
-        response = sum_response(null.kernel, predictor, request.weights_repeat, null.block)
     has_offset = (absorbed.offset if absorbed else first.stats.sample.block.offset) is not None
     deviance, loglike = 2 * max(totals.sums.loss, 0.0), math.nan
     is_quasi = request.cov == "quasi" and not null.family.estimates_dispersion

@@ -10,7 +10,7 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
-from fastgd._native._fastgd import is_nested, number_pairs
+from fastgd._native._fastgd import BUNDLE, is_nested, number_pairs, scatter_two_ways
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.data.factors import Factor
@@ -28,9 +28,8 @@ def ways_of(block: Block) -> tuple[Factor, ...]:
     """Each row's cluster, in each way of clustering."""
     labels = block.clusters
     assert labels is not None
-    ways = map(
-        number_values, [labels[name] for name in labels.dtype.names] if labels.dtype.names else [labels]
-    )
+    columns = [labels[name] for name in labels.dtype.names] if labels.dtype.names else [labels]
+    ways = map(number_values, map(np.ascontiguousarray, columns))
     # Only a row without weight can lack a label, and it adds nothing to the cluster that it is put in.
     return tuple(replace(way, codes=np.maximum(way.codes, 0)) if way.has_missing else way for way in ways)
 
@@ -67,21 +66,24 @@ class Clusters:
     def _of_block(cls, estimate: Estimate, block: Block) -> Clusters:
         ways, scores = ways_of(block), ScaledRows(estimate.kernel, block, estimate.slopes(block))
         has_weight = None if block.weight is None or block.weight.all() else block.weight > 0
-        is_reused_and_small = len(ways) > 1 and estimate.coef.size <= rows.CELLS_PER_ROW
+        is_reused_and_small = len(ways) > 2 and estimate.coef.size <= rows.CELLS_PER_ROW
         return cls(ways, scores.whole() if is_reused_and_small else scores, has_weight)
 
     def count(self, codes: Array, bound: int) -> int:
         """How many of the groups have weight."""
         return len(Factor(self._counted(codes), np.empty(bound, bool)).present)
 
-    def contains(self, groups: Array) -> bool:
-        """Whether, in some way, each of the rows' groups lies within one cluster."""
-        groups = as_groups(self._counted(groups))
-        bound = int(groups.max()) + 1
-        return any(is_nested(groups, bound, as_groups(self._counted(way.codes))) for way in self.ways)
+    def contains(self, codes: Array, factor: int, bound: int) -> bool:
+        """Whether, in some way, each level in one column of the rows' `codes` lies within one cluster."""
+        return any(
+            is_nested(codes, factor, bound, as_groups(way.codes), self.has_weight) for way in self.ways
+        )
 
     def scatters(self, information: Information) -> Iterator[tuple[int, int, Middle]]:
         """For each set of ways, single ones first: its size, and its clusters' number and scatter."""
+        if len(self.ways) == 2 and isinstance(self.scores, ScaledRows) and self.scores.is_within(BUNDLE):
+            yield from self._in_one_pass(self.scores, information.root)
+            return
         for size in range(1, len(self.ways) + 1):
             for ways in combinations(self.ways, size):
                 codes, bound = _crossed(ways)
@@ -100,6 +102,22 @@ class Clusters:
         sums = Rows.stacked(list(self.scores.sums(lines, max(int(used.sum()), 1))))
         ways = tuple(number_values(way.values[way.codes[member[used]]]) for way in self.ways)
         return Clusters(ways, sums[0 : int(used.sum())])
+
+    def _in_one_pass(self, scores: ScaledRows, root: Array) -> Iterator[tuple[int, int, Middle]]:
+        larger = int(len(self.ways[1].values) > len(self.ways[0].values))
+        first, second = self.ways[larger], self.ways[1 - larger]
+        cores, counts = scatter_two_ways(
+            as_groups(first.codes),
+            len(first.values),
+            as_groups(second.codes),
+            len(second.values),
+            self.has_weight,
+            np.ascontiguousarray(scores.factors),
+            scores.coordinates(None),
+            root,
+        )
+        for size, at in (1, larger), (1, 1 - larger), (2, 2):
+            yield size, counts[at], Middle(cores[at], None, np.empty(0))
 
     def _counted(self, values: Array) -> Array:
         return values if self.has_weight is None else values[self.has_weight]

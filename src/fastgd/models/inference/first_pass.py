@@ -63,6 +63,8 @@ def _sum_block(estimate: Estimate, request: Request, null_predictor: float, bloc
     if family.loss == "binomial_log":
         n_certain = int((estimate.means(block) > 1 - 1e-9).sum())
     kernel = estimate.kernel._replace(family=GAUSSIAN) if estimate.equation else estimate.kernel
+    if block.groups is not None:  # the null model has no absorbed effects
+        block = replace(block, offset=block.own_offset)
     response = sum_response(kernel, null_predictor, request.weights_repeat, block)
     return Totals(sums, hessian, response, pearson, n_certain)
 
@@ -255,8 +257,7 @@ class FirstPass:
                 "collinear with. Absorb the large factors (absorb=), or use fewer columns or classes."
             )
         self.estimate = estimate = replace(self.estimate, partition=partition)
-        predictor = 0.0 if self.absorbed else self.null[1]
-        self.totals = self.design.reduce_blocks(partial(_sum_block, estimate, self.request, predictor))
+        self.totals = self.design.reduce_blocks(partial(_sum_block, estimate, self.request, self.null[1]))
         self._check_totals()
         sums = self.totals.sums
         l2 = self._penalty.l2 * (1 if self.absorbed else sums.weight)

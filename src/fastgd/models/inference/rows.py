@@ -100,8 +100,13 @@ class ScaledRows:
     block: Block
     factors: Array
 
+    def is_within(self, width: int) -> bool:
+        """Whether the rows are dense, and no longer than `width`."""
+        layout = self.kernel.layout
+        return self.factors.shape[1] == 1 and layout.n_dense == layout.n_coordinates <= width
+
     def whole(self) -> Rows:
-        dense = self._coordinates(None)
+        dense = self.coordinates(None)
         if self.factors.shape[1] == 1:
             dense *= self.factors
         else:
@@ -131,13 +136,13 @@ class ScaledRows:
         step = max(CELLS_AT_ONCE // 4 // max(n_dense, 1), 256)
         for start in range(0, len(groups) if n_dense else 0, step):
             run = slice(start, min(start + step, len(groups)))
-            coordinates = self._coordinates(np.arange(run.start, run.stop) if rows is None else rows[run])
+            coordinates = self.coordinates(np.arange(run.start, run.stop) if rows is None else rows[run])
             factors = self.factors[run if rows is None else rows[run]]
             for of_output, factor in zip(sums, factors.T, strict=True):
                 add_by_group(of_output, groups[run], np.ascontiguousarray(factor), coordinates)
         return sums[0] if len(sums) == 1 else np.hstack(list(sums))
 
-    def _coordinates(self, rows: Array | None) -> Array:
+    def coordinates(self, rows: Array | None) -> Array:
         """The dense ones."""
         kernel, block = self._dense_part
         if not kernel.layout.n_dense:

@@ -38,13 +38,13 @@ def row_scatter(
 
 
 def _variance_of_effects(estimate: Estimate, block: Block, absorbed: Within) -> Array:
-    if len(absorbed.groups) > 1:
+    if len(absorbed.n_levels) > 1:
         raise ValueError(
             "cov='HC3' needs each row's leverage, which is known only with one absorbed factor. "
             "Use cov='HC1', or clusters."
         )
-    totals = np.bincount(absorbed.groups[0], estimate.curvatures(block))
-    return (1 / np.where(totals > 0, totals, np.inf))[absorbed.groups[0]]
+    totals = np.bincount(absorbed.groups[:, 0], estimate.curvatures(block))
+    return (1 / np.where(totals > 0, totals, np.inf))[absorbed.groups[:, 0]]
 
 
 @dataclass(frozen=True, eq=False)

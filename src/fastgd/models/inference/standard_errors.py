@@ -143,10 +143,10 @@ class ErrorAnalysis:
         """Each with its sign and small-sample factor: Stata's, or with absorbed effects fixest's."""
         first, df_resid = self.first, self.first.df_resid
         if absorbed := first.absorbed:
-            sizes = zip(absorbed.groups, absorbed.n_levels, strict=True)
-            df_resid += sum(
-                count - 1 for groups, count in sizes if count >= fewest and clusters.contains(groups)
-            )
+            bound = sum(absorbed.design.source.schema.absorbed_sizes)
+            for factor, count in enumerate(absorbed.n_levels):
+                if count >= fewest and clusters.contains(absorbed.groups, factor, bound):
+                    df_resid += count - 1
         for size, count, scatter in scatters:
             count = fewest if absorbed else count
             yield scatter * ((-1) ** (size + 1) * count / (count - 1) * (first.n_obs - 1) / df_resid)

@@ -9,7 +9,7 @@ from fastgd.data.block import Array
 from fastgd.models.exact.absorbed.barrier import BarrierNewton
 from fastgd.models.exact.absorbed.newton import Newton, Step
 from fastgd.models.exact.absorbed.panel import LINKS, Panel
-from fastgd.models.exact.absorbed.slopes import Slopes, sums_of_squares
+from fastgd.models.exact.absorbed.slopes import Slopes
 from fastgd.models.exact.certificate import Certificate, conclude, why_it_stopped
 from fastgd.models.exact.curvature.schur import EXACT
 from fastgd.models.problem.design import Design
@@ -89,7 +89,7 @@ class _Run:
         step = newton.step(self.coef)
         found = step.found
         self._take(step, 1.0)
-        squares = float(sums_of_squares((step.mix @ found.residuals)[None], newton.weights)[0])
+        squares = newton.squares_of(step, step.mix)
         if not math.isfinite(squares + found.explained[-1]):
             raise ValueError("y holds values whose squares are too large for float64; rescale it.")
         objective = self._record(squares / 2)

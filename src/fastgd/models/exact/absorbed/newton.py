@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._native._fastgd import BUNDLE, reweight
+from fastgd._native._fastgd import BUNDLE, add_lines, reweight
 from fastgd.data.block import Array
 from fastgd.models.exact.absorbed.panel import INSIDE, Panel
 from fastgd.models.exact.absorbed.slopes import Slopes, gram_matrix, redundant_columns, sums_of_squares
 from fastgd.models.exact.curvature.schur import EXACT, Projection
 
 FLAT = 1e-7  # of the total curvature. A fit goes on until separated rows have far less
+CANCELLED = 1e-3  # of the size of its terms; a smaller sum of squares is taken from the rows
 
 
 @dataclass
@@ -20,12 +21,14 @@ class Step:
 
     Attributes:
         found: The projection of the regressors and, last, of the working residual.
+        gram: Of the projected columns.
         mix: The combination of those columns that the step leaves unexplained.
         decrement: Twice what the step gains on the quadratic model, with the solver's error.
     """
 
     coef: Array
     found: Projection
+    gram: Array
     mix: Array
     decrement: float
 
@@ -44,6 +47,7 @@ class Newton:
         self.family = panel.design.family
         self.lines, self.means = panel.regressors()
         self.weights = panel.prior if self.family.is_quadratic else np.empty(len(panel.y))
+        self._projected = self.lines if self.family.is_quadratic else np.empty_like(self.lines)
         self.known: Array | None = None
         self.squares: Array | None = None
 
@@ -70,7 +74,7 @@ class Newton:
     def step(self, coef: Array, tolerance: float = EXACT) -> Step:
         """The first call also finds the redundant columns, and holds them still.
 
-        Least squares takes one step, which uses up the `lines`.
+        Each step overwrites the last one's residuals. Least squares takes one, which uses up the `lines`.
         """
         solver, slopes = self.panel.solver, self.slopes
         solver.weigh(self.weights)
@@ -82,7 +86,7 @@ class Newton:
             self.known,
             EXACT if is_first else tolerance,
             ends_in_step=not self.family.is_quadratic,
-            overwrite=self.family.is_quadratic,
+            out=self._projected,
         )
         self.known = found.of_levels.copy()
         self.known[-1] = 0
@@ -95,12 +99,20 @@ class Newton:
         of_slopes = 2 * (change @ gram[:-1, -1] + penalty(coef) - penalty(coef + change))
         of_slopes -= change @ gram[:-1, :-1] @ change
         decrement = found.explained[-1] + max(of_slopes, 0.0) + found.error[-1] + 2 * slopes.error
-        return Step(change, found, np.append(-change, 1), decrement if found.is_solved else math.inf)
+        return Step(change, found, gram, np.append(-change, 1), decrement if found.is_solved else math.inf)
 
     def change(self, step: Step) -> Array:
         """How far the step moves each row's predictor."""
-        change: Array = step.mix @ step.found.residuals
-        return np.subtract(self.lines[-1], change, out=change)
+        working, n_threads = self.lines[-1], self.panel.design.kernel.n_threads
+        return add_lines(working, -step.mix, step.found.residuals, np.empty(len(working)), n_threads)
+
+    def squares_of(self, step: Step, mix: Array) -> float:
+        """The weighted squares of a combination of the projected columns."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = mix @ step.gram @ mix
+            if not squares > CANCELLED * (np.abs(mix) @ np.sqrt(step.gram.diagonal())) ** 2:
+                squares = sums_of_squares((mix @ step.found.residuals)[None], self.weights)[0]
+        return float(squares)
 
     def runaway_rows(self, step: Step) -> Array:
         """The rows at an end of the range, with next to no curvature, that the fit would move further out."""

@@ -75,6 +75,12 @@ class Panel:
         """The block's row for each row here."""
         return np.arange(self.n_rows) if self._order is None else self._order
 
+    @property
+    def is_kept(self) -> Array:
+        """A mask of the block's rows that are here."""
+        mask: Array = self._kinds != LEFT_OUT
+        return mask
+
     def take(self, values: Array) -> Array:
         """Of one number for each row of the block, those of the rows here. It may be the same array."""
         taken = values if self._order is None else values.take(self._order, mode="clip")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._native._fastgd import sum_effects
+from fastgd._native._fastgd import add_lines, sum_effects
 from fastgd.data.block import Array
 from fastgd.data.source import MemorySource, in_memory
 from fastgd.models.exact.absorbed.newton import Newton
 from fastgd.models.exact.absorbed.panel import Panel
-from fastgd.models.exact.absorbed.slopes import Slopes, sums_of_squares
+from fastgd.models.exact.absorbed.slopes import Slopes
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.penalty import Penalty
@@ -26,7 +26,7 @@ class Within:
             offset makes the predictors the fitted ones. Singleton and separated rows have no weight, and
             redundant regressors are zero.
         offset: The user's own, without the effects.
-        groups: For each factor, each row's level. The levels of all the factors are numbered together.
+        groups: Each row's level in each factor. The levels of all the factors are numbered together.
         n_levels: For each factor, the levels that have weight.
         within_squares: For least squares, the weighted squares of y less the offset and its own effects.
         decrement: Newton's, of the summed loss in the effects alone.
@@ -34,7 +34,7 @@ class Within:
 
     design: Design
     offset: Array | None
-    groups: tuple[Array, ...]
+    groups: Array
     n_levels: tuple[int, ...]
     n_singletons: int
     n_separated: int
@@ -101,14 +101,14 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
 
     projected = step.found.residuals
     projected[:-1][~newton.slopes.free] = 0
-    squares = np.nan
-    if family.is_quadratic:
-        squares = sums_of_squares((np.append(coef, 1) @ projected)[None], newton.weights)[0]
+    squares = (
+        newton.squares_of(step, np.append(coef * newton.slopes.free, 1)) if family.is_quadratic else np.nan
+    )
     columns = panel.put(projected[:-1])
     weight = block.weight
     if panel.n_rows < block.n_rows:
-        weight = panel.put(np.ones(len(panel.y)) if panel.prior is None else panel.prior)
-    predictors -= coef @ columns
+        weight = panel.is_kept * (1.0 if block.weight is None else block.weight)
+    add_lines(predictors, -coef, columns, predictors, design.kernel.n_threads)
     schema = design.source.schema
     block = replace(
         block, dense=tuple(columns) or None, sparse=None, codes=None, weight=weight, offset=predictors
@@ -119,10 +119,10 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     return Within(
         Design(source, design.kernel._replace(layout=layout), prepared=True),
         block.own_offset,
-        tuple(block.groups.T),
+        np.ascontiguousarray(block.groups),
         panel.n_levels,
         n_singletons,
         n_separated,
-        float(squares),
+        squares,
         float(step.found.explained[-1]),
     )

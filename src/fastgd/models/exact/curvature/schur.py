@@ -91,17 +91,17 @@ class SchurSolver:
         tolerance: float = EXACT,
         *,
         ends_in_step: bool = False,
-        overwrite: bool = False,
+        out: Array | None = None,
     ) -> Projection:
         """Fit the effects to each line of `columns`. `start` is an earlier result's `of_levels`.
 
         With `ends_in_step`, the last line's effects are a Newton step, found however little it gains.
-        A level that only separated rows hold in place shows in no other way. With `overwrite`, the
-        residuals take the place of the `columns`.
+        A level that only separated rows hold in place shows in no other way. The residuals go
+        to `out`, which may be the `columns`.
         """
         n_columns, n_groups = len(columns), len(self._inverse)
         found = Projection(
-            columns if overwrite else np.empty_like(columns),
+            np.empty_like(columns) if out is None else out,
             np.empty((n_columns, n_groups)),
             np.zeros((n_columns, self.n_levels)) if start is None else start.copy(),
             np.zeros((n_columns, n_columns)),

@@ -7,6 +7,8 @@
 
 #if FG_BITS == 64
 
+enum { ROWS_AHEAD = 24 }; /* to prefetch, when they are read out of order */
+
 /* A cluster of the second way: its sum, and the part of that from its `latest` cluster of the first. */
 typedef struct {
     fg_bundle total, part;
@@ -24,6 +26,11 @@ INLINE void scatter_sorted(const fg_two_way *from, const int64_t *order, tally *
     int64_t current = 0, n_first = 0, n_second = 0, n_pairs = 0;
     for (ptrdiff_t at = 0; at < pass.n_rows; at++) {
         const ptrdiff_t i = order ? order[at] : at;
+        if (order && at + ROWS_AHEAD < pass.n_rows) {
+            const ptrdiff_t later = order[at + ROWS_AHEAD];
+            __builtin_prefetch(pass.first + later), __builtin_prefetch(pass.second + later);
+            __builtin_prefetch(pass.factors + later), __builtin_prefetch(pass.coordinates + later * width);
+        }
         if (pass.counted && !pass.counted[i]) continue;
         if (pass.first[i] + 1 != current) {
             ADD_OUTER(by_first, sum, sum);

@@ -109,7 +109,7 @@ def check(columns: dict[str, Column], names: dict[str, str], place: Place) -> di
         elif isinstance(column, Factor) and role == "y":
             column = _as_labels(column, name, place)
         elif isinstance(column, Factor):  # clusters, whose codes will do if there is no other piece
-            column = column.decode() if place.origin else column.codes.astype(np.int32, copy=False)
+            column = column.decode() if place.origin else column.codes
         if role == whole_role(role):
             fields[role.removeprefix("sample_")] = column
         else:

@@ -64,7 +64,8 @@ class Clusters:
 
     @classmethod
     def _of_block(cls, estimate: Estimate, block: Block) -> Clusters:
-        ways, scores = ways_of(block), ScaledRows(estimate.kernel, block, estimate.slopes(block))
+        ways = tuple(replace(way, codes=as_groups(way.codes)) for way in ways_of(block))
+        scores = ScaledRows(estimate.kernel, block, estimate.slopes(block))
         has_weight = None if block.weight is None or block.weight.all() else block.weight > 0
         is_reused_and_small = len(ways) > 2 and estimate.coef.size <= rows.CELLS_PER_ROW
         return cls(ways, scores.whole() if is_reused_and_small else scores, has_weight)

@@ -1,5 +1,6 @@
 from .effects import *
 from .epochs import *
+from .ftrl import *
 from .hinge import *
 from .history import *
 from .lasso import *

@@ -77,18 +77,25 @@ cdef double *rows_from(array, Py_ssize_t n_rows, Py_ssize_t stride, Py_ssize_t f
     return NULL if array is None else doubles(array, n_rows * stride) + first
 
 
+cdef const int64_t *checked_columns(columns, Py_ssize_t n_columns) except? NULL:
+    cdef Py_ssize_t i, count = len(columns)
+    cdef const int64_t *c = <int64_t *>address(columns, count, sizeof(int64_t))
+    cdef int64_t signs = 0
+    for i in range(count):
+        signs |= c[i] | (n_columns - 1 - c[i])
+    if signs < 0:
+        raise ValueError("The sparse matrix has column indices that are out of range.")
+    return c
+
+
 cdef fg_column_values as_fg_column_values(values, const fg_sparse_history *history) except *:
     """The columns' coefficients and state are at the end of each row."""
     cdef fg_column_values c
     cdef Py_ssize_t i
-    cdef int64_t signs = 0
-    c.count = len(values.columns)
-    c.columns = <int64_t *>address(values.columns, c.count, sizeof(int64_t))
-    for i in range(c.count):
-        signs |= c.columns[i] | (history.n_columns - 1 - c.columns[i])
+    c.count, c.columns = len(values.columns), checked_columns(values.columns, history.n_columns)
     c.stride = values.coef.shape[1]
-    if signs < 0 or c.stride < c.count:
-        raise ValueError("The sparse matrix has column indices that are out of range.")
+    if c.stride < c.count:
+        raise ValueError("the rows of coefficients are too short")
     c.scale, c.squares = doubles(values.scale, c.count), doubles(values.squares, c.count)
     c.max_abs = doubles(values.max_abs, c.count)
     c.coef = rows_from(values.coef, history.n_outputs, c.stride, c.stride - c.count)

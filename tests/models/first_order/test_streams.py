@@ -167,9 +167,10 @@ def test_edited_coefficients_a_new_penalty_and_a_long_stream_act_as_on_dense_row
     np.testing.assert_allclose(*results, atol=1e-12)
 
 
-def test_an_interrupt_after_the_steps_leaves_a_wide_model_as_it_was(monkeypatch):
+@pytest.mark.parametrize("solver", ["auto", "adagrad"])
+def test_an_interrupt_after_the_steps_leaves_a_wide_model_as_it_was(solver, monkeypatch):
     X, y = tokens()
-    model = feed(LogisticRegression(alpha=1e-3), X, y, 120)
+    model = feed(LogisticRegression(alpha=1e-3, solver=solver), X, y, 120)
     twin = copy.copy(model)
 
     def interrupt(*_, **__):
@@ -367,7 +368,7 @@ def test_a_narrowed_batch_takes_the_steps_of_a_whole_one(index_type, dtype, fit_
 
 def test_a_stream_stored_as_json_goes_on_and_a_damaged_one_is_refused():
     X, y = tokens()
-    model = feed(LogisticRegression(alpha=1e-3), X, y, 120)
+    model = feed(LogisticRegression(alpha=1e-3, solver="adagrad"), X, y, 120)
     resumed, state = fastgd.from_json(model.to_json()), copy.deepcopy(model.__getstate__())
     np.testing.assert_array_equal(resumed.partial_fit(X, y).coef_, model.partial_fit(X, y).coef_)
     state["_stream"]["sparse"]["record_of"][0] = 10**6

@@ -16,7 +16,7 @@ from fastgd.errors import CollinearityWarning, SeparationWarning, warn
 from fastgd.models.api import absorbing
 from fastgd.models.api.fitted import FittedModel
 from fastgd.models.api.fitting import fit_design
-from fastgd.models.first_order.stream import Stream
+from fastgd.models.first_order.stream import AnyStream
 from fastgd.models.first_order.streaming import Earlier, fit_batch
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import Family
@@ -214,7 +214,7 @@ class LinearModel(FittedModel):
         if solution.trouble:
             warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning)
 
-    def _keep(self, fit: Fit, stream: Stream | None) -> None:
+    def _keep(self, fit: Fit, stream: AnyStream | None) -> None:
         design, solution = fit.design, fit.solution
         schema, raw = design.source.schema, solution.raw
         if schema.formula is not None:

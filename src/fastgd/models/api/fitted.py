@@ -16,7 +16,7 @@ from fastgd.models.api import persistence
 from fastgd.models.api.parameters import Parameters
 from fastgd.models.api.prediction import Predictor
 from fastgd.models.api.serving import predict_record
-from fastgd.models.first_order.stream import Stream
+from fastgd.models.first_order.stream import AnyStream
 from fastgd.models.problem.families import Family
 lazy from fastgd.models.api import json_form
 
@@ -40,7 +40,7 @@ class FittedModel(Parameters):
     loss_curve_: list[float]
     _schema: Schema
     _family: Family
-    _stream: Stream | None
+    _stream: AnyStream | None
     _n_rows: int
     _collinear: Array
     _separated: Array

@@ -15,7 +15,7 @@ from fastgd.models.api.estimators import _Regressor
 from fastgd.models.api.parameters import with_parameters
 from fastgd.models.api.scores import pinball_explained
 from fastgd.models.first_order.piecewise import running_median
-from fastgd.models.first_order.stream import Stream
+from fastgd.models.first_order.stream import AnyStream, Stream
 from fastgd.models.first_order.streaming import BATCH_SIZE, SAMPLE_ROWS
 from fastgd.models.problem.column_stats import null_model, with_weight
 from fastgd.models.problem.design import Design
@@ -56,9 +56,9 @@ class _Robust(_Regressor):
             size = next(s for s in (np.median(sizes), sizes.mean(), abs(rows.block.y).max(), 1) if s > 0)
         return design.with_family(self._with_median_size(design.family, float(size)))
 
-    def _keep(self, fit: Fit, stream: Stream | None) -> None:
+    def _keep(self, fit: Fit, stream: AnyStream | None) -> None:
         super()._keep(fit, stream)
-        if stream is not None:
+        if isinstance(stream, Stream):
             design = fit.design
             rows = with_weight(design, design.sample(SAMPLE_ROWS, 0))
             share = min(1.0, 4 * design.n_rows / (stream.n_rows + stream.n_earlier_steps * BATCH_SIZE))
@@ -119,7 +119,7 @@ class HuberRegressor(_Robust):
             return Huber(epsilon=epsilon)
         return Huber(parameter=epsilon * _between("scale", self.scale, math.inf))
 
-    def _keep(self, fit: Fit, stream: Stream | None) -> None:
+    def _keep(self, fit: Fit, stream: AnyStream | None) -> None:
         if not fit.design.family.is_plain:
             fit = replace(fit, design=fit.design.with_family(Huber(parameter=fit.solution.parameter)))
         super()._keep(fit, stream)

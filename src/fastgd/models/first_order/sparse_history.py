@@ -65,7 +65,7 @@ class SparseHistory:
         n_outputs, n_columns = shape
         blank = np.r_[1, 0, 0, np.repeat([0, *rule.initial_state.values()], n_outputs)]
         return cls(
-            _with_room(blank[None], n_columns),
+            with_room(blank[None], n_columns),
             1,
             np.zeros(n_columns, np.int32),
             np.array([[n_steps, 0.0, 0.0]]),
@@ -139,7 +139,7 @@ class SparseHistory:
         record_of[places] = self._written().record_of
         records = self.records
         if len(records) <= n_columns:
-            records = _with_room(records[: self.n_records], 2 * n_columns)
+            records = with_room(records[: self.n_records], 2 * n_columns)
         return replace(self, records=records, record_of=record_of, dense_columns=places[self.dense_columns])
 
     def to_state(self) -> dict[str, Any]:
@@ -150,14 +150,12 @@ class SparseHistory:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> SparseHistory:
         """What later batches write to is copied."""
-        records, record_of = state["records"], np.array(state["record_of"], np.int32)
-        n_written = np.count_nonzero(record_of)
-        if len(records) != 1 + n_written or not 0 <= record_of.min() <= record_of.max() <= n_written:
-            raise ValueError("The stored stream is damaged: its columns do not match its records.")
+        records = state["records"]
+        record_of = checked_record_of(state["record_of"], len(records))
         rule = Rule(**state["rule"] | {"state_names": tuple(state["rule"]["state_names"])})
         state = {
             **state,
-            "records": _with_room(records, len(record_of)),
+            "records": with_room(records, len(record_of)),
             "record_of": record_of,
             "rule": rule,
         }
@@ -170,8 +168,16 @@ class SparseHistory:
         return self
 
 
-def _with_room(records: Array, n_columns: int) -> Array:
+def checked_record_of(stored: Array, n_records: int) -> Array:
+    record_of = np.array(stored, np.int32)
+    n_written = np.count_nonzero(record_of)
+    if n_records != 1 + n_written or not 0 <= record_of.min() <= record_of.max() <= n_written:
+        raise ValueError("The stored stream is damaged: its columns do not match its records.")
+    return record_of
+
+
+def with_room(records: Array, n_columns: int) -> Array:
     """Room that is never used costs no memory."""
-    longer = np.empty((1 + n_columns, records.shape[1]))
+    longer = np.zeros((1 + n_columns, records.shape[1]))
     longer[: len(records)] = records
     return longer

@@ -8,6 +8,7 @@ from typing import Any
 from fastgd.data.block import Array
 from fastgd.models.first_order import conditioning
 from fastgd.models.first_order.conditioning import Conditioner
+from fastgd.models.first_order.ftrl import FtrlStream
 from fastgd.models.first_order.setup import mean_curvature
 from fastgd.models.first_order.sparse_history import SparseHistory
 from fastgd.models.problem.column_stats import null_model
@@ -51,6 +52,10 @@ class Stream:
     n_earlier_steps: int = 0
     sparse: SparseHistory | None = None
 
+    @property
+    def has_intercept(self) -> bool:
+        return self.base.has_intercept
+
     def widened(self, places: Array, n_columns: int) -> Stream:
         """In a design of `n_columns`, where this one's columns are at `places`. The new ones are sparse."""
         layout = self.conditioner.layout.dense_part(places, n_columns)
@@ -73,7 +78,9 @@ class Stream:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Stream:
+    def from_state(cls, state: dict[str, Any]) -> AnyStream:
+        if "tallies" in state:
+            return FtrlStream.from_state(state)
         conditioner = Conditioner(
             **{**state["conditioner"], "layout": Layout(**state["conditioner"]["layout"])}
         )
@@ -84,6 +91,9 @@ class Stream:
             "sparse": state["sparse"] and SparseHistory.from_state(state["sparse"]),
         }
         return cls(**{**state, **parts})
+
+
+type AnyStream = Stream | FtrlStream
 
 
 def _plain(record: Any) -> dict[str, Any]:

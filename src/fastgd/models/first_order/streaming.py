@@ -10,11 +10,13 @@ from fastgd import schedules
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
+from fastgd.models.first_order import ftrl
 from fastgd.models.first_order.conditioning import MOST_PROMOTED, with_centrable_columns
+from fastgd.models.first_order.ftrl import FtrlStream
 from fastgd.models.first_order.setup import curvature_of, first_coefficients, raise_divergence
 from fastgd.models.first_order.sparse_batch import SparseBatch
 from fastgd.models.first_order.sparse_history import SparseHistory
-from fastgd.models.first_order.stream import Stream, observe
+from fastgd.models.first_order.stream import AnyStream, Stream, observe
 from fastgd.models.first_order.trainer import (
     MOST_RETRIES,
     Rates,
@@ -44,7 +46,7 @@ class Earlier:
 
     coef: Array | None
     intercepts: Array
-    stream: Stream | None
+    stream: AnyStream | None
     n_rows: int
 
     def widened(self, places: Array, n_columns: int) -> Earlier:
@@ -56,7 +58,9 @@ class Earlier:
         return replace(self, coef=coef, stream=self.stream and self.stream.widened(places, n_columns))
 
 
-def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tuple[Solution, Stream] | None:
+def fit_batch(
+    design: Design, settings: Settings, earlier: Earlier | None
+) -> tuple[Solution, AnyStream] | None:
     """The model after one more batch, or None if it has no weight. If this fails, nothing has changed.
 
     If the stream has a sparse history, the coefficients are there, and the solution has only the intercepts.
@@ -66,15 +70,32 @@ def fit_batch(design: Design, settings: Settings, earlier: Earlier | None) -> tu
     if design.in_memory and design.block.weight is not None and not design.block.weight.any():
         design.raise_if_not_finite()
         return None
-    if earlier and earlier.stream and earlier.stream.base.has_intercept != design.layout.has_intercept:
+    stream = earlier.stream if earlier else None
+    if stream and stream.has_intercept != design.layout.has_intercept:
         raise ValueError("fit_intercept has changed since the last call; use a new model, or call fit.")
-    if earlier and earlier.stream:
-        base = earlier.stream.base
+    if earlier and isinstance(stream, FtrlStream):
+        is_edited = earlier.coef is not None and not np.array_equal(earlier.coef, stream.coefficients())
+        if ftrl.is_allowed(design, settings) and not is_edited:
+            return _follow_leader(design, settings, stream, earlier.intercepts.copy())
+        coef = earlier.coef if is_edited else stream.coefficients()
+        earlier = Earlier(coef, earlier.intercepts, None, int(stream.totals["n_rows"]))  # as from a fit
+    if isinstance(stream, Stream):
+        base = stream.base
     else:
         with serial_blas(design.n_rows, design.size):
             base = _first_base(design, settings)
+        if not earlier and ftrl.is_allowed(design, settings) and ftrl.suits_columns(design, base):
+            n_outputs = design.shape[0]
+            return _follow_leader(design, settings, FtrlStream.empty(n_outputs, base), np.zeros(n_outputs))
     with serial_blas(design.n_rows, design.shape[0] * base.n_coordinates):
         return _Batch(design, settings, earlier, base).train()
+
+
+def _follow_leader(
+    design: Design, settings: Settings, stream: FtrlStream, intercepts: Array
+) -> tuple[Solution, FtrlStream]:
+    stream, value = stream.after(design, settings, intercepts)
+    return Solution(intercepts[:, None], [value], False, method="ftrl"), stream
 
 
 class _Batch:
@@ -83,7 +104,7 @@ class _Batch:
     def __init__(self, design: Design, settings: Settings, earlier: Earlier | None, base: Layout) -> None:
         self.settings, self.earlier = settings, earlier
         self.batch_size = batch_size = settings.batch_size or BATCH_SIZE
-        before = earlier.stream if earlier else None
+        before = self.before = earlier.stream if earlier and isinstance(earlier.stream, Stream) else None
         self.solver = settings.solver
         if self.solver not in MINI_BATCH_SOLVERS:
             self.solver = "sgd" if base.is_all_dense and not design.family.is_categorical else "adagrad"
@@ -148,7 +169,7 @@ class _Batch:
 
     def _history(self, base: Layout, n_outputs: int) -> SparseHistory:
         earlier = self.earlier
-        if not (history := earlier and earlier.stream and earlier.stream.sparse):
+        if not (history := self.before and self.before.sparse):
             shape, dense_columns = (n_outputs, base.n_columns), base.columns[: base.intercept.start]
             history = SparseHistory.empty(shape, dense_columns, self.rule, self.settings, self.first_step)
         return history.ready_for(self.rule, self.settings, earlier.coef if earlier else None, self.first_step)

@@ -44,6 +44,4 @@ def test_wide_stream(race, name, alpha, contender):
     target = None if contender == "fastgd" else 1.5
     model = race(group, contender, lambda: trained(contender, alpha, batches), target=target)
     peer = trained("SGDClassifier", alpha, batches)
-    # One pass of the peer stops short of its penalty's optimum, which can help it a little here.
-    slack = 1.03 if alpha else 1
-    assert log_loss(y, model.predict_proba(X)) <= slack * log_loss(y, peer.predict_proba(X))
+    assert log_loss(y, model.predict_proba(X)) <= log_loss(y, peer.predict_proba(X))

@@ -10,10 +10,14 @@
 
 #if FG_BITS == 64
 
+enum { FETCH_AHEAD = 24 }; /* records */
 enum { STEP_ROWS = 16, COUNT_BITS = 8, MOST_COUNTED = 127, AT_ONCE = 256, WORK_BETWEEN_POLLS = 1 << 20 };
 
 /* In units where each column's largest value is 1. CAUTION is the slope that a column starts out with. */
-static const double RATE = 2, CAUTION = 0.5, INTERCEPT_RATE = 1.5;
+static const double RATE = 1.8, CAUTION = 0.5, INTERCEPT_RATE = 2;
+/* The proximal term is a bias, and less of it is needed once the L2 penalty holds the rare columns. The rate
+ * then gains up to RATE_GAIN times itself: half of that when the penalty equals HALFWAY typical squares. */
+static const double RATE_GAIN = 3, HALFWAY = 50;
 
 /* A column's first few values say little about its size. So it starts out larger than the typical entry, and
  * each of its own values halves that square. */
@@ -27,9 +31,12 @@ typedef struct {
     double per_rate, caution, l2, l1;
 } closed_form;
 
-static closed_form closed_form_of(const fg_ftrl_totals *totals) {
-    const double n_rows = fmax(totals->n_rows, 1);
-    return (closed_form){sqrt(1 + totals->squares / n_rows) / RATE, CAUTION * totals->weight / n_rows,
+static closed_form closed_form_of(const fg_ftrl *model) {
+    const fg_ftrl_totals *totals = &model->totals;
+    const double n_rows = fmax(totals->n_rows, 1), mean_weight = totals->weight / n_rows;
+    const double halfway = HALFWAY * mean_weight * model->typical_size * model->typical_size;
+    const double rate = RATE * (1 + RATE_GAIN * totals->l2 / (totals->l2 + halfway + DBL_MIN));
+    return (closed_form){sqrt(1 + totals->squares / n_rows) / rate, CAUTION * mean_weight,
                          totals->l2 + DBL_MIN, totals->l1};
 }
 
@@ -38,14 +45,18 @@ INLINE vec coefficient(closed_form form, vec pull, vec root, vec size) {
     return vshrink(-pull, vsplat(form.l1)) / stiffness;
 }
 
-INLINE double larger(double a, double b) { return a > b ? a : b; }
+/* Sizes compare as integers do, which the compiler does without a branch. */
+INLINE double larger(double a, double b) {
+    const int64_t first = (scale_bits){a}.bits, second = (scale_bits){b}.bits;
+    return (scale_bits){.bits = first > second ? first : second}.value;
+}
 
 /* The arrays have an element for each entry of a tile, and the last three a row of them for each output. */
 typedef struct {
     fg_ftrl *model;
     fg_ftrl_call *call;
     double least_size[MOST_COUNTED + 1];
-    tile rows;
+    tile rows, next;
     table eta, slope, curvature;
     ptrdiff_t capacity;
     fg_ftrl_record **records;
@@ -59,11 +70,11 @@ static void lay_out(stepper *s, arena *memory) {
     table *tables[] = {&s->eta, &s->slope, &s->curvature};
     double **shared[] = {&s->value, &s->size, &s->is_first}, **by_output[] = {&s->pull, &s->root, &s->coef};
     for (int i = 0; i < 3; i++) {
-        *tables[i] = (table){TAKE(memory, double, n_outputs * STEP_ROWS), STEP_ROWS, n_outputs};
+        *tables[i] = (table){TAKE(memory, double, n_outputs *STEP_ROWS), STEP_ROWS, n_outputs};
         *shared[i] = TAKE(memory, double, s->capacity);
         *by_output[i] = TAKE(memory, double, n_outputs * s->capacity);
     }
-    s->records = TAKE(memory, fg_ftrl_record *, s->capacity);
+    s->records = TAKE(memory, fg_ftrl_record *, s->capacity + FETCH_AHEAD);
 }
 
 static bool make_room(stepper *s, ptrdiff_t n_entries) {
@@ -84,13 +95,13 @@ INLINE void find_records(const stepper *s, ptrdiff_t n, int n_outputs) {
     int32_t *record_of = s->model->record_of, n_records = (int32_t)s->model->n_records;
     char *records = s->model->records;
     fg_ftrl_record **restrict found = s->records;
-    for (ptrdiff_t e = 0; e < n; e++) __builtin_prefetch(record_of + index[e]);
     for (ptrdiff_t e = 0; e < n; e++) {
         const int32_t known = record_of[index[e]], is_new = known == 0;
         const int32_t place = record_of[index[e]] = known + (-is_new & n_records);
         n_records += is_new;
-        __builtin_prefetch(found[e] = (fg_ftrl_record *)(records + place * fg_ftrl_record_bytes(n_outputs)));
+        found[e] = (fg_ftrl_record *)(records + place * fg_ftrl_record_bytes(n_outputs));
     }
+    for (ptrdiff_t e = 0; e < n && e < FETCH_AHEAD; e++) __builtin_prefetch(found[e]);
     s->model->n_records = n_records;
 }
 
@@ -107,8 +118,9 @@ INLINE void read_records(const stepper *from, ptrdiff_t n, int n_outputs) {
     ptrdiff_t n_used = from->call->n_used;
     for (ptrdiff_t e = 0; e < n; e++) {
         fg_ftrl_record *record = records[e];
+        __builtin_prefetch(records[e + FETCH_AHEAD]);
         const int64_t tally = record->tally, counted = tally & MOST_COUNTED;
-        const int64_t count = counted + ((counted < MOST_COUNTED) & (value[e] != 0));
+        const int64_t count = counted + ((counted < MOST_COUNTED) & (fabs(value[e]) > 0));
         used[n_used] = index[e];
         memcpy(before + n_used * bytes, record, bytes);
         n_used += tally < this_call, is_first[e] = tally < this_call;
@@ -168,7 +180,12 @@ static void learn(const stepper *s, closed_form form, int k, ptrdiff_t n) {
             vstore(pull + e, vload(value + e) * slope);
     }
     vec total = {0};
+    const int32_t *record_of = s->model->record_of, *upcoming = s->next.index;
+    const ptrdiff_t n_upcoming = k == 0 ? s->next.start[s->next.count] : 0;
     for (ptrdiff_t e = 0; e < n; e += LANES) {
+        /* Memory has time to answer while the roots are taken. */
+        if (e + LANES <= n_upcoming) UNROLL
+            for (int i = 0; i < LANES; i++) __builtin_prefetch(record_of + upcoming[e + i]);
         const vec gradient = vload(pull + e), before = vload(root + e);
         const vec growth = vsqrt(vfma(gradient, gradient, before * before)) - before;
         vstore(pull + e, gradient - growth * vload(size + e) * form.per_rate * vload(coef + e));
@@ -206,10 +223,20 @@ static void take_step(stepper *s, const fg_loss *loss) {
     s->model->totals.squares += vsum(squares);
     s->call->loss += 0 * vsum(squares); /* NaN if an entry is not finite */
 
-    const closed_form form = closed_form_of(&s->model->totals);
+    const closed_form form = closed_form_of(s->model);
     for (int k = 0; k < n_outputs; k++) predict(s, form, k, n);
     s->call->loss += tile_losses(&s->rows, loss, s->eta, s->slope, s->curvature);
     for (int k = 0; k < n_outputs; k++) learn(s, form, k, n);
+}
+
+/* Moves on to the next tile, and packs the one after it from `first`. False when out of memory. */
+static bool advance(stepper *s, const fg_problem *problem, const fg_order *order, ptrdiff_t first) {
+    const tile done = s->rows;
+    const ptrdiff_t left = problem->block.n_rows - first;
+    s->rows = s->next, s->next = done;
+    s->next.count = left < 0 ? 0 : left < STEP_ROWS ? left : STEP_ROWS;
+    if (s->next.count) fg_rows_at(order, first, s->next.count, false, s->next.rows);
+    return (!s->next.count || tile_pack(&s->next, problem)) && make_room(s, s->rows.start[s->rows.count]);
 }
 
 fg_status VARIANT(fg_ftrl_steps)(fg_problem *problem, fg_ftrl *model, fg_ftrl_call *call) {
@@ -217,14 +244,12 @@ fg_status VARIANT(fg_ftrl_steps)(fg_problem *problem, fg_ftrl *model, fg_ftrl_ca
     stepper s = {model, call};
     tabulate_sizes(model->typical_size, s.least_size);
     fg_order order = {0};
-    bool has_room = tile_init(&s.rows, problem, STEP_ROWS, 0) &&
-                    (!call->shuffle || fg_shuffle(&order, n_rows, 1, call->seed));
+    bool has_room = tile_init(&s.rows, problem, STEP_ROWS, 0) && tile_init(&s.next, problem, STEP_ROWS, 0) &&
+                    (!call->shuffle || fg_shuffle(&order, n_rows, 1, call->seed)) &&
+                    advance(&s, problem, &order, 0);
     for (ptrdiff_t first = 0, work = 0; has_room && first < n_rows && isfinite(call->loss);
          first += STEP_ROWS) {
-        s.rows.count = n_rows - first < STEP_ROWS ? n_rows - first : STEP_ROWS;
-        fg_rows_at(&order, first, s.rows.count, false, s.rows.rows);
-        has_room = tile_pack(&s.rows, problem) && make_room(&s, s.rows.start[s.rows.count]);
-        if (!has_room) break;
+        if (!(has_room = advance(&s, problem, &order, first + STEP_ROWS))) break;
         const fg_float_mode mode = fg_flush_denormals();
         take_step(&s, &problem->loss);
         fg_restore_float_mode(mode);
@@ -233,7 +258,7 @@ fg_status VARIANT(fg_ftrl_steps)(fg_problem *problem, fg_ftrl *model, fg_ftrl_ca
         work = 0;
         if (fg_interrupted(&problem->interrupt, 0)) break;
     }
-    tile_free(&s.rows);
+    tile_free(&s.rows), tile_free(&s.next);
     free(s.memory);
     free(order.runs);
     return problem->interrupt.stopped ? FG_INTERRUPTED : has_room ? FG_DONE : FG_NO_MEMORY;
@@ -241,7 +266,7 @@ fg_status VARIANT(fg_ftrl_steps)(fg_problem *problem, fg_ftrl *model, fg_ftrl_ca
 
 void VARIANT(fg_ftrl_coefficients)(const fg_ftrl *model, const int64_t *columns, ptrdiff_t count,
                                    double *coef) {
-    const closed_form form = closed_form_of(&model->totals);
+    const closed_form form = closed_form_of(model);
     const size_t bytes = fg_ftrl_record_bytes(model->n_outputs);
     double least_size[MOST_COUNTED + 1], size[AT_ONCE] = {0}, pull[AT_ONCE] = {0}, root[AT_ONCE] = {0};
     const fg_ftrl_record *records[AT_ONCE];

@@ -30,7 +30,8 @@ cdef extern from "sgd/ftrl.h" nogil:
 
 
 cdef char *ftrl_records(array, Py_ssize_t at_least, int n_outputs) except? NULL:
-    return <char *>doubles(array, max(len(array), at_least) * fg_ftrl_record_bytes(n_outputs) // sizeof(double))
+    cdef Py_ssize_t size = fg_ftrl_record_bytes(n_outputs) // sizeof(double)
+    return <char *>doubles(array, max(len(array), at_least) * size)
 
 
 cdef fg_ftrl as_fg_ftrl(stream) except *:

@@ -38,7 +38,8 @@ def suits_columns(design: Design, base: Layout) -> bool:
         return False
     if not len(base.promoted_columns):
         return True
-    moments = design.with_layout(base).measure()[: base.intercept.start]
+    raw = replace(base, shift=np.zeros(base.n_dense), scale=np.ones(base.n_dense))
+    moments = design.with_layout(raw).measure()[: base.intercept.start]
     return bool((moments.mean**2 < NEARLY_CONSTANT * moments.mean_square).all())
 
 
@@ -139,7 +140,7 @@ class FtrlStream:
         return cls(**state | parts, n_records=len(records))
 
     def _as_it_was(self) -> FtrlStream:
-        """Reading must not roll back in place, since the later call may still be going on in another thread."""
+        """Reading must not roll back in place, since another thread may still be in the later call."""
         if self.undo is None:
             return self
         records = with_room(self.records[: self.n_records], len(self.record_of))

@@ -1,0 +1,200 @@
+"""partial_fit on wide sparse rows with class labels."""
+
+import copy
+import pickle
+import signal
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, special
+from sklearn.base import clone
+
+import fastgd
+from fastgd import LogisticRegression
+
+
+def tokens(n=203, p=400, n_classes=2):
+    """Some rows are empty."""
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((n, p), density=5 / p, rng=rng, format="csr")
+    scores = X @ rng.normal(0, 2, (p, n_classes)) + rng.gumbel(size=(n, n_classes))
+    return X, scores.argmax(axis=1)
+
+
+def streamed(model, X, y, size=100):
+    for start in range(0, len(y), size):
+        model.partial_fit(X[start : start + size], y[start : start + size], classes=np.unique(y))
+    return model
+
+
+def by_the_equations(X, y, weight, offset, l2, l1, fit_intercept):
+    """Coefficients, with the intercepts last, and the mean loss of the rows before their steps."""
+    n_outputs = 1 if y.max() == 1 else y.max() + 1
+    X, targets = X.toarray() * (weight > 0)[:, None], np.eye(y.max() + 1)[y][:, -n_outputs:]
+    typical = np.median(np.abs(X[X != 0]))
+    pull, root = np.zeros((2, n_outputs, X.shape[1]))
+    intercepts, slope_squares = np.zeros((2, n_outputs))
+    squares = loss = 0.0
+    for start in range(0, len(y), 16):
+        rows, seen = slice(start, start + 16), slice(start + 16)
+        # Each entry sees its column's size as it is once that entry has been counted.
+        counts = np.maximum((X[seen] != 0).cumsum(axis=0), 1)
+        sizes = np.maximum(np.maximum.accumulate(np.abs(X[seen])), 2 * typical * 0.7071 ** (counts - 1))
+        size, total, n = sizes[rows, None], weight[seen].sum(), np.count_nonzero(weight[seen])
+        squares += ((X[rows] / sizes[rows]) ** 2).sum()
+        rate = 1.8 * (1 + 3 * l2 * n / (l2 * n + 50 * typical**2)) / np.sqrt(1 + squares / n)
+
+        def coefficients(size, pull, root, total=total, n=n, rate=rate):
+            shrunk = -np.sign(pull) * np.maximum(np.abs(pull) - l1 * total, 0)
+            return shrunk / ((root + size * total / n / 2) * size / rate + l2 * total)
+
+        coef = coefficients(size, pull, root)
+        eta = (coef * X[rows, None]).sum(axis=2) + intercepts + offset[rows, None]
+        chances = special.expit(eta) if n_outputs == 1 else special.softmax(eta, axis=1)
+        of_label = np.abs(1 - targets[rows] - chances) if n_outputs == 1 else chances * targets[rows]
+        loss -= weight[rows] @ np.log(of_label.sum(axis=1))
+        slopes = (chances - targets[rows]) * weight[rows, None]
+        gradients = slopes[:, :, None] * X[rows, None]
+        growth = np.hypot(gradients, root) - root
+        pull, root = pull + (gradients - growth * size / rate * coef).sum(axis=0), root + growth.sum(axis=0)
+        slope_squares += slopes.sum(axis=0) ** 2
+        intercepts -= fit_intercept * 2 * slopes.sum(axis=0) / (np.sqrt(slope_squares) + total / n)
+    return np.c_[coefficients(sizes[-1], pull, root), intercepts], loss / total
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    ("alpha", "l1_ratio", "fit_intercept"), [(0, 0, True), (0.01, 0, False), (0.01, 0.2, True)]
+)
+def test_the_steps_follow_the_equations(alpha, l1_ratio, fit_intercept, n_classes, isa):
+    X, y = tokens(n_classes=n_classes)
+    weight, offset = np.arange(len(y)) % 4 * 2.5, np.cos(np.arange(len(y))) * (n_classes == 2)
+    model = LogisticRegression(alpha=alpha, l1_ratio=l1_ratio, fit_intercept=fit_intercept, shuffle=False)
+    model.partial_fit(X, y, sample_weight=weight, offset=offset if n_classes == 2 else None)
+    l1 = alpha * l1_ratio
+    expected, loss = by_the_equations(X, y, weight, offset, alpha - l1, l1, fit_intercept)
+    assert model.method_ == "ftrl"
+    np.testing.assert_allclose(np.c_[model.coef_, model.intercept_], expected, atol=1e-9)
+    assert alpha or model.loss_curve_ == [pytest.approx(loss)]
+
+
+@pytest.mark.parametrize(("n_classes", "l1_ratio"), [(2, 0), (2, 1), (4, 0.5)])
+def test_one_pass_nears_the_optimum(n_classes, l1_ratio, objective):
+    X, y = tokens(20_000, n_classes=n_classes)
+    exact = LogisticRegression(alpha=3e-4, l1_ratio=l1_ratio).fit(X, y)
+    assert objective(streamed(clone(exact), X, y, 2000), X, y) <= 1.03 * objective(exact, X, y)
+
+
+def with_repeats(X):
+    return sparse.csr_array((X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr), X.shape)
+
+
+def with_stored_zeros(X):
+    full = sparse.csr_array(np.ones(X.shape))
+    full.data = X.toarray().ravel()
+    return full
+
+
+@pytest.mark.parametrize(
+    "container", [with_repeats, with_stored_zeros, sparse.coo_array, lambda X: X.toarray()]
+)
+def test_storage_does_not_change_the_steps(container):
+    X, y = tokens()
+    expected, model = (LogisticRegression(alpha=1e-3).partial_fit(X, y) for _ in range(2))
+    np.testing.assert_allclose(
+        model.partial_fit(container(X), y).coef_, expected.partial_fit(X, y).coef_, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_units_of_columns_and_weights_do_not_matter(unit):
+    X, y = tokens()
+    model = LogisticRegression().partial_fit(X * unit, y, sample_weight=np.full(len(y), unit))
+    np.testing.assert_allclose(model.coef_ * unit, LogisticRegression().partial_fit(X, y).coef_, atol=1e-9)
+
+
+def test_a_column_in_other_units_than_the_rest_is_learnt():
+    X, y = tokens(30_000, 200)
+    units = np.r_[1e-6, 1e6, np.ones(198)]
+    plain, scaled = (streamed(LogisticRegression(), sparse.csr_array(X * u), y, 3000) for u in (1, units))
+    np.testing.assert_allclose(scaled.coef_ * units, plain.coef_, atol=0.3)
+
+
+def test_a_column_far_from_zero_is_left_to_steps_that_centre_it():
+    X, y = tokens(4000)
+    X = sparse.hstack([X, 5000 + y[:, None] + np.cos(np.arange(4000))[:, None] / 2], "csr")
+    model = streamed(LogisticRegression(), X, y, 1000)
+    assert model.method_ == "adagrad" and model.score(X, y) > 0.9
+
+
+def test_stored_streams_go_on_and_refused_batches_leave_no_trace():
+    X, y = tokens(n_classes=3)
+    model = LogisticRegression(alpha=1e-3).partial_fit(X[:50], y[:50])
+    stored, twin = pickle.dumps(model), fastgd.from_json(model.to_json())
+    for value, message in [(np.nan, "'x7', first at row 9"), (np.inf, "'x7'"), (1e200, "x7.*too large")]:
+        bad = X.tolil()
+        bad[9, 7] = value
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(bad, y)
+        assert pickle.dumps(model) == stored
+    model.partial_fit(sparse.csr_array((3, 400)), y[:3])
+    twin.partial_fit(sparse.csr_array((3, 400)), y[:3])
+    np.testing.assert_array_equal(model.partial_fit(X, y).coef_, twin.partial_fit(X, y).coef_)
+    state = copy.deepcopy(model.__getstate__())
+    state["_stream"]["record_of"][0] = 10**6
+    with pytest.raises(ValueError, match="damaged"):
+        LogisticRegression().__setstate__(state)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
+def test_an_interrupt_among_the_steps_leaves_the_model_as_it_was():
+    X, y = tokens(300, n_classes=100)
+    model = LogisticRegression().partial_fit(X, y, classes=range(100))
+    twin, long = copy.copy(model), (sparse.vstack([X] * 5000), np.tile(y, 5000))
+    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
+            model.partial_fit(*long)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+    np.testing.assert_array_equal(model.predict_proba(X), twin.predict_proba(X))
+    np.testing.assert_array_equal(model.partial_fit(X, y).coef_, twin.partial_fit(X, y).coef_)
+
+
+def test_reading_coef_changes_nothing_and_edits_or_another_rule_go_on_from_it():
+    X, y = tokens()
+    read, unread, edited, switched = (LogisticRegression().partial_fit(X, y) for _ in range(4))
+    coef = read.coef_.copy()
+    np.testing.assert_array_equal(read.partial_fit(X, y).coef_, unread.partial_fit(X, y).coef_)
+    np.testing.assert_allclose(switched.set_params(lr=1e-12).partial_fit(X, y).coef_, coef, atol=1e-8)
+    edited.coef_ += 1
+    empty = sparse.csr_array((3, 400))
+    np.testing.assert_allclose(edited.partial_fit(empty, y[:3]).coef_, coef + 1)
+
+
+def test_training_and_predicting_touch_only_the_batchs_columns():
+    X, y = tokens(p=2**20)
+    model = LogisticRegression(alpha=1e-3).partial_fit(X, y)
+    tracemalloc.start()
+    model.partial_fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.shape[1] / 4
+    eta = model.decision_function(X)
+    assert "coef_" not in vars(model)
+    np.testing.assert_allclose(eta, X @ model.coef_[0] + model.intercept_, atol=1e-12)
+
+
+@pytest.mark.parametrize("from_files", [False, True])
+def test_tables_of_categories_may_gain_levels(from_files, tmp_path):
+    rng = np.random.default_rng(0)
+    level = np.r_[rng.integers(200, size=3000), rng.integers(300, size=9000)]
+    table = pd.DataFrame({"kind": [f"k{code}" for code in level], "y": level % 3 == 0})
+    table[3000:].to_parquet(tmp_path / "rows.parquet")
+    model = LogisticRegression(alpha=1e-5).partial_fit(table[:3000], "y")
+    model.partial_fit(fastgd.scan_parquet(tmp_path) if from_files else table[3000:], "y")
+    assert model.method_ == "ftrl" and model.score(table, "y") == 1

@@ -137,7 +137,8 @@ class FtrlStream:
         records = np.column_stack([tallies.view(np.float64), state["records"]])
         record_of = checked_record_of(state["record_of"], len(records))
         parts = {"records": with_room(records, len(record_of)), "record_of": record_of}
-        return cls(**state | parts, n_records=len(records))
+        state |= parts
+        return cls(**state, n_records=len(records))
 
     def _as_it_was(self) -> FtrlStream:
         """Reading must not roll back in place, since another thread may still be in the later call."""

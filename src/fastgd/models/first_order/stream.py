@@ -5,6 +5,8 @@ from copy import replace
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numpy as np
+
 from fastgd.data.block import Array
 from fastgd.models.first_order import conditioning
 from fastgd.models.first_order.conditioning import Conditioner
@@ -23,9 +25,11 @@ CHEAP_GRAM = 64  # columns; with more, the correlations come from a sample of ea
 AMPLE_ROWS = 30  # for each of those columns; after that, only of the batches that renew the scaling
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Stream:
     """What one call hands to the next, beside the coefficients. It holds sums, never rows.
+
+    A call changes only the new one that `observe` gives it.
 
     Attributes:
         base: The dense coordinates of the first batch, in which `moments` and `gram` are kept.
@@ -115,14 +119,16 @@ def observe(
         before: The stream so far; for the first batch, its base.
     """
     base, earlier = (before, None) if isinstance(before, Layout) else (before.base, before)
-    moments, n_rows, gram = moments[: base.n_dense], design.n_rows, None
+    n_rows, gram = design.n_rows, None
+    if len(moments.sum) > base.n_dense:
+        moments = moments[: base.n_dense]
     if earlier is not None:
         moments, n_rows, gram = earlier.moments + moments, earlier.n_rows + n_rows, earlier.gram
     ranges = moments.highest - moments.lowest
     is_steady = (
         earlier is not None
         and moments.weight < GROWTH * earlier.conditioned_weight
-        and bool((ranges <= earlier.safe_ranges).all())
+        and not np.count_nonzero(ranges > earlier.safe_ranges)
     )
     is_cheap = base.n_dense <= CHEAP_GRAM
     if not settings.precondition or settings.has_l1:
@@ -132,7 +138,8 @@ def observe(
     elif gram is not None and (is_cheap or not is_steady or n_rows < AMPLE_ROWS * base.n_dense):
         gram = gram + conditioning.dense_gram(design if is_cheap else sample)
     if earlier is not None and is_steady:
-        return replace(earlier, moments=moments, gram=gram, n_rows=n_rows)
+        sums: dict[str, Any] = {"moments": moments, "gram": gram, "n_rows": n_rows}
+        return Stream(**vars(earlier) | sums)
 
     curvature = mean_curvature(sample, null_model(sample)) if earlier is None else earlier.curvature
     if settings.precondition:

@@ -123,7 +123,7 @@ class _Batch:
         sample, self.weight = _sample_of(design), moments.weight
         stream = observe(dense, sample, moments, settings, before or base, batch_size)
         if earlier and not before:
-            stream = replace(stream, n_earlier_steps=earlier.n_rows // batch_size)
+            stream.n_earlier_steps = earlier.n_rows // batch_size
         self.stream = stream
         # Recent batches count for more, since the fit has moved on.
         self.share = min(1.0, 4 * design.n_rows / stream.n_rows)
@@ -148,7 +148,7 @@ class _Batch:
         )
         if rule.kind == "adagrad":  # whose sums remember the largest gradients
             dispersion = max(dispersion, stream.dispersion)
-        self.stream = stream = replace(stream, curvature=curvature, dispersion=dispersion)
+        stream.curvature, stream.dispersion = curvature, dispersion
 
         trainer = Trainer(
             rule, self.conditioner, penalty, settings, self.batch_size, stream.moments.weight / stream.n_rows
@@ -180,7 +180,8 @@ class _Batch:
                 coef = self.sparse.coef(earlier.intercepts)
             else:
                 assert earlier.coef is not None
-                coef = self.design.layout.from_raw(np.hstack([earlier.coef, earlier.intercepts[:, None]]))
+                raw = np.concatenate([earlier.coef, earlier.intercepts[:, None]], axis=1)
+                coef = self.design.layout.from_raw(raw)
             if self.sparse is not None and (tempered := self.sparse.tempered(coef)) is not None:
                 on_all_rows = PenalisedLoss(self.design, sampled.penalty, brief=True)
                 if not on_all_rows.evaluate(coef).value <= on_all_rows.evaluate(tempered).value:
@@ -204,9 +205,9 @@ class _Batch:
             raw, history = self.sparse.finish(end.x, trainer)
             n_dense = self.stream.base.n_dense
             state = [None if array is None else array[:, :n_dense].copy() for array in state]
-        stream = replace(
-            self.stream, rule_kind=trainer.rule.kind, state=state, n_steps=trainer.n_steps, sparse=history
-        )
+        stream = self.stream
+        stream.rule_kind, stream.n_steps = trainer.rule.kind, trainer.n_steps
+        stream.state, stream.sparse = state, history
         return Solution(raw, [value], False, method=self.solver), stream
 
 

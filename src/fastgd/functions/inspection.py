@@ -81,7 +81,7 @@ def _walk_doubtful_lines(
 
 def _is_open(near: Walk, far: Walk) -> bool:
     """Say whether level ground is the tail of a slope or a stair, and not the floor between two walls."""
-    if far.level > WIDE and (near.ends_in_a_jump or far.ends_in_a_jump):
+    if far.level > WIDE and (near.ends_in_a_jump() or far.ends_in_a_jump()):
         return True
     return far.level > LOPSIDED * max(near.level, 1) and near.ends_in_a_tail()
 

@@ -10,6 +10,7 @@ from .objective import UserObjective
 from .valley import Valley
 
 STRIDE = 8.0  # the factor from one length of a walk to the next
+STEEP = STRIDE**4  # margins; no smooth rise from level ground grows so much in one stride
 FARTHEST = 1e6  # that a walk goes, in sizes of the variables
 
 
@@ -21,7 +22,6 @@ class Walk:
     Attributes:
         lower: A position that is lower by that much, if the walk met one.
         level: How many times `line` the value stays within the margin; infinite if it always does.
-        ends_in_a_jump: Whether the value then rises all at once, as it does where something overflows.
     """
 
     def __init__(
@@ -39,18 +39,15 @@ class Walk:
         self._farthest = FARTHEST / float(np.abs(line / np.maximum(objective.sizes(point.x), 1)).max())
         self.level, length, rise = self._reach(margin, 0.0, 1.0)
         # A long stride from level ground may have crossed a valley.
-        rises = []
         for _ in range(30):
-            if self.lower is not None or not 0 < self.level < math.inf or rise < STRIDE**4 * margin:
+            if self.lower is not None or not 0 < self.level < math.inf or rise < STEEP * margin:
                 break
             middle = (self.level + length) / 2
             if (between := self._rise(middle)) <= margin:
                 self.level = middle
             else:
                 length, rise = middle, between
-            rises.append(rise)
-        self._length = length
-        self.ends_in_a_jump = len(rises) == 30 and rises[10] / 2 < rises[-1] < math.inf
+        self._length, self._end_rise = length, rise
 
     def descent(self, valley: Valley | None) -> Vector:
         """Go on from `lower` while the value falls, along the floor of a valley if given; return the end."""
@@ -66,21 +63,51 @@ class Walk:
             end, fall = x, value - origin.value
         return end
 
+    def ends_in_a_jump(self) -> bool:
+        """Say whether the value rises all at once beyond the level ground, as where something overflows.
+
+        The line goes straight on, since a descent to the valley's floor would slide along the jump's edge.
+        """
+        if not 0 < self.level < math.inf:
+            return False
+        lengths, gaps = [self.level, max(self._length, 1.001 * self.level)], []
+        values = [self._point.value, self._objective.value_or_nan(self._at(lengths[1]))]
+        for _ in range(24):
+            gaps.append(abs(values[1] - values[0]))
+            if not STEEP * self._margin <= gaps[-1] < math.inf:
+                return False
+            middle = sum(lengths) / 2
+            value = self._objective.value_or_nan(self._at(middle))
+            nearer = int(abs(value - values[1]) < abs(value - values[0]))
+            lengths[nearer], values[nearer] = middle, value
+        return gaps[-1] > gaps[-10] / 2
+
     def ends_in_a_tail(self) -> bool:
         """Say whether the rise fades into the level ground as exp(-x) or 1/x does, and never reaches it.
 
         Then it takes no longer to grow by a factor the second time than the first. A rise like x² or x⁴
         from a true minimum takes several times as long.
         """
-        lengths = [self.level]
-        for height in self._margin * 100.0 ** np.arange(3):
-            short, long, _ = self._reach(height, lengths[-1], max(1.0, 2 * lengths[-1]))
-            for _ in range(40 if short < math.inf else 0):
-                middle = (short + long) / 2
-                short, long = (middle, long) if self._rise(middle) <= height else (short, middle)
-            lengths.append(short)
-        first, second = np.diff(lengths[1:])
-        return not second >= 1.8 * first
+        heights = self._margin * 100.0 ** np.arange(3)
+        short, long = np.empty((2, 3))  # lengths between which the value passes each height
+        before, after, rise = self.level, self._length, self._end_rise
+        for i, height in enumerate(heights):
+            if rise <= height:
+                before, after, rise = self._reach(height, after, 2 * after)
+            if before == math.inf:
+                return i < 2
+            short[i], long[i] = before, after
+        for _ in range(120):
+            is_tail = long[2] - short[1] < 1.8 * (short[1] - long[0])
+            if is_tail or short[2] - long[1] >= 1.8 * (long[1] - short[0]):
+                return bool(is_tail)
+            widest = (long - short).argmax()
+            middle = (short[widest] + long[widest]) / 2
+            is_within, is_below = (short < middle) & (middle < long), self._rise(middle) <= heights
+            if not is_within.any():
+                break
+            short[is_within & is_below] = long[is_within & ~is_below] = middle
+        return False
 
     def _reach(self, height: float, short: float, long: float) -> tuple[float, float, float]:
         """Return lengths before and after the value rises by `height` or falls, and the rise there."""

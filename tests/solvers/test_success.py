@@ -116,6 +116,26 @@ def test_a_stair_is_a_plateau(method):
     assert Status(result.status) is Status.PLATEAU
 
 
+def test_level_ground_that_overflow_ends_is_a_plateau(nist_problems):
+    """Far out, Rat43 has a level ridge, and exp overflows for one more observation at either end of it."""
+    p = next(p for p in nist_problems if p.name == "Rat43-1")
+    result = fastgd.minimize(lambda b: 1e6 * p.minimum + np.sum(p.residuals(b) ** 2), [673, 837, 97.3, 271.5])
+    assert not result.success or p.solved_by(np.sum(p.residuals(result.x) ** 2))
+
+
+def test_the_last_steps_spare_the_final_check_some_gradients():
+    curvature, calls = np.linspace(1, 9, 12), []
+
+    def fun(x):
+        calls.append(x)
+        return 1 + curvature @ (x - 1) ** 2, 2 * curvature * (x - 1)
+
+    result = fastgd.minimize(fun, np.zeros(12), jac=True)
+    assert result.success
+    assert_allclose(result.x, 1, atol=1e-6)
+    assert len(calls) - result.nit < 12
+
+
 def test_nist_successes_are_minima(nist_problems):
     """Levenberg-Marquardt finds nothing lower from where a successful run ended."""
     for p in nist_problems:

@@ -6,7 +6,7 @@ valley is measured along the floor, and not as a small difference between its st
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import linalg
 from ..solvers.objective import Point, Vector
 from ..solvers.vectors import arbitrary_vector
 from .axes import Axis, measure_axis, slope_along
+from .chords import axes_from_chords
 from .objective import UserObjective
 
 KRYLOV_AXES = 10  # where the variables are too many for an axis each
@@ -33,13 +34,14 @@ class LocalModel:
     Attributes:
         is_complete: Whether the axes and flat lines span every variable that no bound holds.
         is_borne_out: Whether its steps have closed in on the minimum as only those of a true parabola do.
+        uses_chords: Whether some axes come from points that the run had already visited.
     """
 
     def __init__(self, objective: UserObjective, point: Point, *, is_complete: bool) -> None:
         self._objective, self._point, self.is_complete = objective, point, is_complete
         self.axes: list[Axis] = []
         self.flat_lines: list[Vector] = []
-        self.is_borne_out = False
+        self.is_borne_out = self.uses_chords = False
         self.free = objective.free(point)
         most = int(self.free.sum()) if is_complete else KRYLOV_AXES
         self._lines, self._changes = np.empty((2, most, point.x.size))
@@ -67,32 +69,67 @@ class LocalModel:
         """Return how far each variable can move before the value rises by `noise`."""
         return np.sqrt(2 * noise * (self.basis**2).sum(axis=0))
 
-    def measure(self, start: Point, height: float) -> None:
-        """Find the axes, for a run that began at `start`. A rise of `height` matters to the caller."""
+    def measure(self, start: Point, visited: Sequence[Point], height: float) -> None:
+        """Find the axes, for a run from `start` through `visited`. A rise of `height` matters to it."""
         if self.is_complete and self._objective.has_hessian and self._adopt_hessian(height):
             return
-        if self.is_complete:
-            for i in np.flatnonzero(self.free):
-                self._add(np.eye(1, self.free.size, i)[0])
-        else:
+        if not self.is_complete:
             for line in self._krylov_lines(start):
                 self._add(line)
+        elif not (self._objective.has_gradient and self._adopt_chords(visited)):
+            for line in self._variables_left():
+                self._add(line)
+
+    def _adopt_chords(self, visited: Sequence[Point]) -> bool:
+        """Take what axes the visited points give and measure the rest, unless any of those is in doubt.
+
+        Chords are too coarse to serve as the walls of a narrow valley. There, all is measured afresh.
+        """
+        known = axes_from_chords(self._objective, self._point, self.free, visited)
+        if not known:
+            return False
+        for axis in known:
+            self._append(axis)
+        for line in self._variables_left():
+            if (axis := self._conjugate_axis(line, tries=2)[0]) is None or not axis.is_confirmed:
+                self.axes.clear()
+                return False
+            self._append(axis)
+        self.uses_chords = True
+        return True
+
+    def _variables_left(self) -> Iterator[Vector]:
+        """Yield moves of single free variables that span what the axes so far do not."""
+        free, n_axes = np.flatnonzero(self.free), len(self.axes)
+        if 0 < n_axes < free.size:
+            scaled = self.basis[:, free] / self._objective.sizes(self._point.x)[free]
+            free = free[linalg.lapack.dgeqp3(scaled)[1] - 1]  # pivoting puts those that they cover first
+        for i in sorted(free[n_axes:].tolist()):
+            line = np.zeros(self.free.size)
+            line[i] = 1
+            yield line
 
     def _add(self, line: Vector) -> None:
+        axis, line = self._conjugate_axis(line, tries=3)
+        if axis is not None:
+            self._append(axis)
+        elif line.any():
+            self.flat_lines.append(line)
+
+    def _conjugate_axis(self, line: Vector, tries: int) -> tuple[Axis | None, Vector]:
+        """Make `line` conjugate to the axes. Return the axis along it, if there is one, and the line."""
         lines, changes = self._lines[: len(self.axes)], self._changes[: len(self.axes)]
         line = line - (changes @ line) @ lines
-        for _ in range(3):
+        for _ in range(tries):
             found = measure_axis(self._objective, self._point, line)
             if found is None:
                 break
             # What was left of the steeper axes may be all that curves here; the new measurement shows it.
             shares = lines @ found.change
             if not shares @ shares > found.curvature / 10:
-                self._append(found._replace(change=found.change * self.free))
-                return
+                return found._replace(change=found.change * self.free), line
             line = found.line - shares @ lines
-        if line.any():
-            self.flat_lines.append(line)
+        return None, line
 
     def _append(self, axis: Axis) -> None:
         row, length = len(self.axes), math.sqrt(axis.curvature)

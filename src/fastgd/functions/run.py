@@ -24,7 +24,7 @@ ALWAYS_COMPLETE = 20  # variables, up to which the local model has an axis for e
 MOST_AXES = 300  # that it has if the run was long enough to afford them
 EARLY = 1e6  # a complete model's own steps finish a run, so L-BFGS hands over at this many times the gain
 POLISH = (
-    1e-6  # the share of the goal that they go on to where the least value is zero, and so shows every digit
+    1e-8  # the share of the goal that they go on to where the least value is zero, and so shows every digit
 )
 ONE_SIDED_RUN = 5  # gradients of L-BFGS by one-sided differences, after each by central ones
 MAX_RESTARTS = 30  # of a run that stalls
@@ -82,6 +82,7 @@ class Run:
                 verdict = self._look(status)
             if verdict is not None:
                 return Status.STOPPED if trace.stopped else self._explain(verdict)
+            self._teach()
 
     @property
     def _may_move(self) -> bool:
@@ -119,6 +120,8 @@ class Run:
             if is_enough and ground.is_smooth:
                 lower = None if model.is_complete else self._off_saddle()
                 return Status.CONVERGED if lower is None else self._escape(lower, status)
+        if is_blocked and model.uses_chords:  # too coarse a model to give up on
+            return self._look(status)
         if status is Status.MAX_ITER or is_blocked:
             return self._failure(status)
         self._convergence.resume(point, forecast.gain)
@@ -133,16 +136,23 @@ class Run:
         objective, point = self._objective, self.trace.point
         affordable = MOST_AXES if objective.has_hessian else min(self.trace.n_iter, MOST_AXES)
         is_complete = int(objective.free(point).sum()) <= max(ALWAYS_COMPLETE, affordable)
+        visited = self.trace.earlier if self.model is None else ()  # a second look needs finer measurements
         self.model = model = LocalModel(objective, point, is_complete=is_complete)
         rounding = objective.eps * float(np.abs(point.gradient) @ np.abs(point.x))
         height = 100 * max(point.noise, rounding, self._precision.negligible_gain(point, 0.0))
-        model.measure(self._start, height or 1e-6 * self._precision.negligible_gain(point, math.inf))
-        if isinstance(self._method, LBFGS):
-            if is_complete:
+        height = height or 1e-6 * self._precision.negligible_gain(point, math.inf)
+        model.measure(self._start, visited, height)
+        return model
+
+    def _teach(self) -> None:
+        """Hand the model's axes to L-BFGS. Those of a complete model replace its history."""
+        model, x = self.model, self.trace.point.x
+        if model is not None and isinstance(self._method, LBFGS):
+            # A bound may block the walk along a flat line, and then only the history knows that way.
+            if model.is_complete and not (model.flat_lines and self._objective.box is not None):
                 self._method.reset()
             for axis in model.axes:
-                self._method.learn(conform(axis.line, point.x), conform(axis.change, point.x))
-        return model
+                self._method.learn(conform(axis.line, x), conform(axis.change, x))
 
     def _follow(self, model: LocalModel) -> tuple[Forecast, bool, bool]:
         """Take the model's steps while they work as forecast.

@@ -1,6 +1,7 @@
 """The points that a run has accepted, as its result and its callback show them."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,14 @@ from scipy.optimize import OptimizeResult
 from ..solvers.objective import Point
 from .objective import UserObjective
 
+MOST_REMEMBERED = 100_000  # entries in the positions of the earlier points
+
 
 class Trace:
-    """The latest two points, every value, and every position if asked.
+    """The latest points, every value, and every position if asked.
 
     Attributes:
+        earlier: The points before the latest, newest first: about two for each variable.
         stopped: Whether the callback has raised StopIteration.
     """
 
@@ -23,6 +27,8 @@ class Trace:
         self._objective, self._callback = objective, callback
         self._wants_result = callback is not None and _takes_result(callback)
         self.point = self.previous = start
+        size = start.x.size
+        self.earlier = deque[Point](maxlen=min(2 * size + 2, MOST_REMEMBERED // size))
         self.losses = [start.value]
         self.path = [start.x] if keep_path else None
         self.stopped = False
@@ -40,6 +46,7 @@ class Trace:
     def record(self, point: Point) -> None:
         """Accept the end of a step."""
         self.previous, self.point = self.point, point
+        self.earlier.appendleft(self.previous)
         self.losses.append(point.value)
         if self.path is not None:
             self.path.append(point.x)

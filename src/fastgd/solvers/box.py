@@ -78,7 +78,11 @@ class Box:
         inside, longest = _Inside(objective, self, point.x), max(self.room(point.x, direction), 1.0)
         best = wolfe(inside, point, direction, longest=longest)
         steep = 0.9 * dot(point.gradient, direction)
-        while isinstance(best, Point) and dot(best.gradient, direction) < steep and longest < 1e30:
+        while isinstance(best, Point) and longest < 1e30:
+            if not dot(best.gradient, direction) < steep:
+                break
+            if not dot(projected_gradient(best, self), direction) < steep:  # only into the bounds
+                break
             longest *= 4
             x = self.clip(move(point.x, longest, direction))
             if same(x, best.x):

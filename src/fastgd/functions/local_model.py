@@ -88,8 +88,8 @@ class LocalModel:
         known = axes_from_chords(self._objective, self._point, self.free, visited)
         if not known:
             return False
-        for axis in known:
-            self._append(axis)
+        for chord in known:
+            self._append(chord)
         for line in self._variables_left():
             if (axis := self._conjugate_axis(line, tries=2)[0]) is None or not axis.is_confirmed:
                 self.axes.clear()

@@ -94,8 +94,8 @@ class FtrlStream:
 
         kernel, loss, penalty = design.kernel, 0.0, 0.0
         if (layout := design.layout).n_stored_dense:
-            dense = {"shift": layout.shift[layout.intercept], "scale": layout.scale[layout.intercept]}
-            kernel = kernel._replace(layout=replace(layout, n_stored_dense=0, **dense))
+            shift, scale = layout.shift[layout.intercept], layout.scale[layout.intercept]
+            kernel = kernel._replace(layout=replace(layout, n_stored_dense=0, shift=shift, scale=scale))
         seed = hash((settings.seed, later.n_calls)) % 2**32 if settings.shuffle else None
         for block in design.source.blocks() if seed is None else design.source.shuffled(seed):
             block = _without_repeats(block if design.in_memory else kernel.prepare(block))

@@ -15,6 +15,8 @@ from scipy.linalg import cython_lapack, lapack
 
 from .objective import Vector
 
+type Order = NDArray[np.int32]
+
 QUICK = 1e9  # multiply-adds, which nobody waits for
 
 
@@ -39,7 +41,7 @@ def cholesky(matrix: Vector) -> Vector | None:
     return None if failed else factor
 
 
-def pivoted_cholesky(matrix: Vector, least_pivot: float) -> tuple[Vector, NDArray[np.int32]]:
+def pivoted_cholesky(matrix: Vector, least_pivot: float) -> tuple[Vector, Order]:
     """L, with a column for each pivot taken, and the order in which L L' has the matrix's lines."""
     n, factor = len(matrix), np.array(matrix.T, order="F")
     order, rank = np.zeros(n, np.int32), np.zeros(1, np.int32)
@@ -56,14 +58,25 @@ def triangular_inverse(lower: Vector) -> Vector:
     return inverse
 
 
-def pivoted_qr(matrix: Vector) -> tuple[Vector, Vector, NDArray[np.int32]]:
+def pivoted_qr(matrix: Vector) -> tuple[Vector, Vector, Order]:
     """Q, R and the order of the columns, for a tall F-order matrix, which it overwrites."""
     m, n = matrix.shape
-    order, reflectors, scratch = np.zeros(n, np.int32), np.empty(n), np.empty(66 * (n + 1))
-    _call("dgeqp3", 10 * m * n * n, m, n, matrix, m, order, reflectors, scratch, len(scratch))
+    order, reflectors, scratch = _reflect(matrix)
     r = np.triu(matrix[:n])
     _call("dorgqr", m * n * n, m, n, n, matrix, m, reflectors, scratch, len(scratch))
-    return matrix, r, order - 1
+    return matrix, r, order
+
+
+def most_independent_rows(matrix: Vector) -> Order:
+    """As many as the matrix has columns, chosen by pivoted QR."""
+    return _reflect(np.array(matrix.T, order="F"))[0][: matrix.shape[1]]
+
+
+def _reflect(matrix: Vector) -> tuple[Order, Vector, Vector]:
+    m, n = matrix.shape
+    order, reflectors, scratch = np.zeros(n, np.int32), np.empty(n), np.empty(66 * (n + 1))
+    _call("dgeqp3", 10 * m * n * min(m, n), m, n, matrix, m, order, reflectors, scratch, len(scratch))
+    return order - 1, reflectors, scratch
 
 
 def _call(name: str, work: float, *arguments: Any) -> int:

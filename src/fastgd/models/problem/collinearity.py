@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import linalg
 
 from fastgd.data.block import Array
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.layout import Layout
 from fastgd.solvers.factorisation import EPSILON, whiten
+from fastgd.solvers.lapack import interruptible, most_independent_rows
 
 ROWS_JUDGED = 4096
 
@@ -42,7 +42,9 @@ class NullSpace:
         unit[layout.intercept] = 0
         raw = self.basis * unit[:, None]
         length = np.linalg.norm(raw, axis=0)
-        amounts = linalg.lstsq(raw / length, (coef * unit).T, lapack_driver="gelsy", check_finite=False)[0]
+        amounts = interruptible(10 * raw.size * len(length), np.linalg.lstsq, raw / length, (coef * unit).T)[
+            0
+        ]
         return coef - (self.basis / length @ amounts).T
 
 
@@ -74,8 +76,8 @@ def _null_directions(design: Design, weight: float, gram: Array, epsilon: float)
     null = whiten(gram, lambda rows: design.multiply(zero, rows) / weight, noise).null * spread[:, None]
     if not null.size:
         return null, np.empty(0, np.intp)
-    pivots = linalg.qr(null.T, mode="r", pivoting=True, check_finite=False)[1][: null.shape[1]]
-    null = np.linalg.solve(null[pivots].T, null.T).T
+    pivots = most_independent_rows(null)
+    null = interruptible(null.size * len(pivots), np.linalg.solve, null[pivots].T, null.T).T
     null[np.abs(null) < np.clip(10 * noise[pivots], 1e-10, 1e-4)] = 0
     return null / np.where(spread > 0, spread, 1)[:, None], pivots
 

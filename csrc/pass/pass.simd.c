@@ -17,19 +17,37 @@ typedef struct {
 
 INLINE bool is_softmax(const sweep *s) { return s->problem->loss.family == FG_SOFTMAX; }
 
+/* The sum of the probabilities up to a half. Beside a larger one, it has the digits that 1 - p has lost. */
+INLINE vec lesser_probabilities(table probability, ptrdiff_t i) {
+    vec sum = {0};
+    for (int k = 0; k < probability.n_outputs; k++) {
+        const vec p = vload(table_row(probability, k) + i);
+        sum += vkeep(p <= (real)0.5, p);
+    }
+    return sum;
+}
+
+INLINE vec own_curvature(vec p, vec lesser) { return p * vselect(p > (real)0.5, lesser, 1 - p); }
+
 /* Each row's weight in the Hessian's block for outputs k and l. */
 static const real *pair_weights(const sweep *s, const tile *t, table curvature, int k, int l, real *scratch) {
     if (!is_softmax(s)) return k == l ? table_row(curvature, k) : memset(scratch, 0, t->count * sizeof(real));
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
         vec p = vload(table_row(curvature, k) + i), q = vload(table_row(curvature, l) + i);
-        vstore(scratch + i, vload(t->weight + i) * p * ((real)(k == l) - q));
+        vec of_pair = k == l ? own_curvature(p, lesser_probabilities(curvature, i)) : -p * q;
+        vstore(scratch + i, vload(t->weight + i) * of_pair);
     }
     return scratch;
 }
 
 static table diagonal_weights(const sweep *s, const tile *t, table curvature, table scratch) {
     if (!is_softmax(s)) return curvature;
-    for (int k = 0; k < curvature.n_outputs; k++) pair_weights(s, t, curvature, k, k, table_row(scratch, k));
+    for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        const vec weight = vload(t->weight + i), lesser = lesser_probabilities(curvature, i);
+        for (int k = 0; k < curvature.n_outputs; k++)
+            vstore(table_row(scratch, k) + i,
+                   weight * own_curvature(vload(table_row(curvature, k) + i), lesser));
+    }
     return scratch;
 }
 

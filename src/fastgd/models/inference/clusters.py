@@ -58,9 +58,15 @@ class Clusters:
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate) -> Clusters:
-        if design.in_memory:  # every cluster is whole, so none has to be kept
-            return cls._of_block(estimate, design.block)
-        return design.reduce_blocks(partial(_Cells.of_block, estimate)).merged()
+        cells_of, (n_outputs, n_coordinates) = partial(_Cells.of_block, estimate), design.shape
+        if not design.in_memory:
+            return design.reduce_blocks(cells_of).merged()
+        # Every cluster is whole, so none has to be kept, unless that saves a slope for each row and class.
+        if n_outputs > 1 and _crossed(ways_of(design.block))[1] * n_coordinates < design.n_rows:
+            return reduce(
+                add, (cells_of(piece) for _, piece in rows.pieces(design.block, n_outputs))
+            ).merged()
+        return cls._of_block(estimate, design.block)
 
     @classmethod
     def _of_block(cls, estimate: Estimate, block: Block) -> Clusters:

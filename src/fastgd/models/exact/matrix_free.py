@@ -13,6 +13,7 @@ from fastgd.solvers.lbfgs import LBFGS
 from fastgd.solvers.vectors import dot
 
 FIRST_BUDGET, LAST_BUDGET = 500, 8000  # products in one Newton step
+FORGIVEN = 4  # short steps, which any fit may take far from the optimum
 LEAST_TO_JUDGE = 8  # products or steps that show a pace
 
 
@@ -30,7 +31,7 @@ class NewtonCG:
         self._loss, self._preconditioner, self._search = loss, preconditioner, LineSearch(loss)
         self._spent, self._n_improvements, self._budget = 0.0, 0, FIRST_BUDGET
         self._size = self._largest_decrement = 0.0
-        self._decrement_per_size = 1.0
+        self._decrement_per_size, self._n_short = 1.0, 0
         loss.request = Request(diagonal=True, curvature=loss.design.can_keep_curvature)
 
     def decrement(self, point: Evaluation) -> float:
@@ -68,7 +69,8 @@ class NewtonCG:
     def _adapt_damping(self, proposed: Array, taken: Array, decrement: float) -> None:
         """Levenberg's rule. Rows without curvature are walls that cut short a long and dear step."""
         preconditioner, share = self._preconditioner, dot(taken, proposed) / (dot(proposed, proposed) or 1)
-        if share < 0.5:
+        self._n_short += share < 0.5
+        if share < 0.5 and self._n_short > FORGIVEN:
             size = float(
                 (proposed.reshape(self._loss.design.shape) ** 2 @ self._loss.stats.mean_square).sum()
             )

@@ -22,6 +22,7 @@ from fastgd.solvers.factorisation import TRUSTED, Cholesky
 
 UNPENALISED_PATIENCE = 5  # a factored Hessian is worth more then: it settles collinearity and separation too
 HESSIANS_WORTH_WAITING = 4  # a matrix-free solver gives way to Newton's method once it has cost this many
+BOUND_PASSES = 20  # a bound is affordable if it costs no more than a whole fit, or a fraction of a second
 MEMORY = 10  # steps that L-BFGS keeps
 MOST_KRONECKER_PASSES = 60  # it crawls where the classes differ much in where their curvature lies
 MOST_WEAK = 1024  # coordinates that are factored apart
@@ -107,7 +108,7 @@ def _bound_is_affordable(loss: SmoothLoss) -> bool:
     price = costs_of(loss.stats, loss.unpenalised).whole_hessian(
         len(loss.unknowns.outputs), ROWS_PER_COORDINATE
     )
-    return price < UNPENALISED_PATIENCE * 10 * (loss.costs.one_pass + 5 * NEGLIGIBLE)
+    return price < BOUND_PASSES * loss.costs.one_pass + 250 * NEGLIGIBLE
 
 
 def _sample_has_full_rank(loss: SmoothLoss) -> bool:

@@ -20,7 +20,8 @@ double VARIANT(fg_room)(fg_boxed at, const void *direction) {
                 vec bound = vselect(d > 0, load(at.upper, i, width), load(at.lower, i, width));
                 least = vselect(d != 0, vmin(least, (bound - load(at.x, i, width)) / d), least););
     double room = INFINITY;
-    for (int lane = 0; lane < LANES; lane++) room = fmin(room, least[lane]);
+    /* Not fmin, on which GCC 12's vectoriser for aarch64 crashes here. */
+    for (int lane = 0; lane < LANES; lane++) room = least[lane] < room ? least[lane] : room;
     return room;
 }
 

@@ -2,8 +2,8 @@
 
 import ctypes
 import mmap
-import os
 import sys
+import tempfile
 from collections import defaultdict
 
 import numpy as np
@@ -268,7 +268,7 @@ def test_the_last_of_over_2_to_the_31_elements_counts():
         ctypes.c_int,
         ctypes.c_long,
     ]
-    with open(os.memfd_create("block"), "wb") as file:
+    with tempfile.TemporaryFile() as file:
         file.truncate(block)
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | mmap.MAP_POPULATE | fixed
         for address in range(p.ctypes.data, p.ctypes.data + repeated, block):

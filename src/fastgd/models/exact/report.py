@@ -1,5 +1,7 @@
 """From a certified point to a solution: the least norm, the last digits, and the names of what went wrong."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from fastgd.data.block import Array
@@ -31,8 +33,9 @@ def report(loss: SmoothLoss, plan: Plan, descent: Descent, outcome: Outcome, tol
     if isinstance(inverse, DenseInverse) and inverse.rcond < ILL_CONDITIONED and not len(collinear):
         is_least_squares = point.is_quadratic and loss.penalty.is_absent and certificate.meets(tol)
         raw = refined(loss.design, raw, inverse.solve) if is_least_squares else raw
-    losses, method = [*descent.losses[:-1], point.value], "+".join(descent.methods)
-    solution = conclude(raw, losses, method, certificate, tol, trouble)
+    # A value from a pass in float32 can fall below a later one by its rounding error.
+    losses = list(accumulate(reversed([*descent.losses[:-1], point.value]), max))[::-1]
+    solution = conclude(raw, losses, "+".join(descent.methods), certificate, tol, trouble)
     if len(collinear) or len(certificate.separated):
         solution.collinear = layout.columns[collinear]
         solution.separated = layout.columns[certificate.separated]

@@ -67,7 +67,7 @@ CASES = {
     "frame, 1M x (10 numbers, 3 categories)": Fit(
         partial(problems.table, M, 10, (10, 50, 200)),
         Model(alpha=1 / M),
-        {"newton-cholesky": {"tol": 1e-6}, "newton-cg": {"tol": 1e-6}, "glum": {"gradient_tol": 1e-6}},
+        {"glum": {"gradient_tol": 1e-6}, "newton-cholesky": {"tol": 1e-6}, "newton-cg": {"tol": 1e-6}},
         5,
     ),
     "logistic, 500 x 5": Fit(

@@ -14,7 +14,7 @@ from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.derived import derived
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
-from fastgd.models.problem.passes import Request
+from fastgd.models.problem.passes import GRAM, Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import SquaredHinge
 from fastgd.models.problem.settings import Refit, Settings, Solution
@@ -74,7 +74,7 @@ def _with_one_factor(design: Design, settings: Settings) -> Solution | None:
     if not costs.can_hold(size) or whole_gram > 50 * (costs.one_pass + NEGLIGIBLE):
         return None
     penalty, coef = Penalty.of(settings, design), stats.null
-    sums = design.differentiate(coef, Request(pairs=np.zeros((1, 2), np.int32)))
+    sums = design.differentiate(coef, GRAM)
     assert sums.hessian is not None
     if not (np.isfinite(sums.hessian).all() and np.isfinite(sums.loss)):
         return None

@@ -21,7 +21,7 @@ from fastgd.models.inference.algebra import eigenpairs_below, product
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.information import Information, Middle
 from fastgd.models.inference.rows import Rows, ScaledRows, as_groups
-from fastgd.models.problem.design import Design
+from fastgd.models.problem.design import Design, pieces
 
 
 def ways_of(block: Block) -> tuple[Factor, ...]:
@@ -63,9 +63,8 @@ class Clusters:
             return design.reduce_blocks(cells_of).merged()
         # Every cluster is whole, so none has to be kept, unless that saves a slope for each row and class.
         if n_outputs > 1 and _crossed(ways_of(design.block))[1] * n_coordinates < design.n_rows:
-            return reduce(
-                add, (cells_of(piece) for _, piece in rows.pieces(design.block, n_outputs))
-            ).merged()
+            parts = pieces(design.block, rows.rows_at_once(n_outputs), copied=True)
+            return reduce(add, (cells_of(piece) for _, piece in parts)).merged()
         return cls._of_block(estimate, design.block)
 
     @classmethod

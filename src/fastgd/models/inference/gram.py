@@ -12,14 +12,13 @@ import numpy as np
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.models.inference.algebra import product
-from fastgd.models.inference.rows import Rows, ScaledRows, sparse_coordinates
+from fastgd.models.inference.rows import Rows, ScaledRows
 from fastgd.models.problem import passes
-from fastgd.models.problem.design import Design, Kernel
+from fastgd.models.problem.design import Design, Kernel, sparse_coordinates
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.layout import Layout
 
 FEWEST_LEVELS = 200  # a smaller factor is quicker as part of one dense matrix
-ONE_PAIR = passes.Request(pairs=np.zeros((1, 2), np.int32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,8 +150,4 @@ def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Ar
 
 
 def _dense_gram(kernel: Kernel, block: Block) -> Array:
-    blocks = passes.differentiate(
-        np.zeros((1, kernel.layout.n_coordinates)), ONE_PAIR, kernel.bind(block)
-    ).hessian
-    assert blocks is not None
-    return blocks[0]
+    return passes.gram(kernel.layout.n_coordinates, None, kernel.bind(block))

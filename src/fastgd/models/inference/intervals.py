@@ -10,8 +10,8 @@ from fastgd.data import Block, raise_if_not_finite
 from fastgd.data.block import Array
 from fastgd.models.inference.covariance import Covariance
 from fastgd.models.inference.fitted import Arrangement
-from fastgd.models.inference.rows import Rows, ScaledRows, pieces
-from fastgd.models.problem.design import Kernel
+from fastgd.models.inference.rows import Rows, ScaledRows, rows_at_once
+from fastgd.models.problem.design import Kernel, pieces
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
 
@@ -47,7 +47,8 @@ class Intervals:
         if not np.isfinite(predictor).all():
             raise_if_not_finite(block, schema)
         width = max(self.covariance.root.shape[1], n_outputs * layout.n_dense)
-        for run, piece in [(slice(None), block)] if self.is_relative else pieces(block, width):
+        size = block.n_rows if self.is_relative else rows_at_once(width)
+        for run, piece in pieces(block, size, copied=True):
             for k in range(n_outputs):
                 centre, slopes = self._on_link_scale(predictor[run], k)
                 half = self.quantile * self._errors(kernel, piece, slopes)

@@ -13,21 +13,17 @@ from scipy import sparse
 
 from fastgd._native._fastgd import add_by_group
 from fastgd.data import Block
-from fastgd.data.block import Array, Csr, take
-from fastgd.models.problem.design import Kernel
+from fastgd.data.block import Array, Csr
+from fastgd.models.problem.design import Kernel, sparse_coordinates
 from fastgd.models.problem.families import GAUSSIAN
-from fastgd.models.problem.layout import Layout
 
 CELLS_AT_ONCE = 1 << 19
 CELLS_PER_ROW = 4  # what may be held for each row of a block
 
 
-def pieces(block: Block, width: int) -> Iterator[tuple[slice, Block]]:
-    """Runs of rows, so short that `width` numbers for each row take little memory."""
-    step = max(CELLS_AT_ONCE // max(width, 1), 256)
-    for start in range(0, block.n_rows, step):
-        run = slice(start, min(start + step, block.n_rows))
-        yield run, block if block.n_rows <= step else take(block, np.arange(run.start, run.stop))
+def rows_at_once(width: int) -> int:
+    """So few that `width` numbers for each take little memory."""
+    return max(CELLS_AT_ONCE // max(width, 1), 256)
 
 
 @dataclass(frozen=True)
@@ -133,7 +129,7 @@ class ScaledRows:
     def _dense_sums(self, rows: Array | None, groups: Array, n_groups: int) -> Array:
         n_dense = self.kernel.layout.n_dense
         sums = np.zeros((self.factors.shape[1], n_groups, n_dense))
-        step = max(CELLS_AT_ONCE // 4 // max(n_dense, 1), 256)
+        step = rows_at_once(4 * n_dense)
         for start in range(0, len(groups) if n_dense else 0, step):
             run = slice(start, min(start + step, len(groups)))
             coordinates = self.coordinates(np.arange(run.start, run.stop) if rows is None else rows[run])
@@ -170,24 +166,6 @@ class ScaledRows:
         )
         dense_at, sparse_at = unknowns[:, : layout.n_dense], unknowns[:, layout.n_dense :]
         return Rows(dense, entries, dense_at.ravel(), sparse_at.ravel())
-
-
-def sparse_coordinates(layout: Layout, block: Block) -> Csr | None:
-    if layout.n_coordinates == layout.n_dense:
-        return None
-    if block.codes is None:
-        stored = block.sparse if block.sparse is not None else block.dense  # a Dask array may mix the two
-        matrix = sparse.csr_array(stored, dtype=np.float64)
-    else:
-        present = block.codes >= 0
-        starts = np.append(
-            np.int32(0), present.cumsum(dtype=np.int32)[present.shape[1] - 1 :: present.shape[1]]
-        )
-        shape = block.n_rows, layout.n_columns - layout.n_stored_dense
-        matrix = sparse.csr_array((np.ones(starts[-1]), block.codes[present], starts), shape)
-    if layout.chosen is None:
-        return matrix
-    return matrix[:, layout.chosen[layout.n_dense :] - layout.n_stored_dense]
 
 
 def as_groups(groups: Array) -> Array:

@@ -14,12 +14,12 @@ from fastgd.data.block import Array
 from fastgd.models.exact.absorbed.within import Within
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.fitted import Request
-from fastgd.models.inference.gram import ONE_PAIR, Gram, weighted_gram
+from fastgd.models.inference.gram import Gram, weighted_gram
 from fastgd.models.inference.information import Information, Middle
 from fastgd.models.inference.likelihoods import repeats_of
-from fastgd.models.inference.rows import ScaledRows, pieces
+from fastgd.models.inference.rows import ScaledRows, rows_at_once
 from fastgd.models.problem import passes
-from fastgd.models.problem.design import Design
+from fastgd.models.problem.design import Design, pieces
 from fastgd.models.problem.families import GAUSSIAN
 
 FULL_LEVERAGE = 1 - 1e-9  # such a row's residual is rounding error, which HC3 would blow up
@@ -62,9 +62,8 @@ class _Leverage:
 
     def correct(self, slopes: Array, block: Block, repeats: Array | None) -> None:
         n_outputs = slopes.shape[1]
-        for run, piece in pieces(
-            block, n_outputs * max(self.root.shape[1], self.estimate.kernel.layout.n_dense)
-        ):
+        width = n_outputs * max(self.root.shape[1], self.estimate.kernel.layout.n_dense)
+        for run, piece in pieces(block, rows_at_once(width), copied=True):
             variances = self._variances(piece)
             if self.of_effects is not None:
                 variances[:, 0, 0] += self.of_effects[run]
@@ -113,9 +112,7 @@ class _RowScatter:
             return weighted_gram(estimate.kernel, estimate.partition, block, self._slopes(block)[:, 0] ** 2)
         blocks = np.zeros((len(estimate.unknowns.pairs), n_coordinates, n_coordinates))
         for k, other, sign, problem in self._terms(block):
-            gram = passes.differentiate(np.zeros((1, n_coordinates)), ONE_PAIR, problem).hessian
-            assert gram is not None
-            blocks[k * (k + 1) // 2 + other] += sign * gram[0]
+            blocks[k * (k + 1) // 2 + other] += sign * passes.gram(n_coordinates, None, problem)
         return Gram.dense(estimate.unknowns.assemble(blocks, 1.0, np.zeros(n_coordinates)))
 
     def products(self, rows: Array, block: Block) -> Array:
@@ -142,7 +139,8 @@ class _RowScatter:
     def _terms(self, block: Block) -> Iterator[tuple[int, int, int, Problem]]:
         """Two outputs, a sign, and some rows weighted for it: the kernels take no negative weights."""
         gaussian, coef = self.estimate.kernel._replace(family=GAUSSIAN), self.estimate.coef
-        for _, piece in pieces(block, min(coef.size // 16, 128)) if len(coef) > 1 else [(None, block)]:
+        size = rows_at_once(min(coef.size // 16, 128)) if len(coef) > 1 else block.n_rows
+        for _, piece in pieces(block, size, copied=True):
             slopes, piece = self._slopes(piece), replace(piece, y=None, offset=None)
             for k in range(slopes.shape[1]):
                 yield k, k, 1, gaussian.bind(replace(piece, weight=slopes[:, k] ** 2))

@@ -1,7 +1,7 @@
 """A source of rows seen through a layout and a family: the solvers' one way to the data."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import replace
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fastgd._native._fastgd import Problem
 from fastgd.data import Block, Source, raise_if_not_finite
-from fastgd.data.block import Array
+from fastgd.data.block import Array, Csr, take
 from fastgd.data.source import MemorySource
 from fastgd.models.problem import passes
 from fastgd.models.problem.families import GAUSSIAN, Family
@@ -146,7 +146,7 @@ class Design:
 
     def reduce_pieces[T](self, function: Callable[[Block], T]) -> T:
         """The same over pieces so small that the function may hold a number for each row and output."""
-        return self.reduce_blocks(partial(_in_pieces, PREDICTORS_AT_ONCE // self.shape[0], function))
+        return self.reduce_blocks(partial(_sum_pieces, PREDICTORS_AT_ONCE // self.shape[0], function))
 
     def _reduce[T](self, function: Callable[[Problem], T]) -> T:
         if self.in_memory:
@@ -167,11 +167,7 @@ class Design:
     def gram(self) -> Array:
         """The weighted sum of z z' over the rows."""
         design = self if self.family is GAUSSIAN else self.with_family(GAUSSIAN)
-        blocks = design.differentiate(
-            np.zeros(design.shape), passes.Request(pairs=np.zeros((1, 2), np.int32))
-        ).hessian
-        assert blocks is not None
-        return blocks[0]
+        return design._reduce(partial(passes.gram, design.size, None))
 
     def columns(self, coordinates: Array, units: Array | float = 1.0) -> Array:
         """Some sorted coordinates of the rows in memory. The dense ones are multiplied by their `units`."""
@@ -200,17 +196,43 @@ class Design:
             )
 
 
+def pieces(block: Block, size: int, *, copied: bool = False) -> Iterator[tuple[slice, Block]]:
+    """Runs of at most `size` of the rows that count. Unless `copied`, each has the whole block's arrays."""
+    n_rows = block.n_rows if block.rows is None else len(block.rows)
+    if n_rows <= size:
+        yield slice(None), block
+        return
+    for start in range(0, n_rows, size):
+        run = slice(start, min(start + size, n_rows))
+        rows = np.arange(run.start, run.stop) if block.rows is None else block.rows[run]
+        yield run, take(block, rows) if copied else replace(block, rows=rows)
+
+
+def sparse_coordinates(layout: Layout, block: Block) -> Csr | None:
+    """Of every stored row, with a 1 for each level; None if all the coordinates are dense."""
+    if layout.n_coordinates == layout.n_dense:
+        return None
+    if block.codes is None:
+        stored = block.sparse if block.sparse is not None else block.dense  # a Dask array may mix the two
+        matrix = sparse.csr_array(stored, dtype=np.float64)
+    else:
+        present = block.codes >= 0
+        starts = np.append(
+            np.int32(0), present.cumsum(dtype=np.int32)[present.shape[1] - 1 :: present.shape[1]]
+        )
+        shape = block.n_rows, layout.n_columns - layout.n_stored_dense
+        matrix = sparse.csr_array((np.ones(starts[-1]), block.codes[present], starts), shape)
+    if layout.chosen is None:
+        return matrix
+    return matrix[:, layout.chosen[layout.n_dense :] - layout.n_stored_dense]
+
+
 def _on_prepared[T](kernel: Kernel, function: Callable[[Block], T], block: Block) -> T:
     return function(kernel.prepare(block))
 
 
-def _in_pieces[T](size: int, function: Callable[[Block], T], block: Block) -> T:
-    n_rows = block.n_rows if block.rows is None else len(block.rows)
-    if n_rows <= size:
-        return function(block)
-    ranges = (np.arange(at, min(at + size, n_rows)) for at in range(0, n_rows, size))
-    pieces = (replace(block, rows=rows if block.rows is None else block.rows[rows]) for rows in ranges)
-    return reduce(operator.add, map(function, pieces))
+def _sum_pieces[T](size: int, function: Callable[[Block], T], block: Block) -> T:
+    return reduce(operator.add, (function(piece) for _, piece in pieces(block, size)))
 
 
 def _on_bound[T](kernel: Kernel, function: Callable[[Problem], T], block: Block) -> T:

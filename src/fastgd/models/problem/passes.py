@@ -25,6 +25,9 @@ class Request(NamedTuple):
         return self.pairs is not None and self.importance is None and not self.single
 
 
+GRAM = Request(pairs=np.zeros((1, 2), np.int32))  # with the Hessian of a single output
+
+
 @dataclass(slots=True)
 class Sums:
     """Weighted sums over rows. A brief pass has an empty `gradient`, and any other no `total_curvature`."""
@@ -113,6 +116,14 @@ def differentiate(coef: Array, request: Request, problem: Problem) -> Sums:
         request.known_curvature,
     )
     return Sums(loss, weight, totals, gradient, diagonal, hessian, curvature)
+
+
+def gram(n_coordinates: int, weight: Array | None, problem: Problem) -> Array:
+    """The sum of z z' times `weight`, or else the rows' own weights, for a least-squares problem."""
+    blocks = np.zeros((1, n_coordinates, n_coordinates))
+    zero = np.zeros(n_coordinates)
+    problem.differentiate(zero, None, None, None, None, blocks, GRAM.pairs, None, False, weight)
+    return blocks[0]
 
 
 def multiply(

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastgd._native._fastgd import get_threads
 from fastgd.data.block import Array
-from fastgd.models.problem.design import Design
+from fastgd.models.problem.design import Design, sparse_coordinates
 
 CELLS_AT_ONCE = 1 << 19  # for each thread, if the Gram matrix has fewer
 MOST_CELLS = 1 << 25  # in all the threads' Gram matrices
@@ -28,7 +28,8 @@ class RowMatrix:
     def __init__(self, design: Design, units: Array | None) -> None:
         self._block, layout, n_rows = design.block, design.layout, design.n_rows
         self._units, self._n_skipped, self._n_dense = units, int(layout.has_intercept), layout.n_stored_dense
-        self._entries = _sparse_entries(design)
+        entries = sparse_coordinates(layout, design.block)
+        self._entries = None if entries is None else design.block.counted(entries)
         self.origin = np.zeros(layout.n_columns)
         if self._entries is not None:
             self.origin[self._n_dense :] = self._entries[[0]].toarray()[0] * self._n_skipped
@@ -117,16 +118,3 @@ class RowMatrix:
             yield from pool.map(
                 lambda at: quiet(at, self._copy(at)), self._pieces, buffersize=self._n_threads
             )
-
-
-def _sparse_entries(design: Design) -> sparse.csr_array | None:
-    block, layout = design.block, design.layout
-    if block.sparse is not None:
-        entries = sparse.csr_array(block.sparse, dtype=np.float64)
-    elif block.codes is not None:
-        rows, columns = np.nonzero(block.codes >= 0)
-        shape = block.n_rows, layout.n_columns - layout.n_stored_dense
-        entries = sparse.csr_array((np.ones(len(rows)), (rows, block.codes[rows, columns])), shape)
-    else:
-        return None
-    return block.counted(entries)

@@ -45,9 +45,8 @@ def solutions_of(
     # An exact fit's objective is all rounding error, and so is its gap.
     floors = (4e-16 * np.abs(points.coef).dot(solver.stats.max_abs[points.coordinates]).max(axis=1)) ** 2
     for coef, curve, gap, floor in zip(points.coef, points.curves, points.gap, floors, strict=True):
-        certificate = Certificate.of(
-            0.0 if gap <= floor else float(gap), curve[-1], solver.design.family.is_convex
-        )
+        gap = 0.0 if gap <= floor else float(gap)
+        certificate = Certificate.of(gap, curve[-1] - gap, solver.design.family.is_convex)
         raw, trouble = (
             layout.to_raw(coef) if with_raw else np.empty(0),
             why_it_stopped(len(curve), goal.max_iter),

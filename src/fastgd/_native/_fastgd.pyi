@@ -3,6 +3,7 @@ from .epochs import *
 from .ftrl import *
 from .hinge import *
 from .history import *
+from .interior import *
 from .lasso import *
 from .levels import *
 from .machine import *

@@ -6,12 +6,17 @@ fitted in turn until they agree, as in R's `rlm`, with the secant method to shor
 
 import math
 from copy import replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from fastgd._native._fastgd import easy_newton_steps
 from fastgd.data.block import Array
+from fastgd.models.exact.starts import LAST_SHARE, MOST_UNKNOWNS
 from fastgd.models.problem.column_stats import measure_finite, null_model, pilot_rows, with_weight
 from fastgd.models.problem.design import Design
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, Huber
 from fastgd.models.problem.residuals import median_size, residuals, size_quantile
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Refit, Settings, Solution
@@ -39,22 +44,40 @@ def fit_huber(design: Design, settings: Settings, warm: Array | None, refit: Ref
 
     is_rough = settings.solver in (*MINI_BATCH_SOLVERS, "gd")
     is_large = design.n_rows >= 4 * sample.n_rows
+    # The objective depends on the square of the threshold's error.
+    tolerance = math.sqrt(settings.tol) / 10 if settings.tol else 1e-4 if is_large else 1e-9
     if is_rough or (is_large and warm is None):
         exact = replace(settings, solver="auto", tol=None, max_iter=None, options={})
         pilot = search.run(sample, exact, warm, threshold, 0.005)
         threshold, warm = pilot.parameter, warm if is_rough else pilot.raw
+    elif warm is None and design.size <= MOST_UNKNOWNS and settings.is_smooth and not settings.max_iter:
+        # On so little data a certified fit costs far more than its steps, and only the last needs to be one.
+        quick = replace(search, refit=partial(_by_whole_steps, Penalty.of(settings, sample).l2))
+        limited = replace(settings, max_iter=MOST_TURNS)  # so that the search ends if the steps fail
+        # Whole steps need most rows to have a curvature, so the first turn is nearly least squares.
+        widest = max(threshold, factor * size_quantile(sample, start, 0.99))
+        pilot = quick.run(sample, limited, sample.layout.to_raw(start), widest, tolerance / 2)
+        threshold, warm = (pilot.parameter, pilot.raw) if pilot.converged else (threshold, None)
     if is_rough:  # a given number of epochs is not repeated
-        return search.run(design, settings, warm, threshold, math.inf if settings.max_iter else 0.02)
-    # The objective depends on the square of the threshold's error.
-    tolerance = math.sqrt(settings.tol) / 10 if settings.tol else 1e-4 if is_large else 1e-9
+        tolerance = math.inf if settings.max_iter else 0.02
     return search.run(design, settings, warm, threshold, tolerance)
 
 
+def _by_whole_steps(l2: Array, rows: Design, settings: Settings, warm: Array | None) -> Solution:
+    """Newton's steps without a search or a certificate."""
+    assert warm is not None
+    points, values = easy_newton_steps(rows.problem, rows.layout.from_raw(warm)[0], l2, LAST_SHARE)
+    return Solution(rows.layout.to_raw(points[0]), values, converged=len(points) > 1)
+
+
+@dataclass
 class _Search:
     """Finds where log(factor * median size / threshold) is zero."""
 
-    def __init__(self, factor: float, least: float, least_per_coef: Array, refit: Refit) -> None:
-        self.factor, self.least, self.least_per_coef, self.refit = factor, least, least_per_coef, refit
+    factor: float
+    least: float
+    least_per_coef: Array
+    refit: Refit
 
     def run(
         self, design: Design, settings: Settings, warm: Array | None, threshold: float, tolerance: float

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd._native._fastgd import CentralPath
 from fastgd.data.block import Array
 from fastgd.models.exact.quantile.program import Program
+from fastgd.models.problem.residuals import weighted_quantile
 from fastgd.solvers.factorisation import TRUSTED, Cholesky, whiten
-
-TO_BOUNDARY = 0.9995  # the share of the way that a step may go
 
 
 class _Inverse(NamedTuple):
@@ -51,77 +51,54 @@ class InteriorPoint:
     def __init__(self, program: Program, uncertainty: Array) -> None:
         """`uncertainty` is the relative rounding error of each coordinate's column."""
         self.program, self._uncertainty = program, uncertainty
-        self.step = np.zeros(len(program.start))
-        sizes = np.abs(program.target)
-        of_rows = sizes[: program.n_rows]
-        typical = np.minimum(of_rows, np.quantile(of_rows, 0.9)).mean()
-        self._first_product = product = max(typical, 1e-6 * of_rows.mean()) / 2 or sizes.max() or 1.0
-        lesser = product * (1 + 2 * product / (np.hypot(sizes, 2 * product) + sizes))
-        self.over, self.under = (
-            lesser + np.maximum(-program.target, 0),
-            lesser + np.maximum(program.target, 0),
-        )
-        self.place, self.rest = product / self.under, product / self.over
-
         self._unweighted = self._factor(program.width)
+        self.step = np.zeros(len(program.start))
         identity = np.eye(len(self.step))
         self.null = np.hstack([self._unweighted.null, identity[:, self._unweighted.is_empty]])
+
+        r = -program.target
+        self._first_product = product = _product_for(r, program.n_rows)
+        # Least squares is a nearer start, unless outliers have dragged it away.
+        step = self._unweighted.solve(program.backward(program.width * program.target))
+        if program.value(step, moved := r + program.forward(step)) < program.value(self.step, r):
+            self.step, r = step, moved
+            product = max(_product_for(r, program.n_rows), 1e-3 * product)
+        lesser = product * (1 + 2 * product / (np.hypot(r, 2 * product) + np.abs(r)))
+        over, under = lesser + np.maximum(r, 0), lesser - np.minimum(r, 0)
+        states = np.column_stack([over, under, product / under, product / over])
+        self.over, self.under, self.place, self.rest = states.T
+        self._path = CentralPath(states, program.target, program.low, program.width, program.l2.any())
 
     def run(self, tolerance: float, max_iter: int, goes_on: Callable[[Array], bool]) -> Answer:
         """`tolerance` is a share of a typical residual. `goes_on` is given each step from the start."""
         program, least = self.program, np.inf
-        total_width, of_rows = float(program.width.sum()), slice(program.n_rows)
-        rows_share = float(program.width[of_rows].sum()) / total_width
+        total_width = float(program.width.sum())
+        rows_share = float(program.width[: program.n_rows].sum()) / total_width
+        gap, sampled = self._path.gap(), slice(0, program.n_rows, 1 + program.n_rows // 256)
         for _ in range(max_iter):
-            product = float(program.width @ (self.over * self.rest + self.under * self.place)) / total_width
+            product = gap / total_width
             if product < 1e-3 * self._first_product:
-                sizes = (self.over + self.under)[of_rows][:: 1 + program.n_rows // 256]
+                sizes = self.over[sampled] + self.under[sampled]
                 typical = max(np.sort(sizes)[len(sizes) // 2], 1e-3 * self._first_product)
                 has_stalled = 0.9 * least < product < 1e-9 * self._first_product
                 if product <= tolerance * typical * rows_share or has_stalled:
                     break
             least = min(least, product)
-            self._advance(product / 2, total_width)
+            gap = self._advance(gap, product / 2)
             if not goes_on(self.step):
                 break
         return self._answer()
 
-    def _advance(self, product: float, total_width: float) -> None:
-        program, over, under, place, rest = self.program, self.over, self.under, self.place, self.rest
-        over_rate, under_rate = over / rest, under / place
-        give = 1 / (over_rate + under_rate)
-        weight = program.width * give
-        solve = self._factor(weight).solve
-        slopes, own = program.low + program.width * place, program.linear + program.l2 * self.step
-        # Zero but for rounding error, which a detour through large values would leave behind.
-        drift = over - under - (program.forward(self.step) - program.target)
-
-        def direction(to_over: Array, to_under: Array) -> tuple[Array, Array, Array, Array]:
-            """Newton's, given how `over` and `under` should change if `place` did not."""
-            wanted = to_over - to_under + drift
-            step = solve(program.backward(weight * wanted - slopes) - own)
-            d_place = (program.forward(step) - wanted) * give
-            return step, d_place, to_over + over_rate * d_place, to_under - under_rate * d_place
-
-        def lengths(d_place: Array, d_over: Array, d_under: Array) -> tuple[float, float]:
-            primal = TO_BOUNDARY / max(TO_BOUNDARY, -(d_over / over).min(), -(d_under / under).min())
-            dual = TO_BOUNDARY / max(TO_BOUNDARY, (d_place / rest).max(), -(d_place / place).min())
-            return (min(primal, dual),) * 2 if program.l2.any() else (primal, dual)
-
-        _, d_place, d_over, d_under = direction(-over, -under)
-        primal, dual = lengths(d_place, d_over, d_under)
-        moved, d_over, d_under = dual * d_place, primal * d_over, primal * d_under
-        reached = (over + d_over) * (rest - moved) + (under + d_under) * (place + moved)
-        goal = product * min(float(program.width @ reached) / (2 * total_width * product), 1) ** 3
-        step, d_place, d_over, d_under = direction(
-            (goal + d_over * moved) / rest - over, (goal - d_under * moved) / place - under
-        )
-        primal, dual = lengths(d_place, d_over, d_under)
-        self.step = self.step + primal * step
-        over += primal * d_over
-        under += primal * d_under
-        place += dual * d_place
-        rest -= dual * d_place
+    def _advance(self, gap: float, product: float) -> float:
+        """Take one step, and return the new gap. `product` is the mean of those in the `gap`."""
+        program, path = self.program, self._path
+        path.aim_at_optimum(program.forward(self.step))
+        solve, own = self._factor(path.weight).solve, program.linear + program.l2 * self.step
+        path.follow(program.forward(solve(program.backward(path.pull) - own)))
+        path.aim_at_path(product * min(path.gap() / gap, 1) ** 3)
+        step = solve(program.backward(path.pull) - own)
+        self.step = self.step + path.follow(program.forward(step)) * step
+        return path.gap(moves=True)
 
     def _factor(self, weight: Array) -> _Inverse:
         matrix = self.program.normal_matrix(weight)
@@ -143,3 +120,10 @@ class InteriorPoint:
         at_kink = at_kink[n_rows:]
         coef[program.kinked[at_kink]] = program.kinks[at_kink]
         return Answer(coef, slopes[:n_rows], imbalance, float(np.abs(repair).max()))
+
+
+def _product_for(r: Array, n_rows: int) -> float:
+    """Half the size of a typical row's r."""
+    sizes = np.abs(r[:n_rows])
+    typical = np.minimum(sizes, weighted_quantile(sizes, None, 0.9)).mean()
+    return max(typical, 1e-6 * sizes.mean()) / 2 or np.abs(r).max() or 1.0

@@ -5,39 +5,44 @@ from copy import replace
 import numpy as np
 
 from fastgd.data.block import Array
+from fastgd.models.problem import passes
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
-from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 
-_ONE_PAIR = np.zeros((1, 2), np.int32)
+CACHED_CELLS = 1 << 16  # so few that a copy of Z stays in cache, where multiplying costs less than a pass
 
 
 class Rows:
     """The products with Z, the matrix of some rows in coordinates."""
 
     def __init__(self, design: Design) -> None:
+        self.design = design
         # The gradient of least squares at zero is -Z'y, so `backward` writes its vector into y.
         self._y = np.zeros(design.n_rows)
         block = replace(design.block, y=self._y, weight=None, offset=None)
-        self._design = design.with_family(GAUSSIAN).on(block)
+        self._problem = design.kernel._replace(family=GAUSSIAN).bind(block)
         self._zero = np.zeros(design.shape)
+        is_small = design.n_rows * design.size <= CACHED_CELLS
+        self._copy = np.asfortranarray(design.columns(np.arange(design.size))) if is_small else None
 
     def forward(self, x: Array, out: Array) -> None:
-        self._design.problem.map_rows(x, None, "predictor", out)
+        if self._copy is None:
+            self._problem.map_rows(x, None, "predictor", out)
+        else:
+            np.dot(self._copy, x, out=out)
 
     def backward(self, by_row: Array) -> Array:
+        if self._copy is not None:
+            return by_row.dot(self._copy)
         np.negative(by_row, out=self._y)
-        return self._design.differentiate(self._zero, Request()).gradient[0]
+        return passes.differentiate(self._zero, passes.Request(), self._problem).gradient[0]
 
     def gram(self, weight: Array) -> Array:
-        request = Request(brief=True, pairs=_ONE_PAIR, known_curvature=weight)
-        blocks = self._design.differentiate(self._zero, request).hessian
-        assert blocks is not None
-        return blocks[0]
+        return passes.gram(self._zero.size, weight, self._problem)
 
     def multiply(self, weight: Array, directions: Array) -> Array:
-        return self._design.multiply(self._zero, directions, weight)
+        return passes.multiply(self._zero, weight, np.ascontiguousarray(directions), False, self._problem)
 
 
 class Program:
@@ -55,10 +60,10 @@ class Program:
     """
 
     def __init__(
-        self, rows: Design, residual: Array, weight: Array, slope: Array, penalty: Penalty, start: Array
+        self, rows: Rows, residual: Array, weight: Array, slope: Array, penalty: Penalty, start: Array
     ) -> None:
         """`weight` is each row's share of the whole design's, and `slope` the gradient of the other rows."""
-        self.rows, self.n_rows, self.start = Rows(rows), rows.n_rows, start
+        self.rows, self.n_rows, self.start = rows, rows.design.n_rows, start
         self.linear, self.l2 = slope + penalty.l2 * start, penalty.l2
         self.gram = self.rows.gram(weight)
         # The penalty's lines are scaled like the columns, so that every r is in the units of y.
@@ -75,8 +80,11 @@ class Program:
         self.kinked, self.kinks = np.flatnonzero(exists) % len(start), kinks[exists]
         self._size = np.where(size > 0, size, 1.0)[self.kinked]
         self.target = np.append(residual, (self.kinks - start[self.kinked]) * self._size)
-        self.low = np.append(-rows.family.parameter * weight, low[exists] / self._size)
+        self.low = np.append(-rows.design.family.parameter * weight, low[exists] / self._size)
         self.width = np.append(weight, width[exists] / self._size)
+
+    def value(self, step: Array, r: Array) -> float:
+        return float(self.low @ r + self.width @ np.maximum(r, 0) + (self.linear + self.l2 * step / 2) @ step)
 
     def forward(self, step: Array) -> Array:
         out = np.empty(len(self.target))
@@ -98,5 +106,7 @@ class Program:
         own = (self.l2 + self._of_penalty(weight, 2)) * directions
         return self.rows.multiply(weight[: self.n_rows], directions) + own
 
-    def _of_penalty(self, by_line: Array, power: int) -> Array:
+    def _of_penalty(self, by_line: Array, power: int) -> Array | float:
+        if not len(self.kinked):
+            return 0.0
         return np.bincount(self.kinked, by_line[self.n_rows :] * self._size**power, len(self.start))

@@ -80,7 +80,7 @@ class WorkingSet:
             at = Iterate.of(coef[None], self.design.differentiate(coef, Request()))
             value = at.loss + self.penalty(coef)
             rounding = ROUNDING * (value + float(np.abs(coef) @ np.sqrt(self.stats.mean_square)))
-            gradient = Rows(self.rows).backward(answer.slopes) + self.far_gradient
+            gradient = self.products.backward(answer.slopes) + self.far_gradient
             plane = self.far_loss + float(self.far_gradient @ (coef - self.start))
             residual = residuals(self.rows.kernel, coef, self.rows.block)
             crossing = at.loss - plane - self._near_loss(residual)
@@ -104,6 +104,7 @@ class WorkingSet:
 
     def _gather(self) -> None:
         self.rows = self.near.gather(self.design)
+        self.products = Rows(self.rows)
         at, weight = self.at_start, counted_weights(self.rows.block)
         self.weight = (np.ones(self.rows.n_rows) if weight is None else weight) / at.weight
         self.residual = residuals(self.rows.kernel, self.start, self.rows.block)
@@ -135,16 +136,16 @@ class WorkingSet:
         self, tolerance: float, max_iter: int, best: Result, progress: Progress
     ) -> tuple[Answer, Array | None]:
         """The answer; and a long step that the far rows favour and no near row resists, if there is one."""
-        at, rows = self.coordinates, self.rows
+        at, rows = self.coordinates, self.products
         if len(at) < len(self.start):
-            rows = rows.with_layout(rows.layout.restricted(at))
+            rows = Rows(self.rows.with_layout(self.rows.layout.restricted(at)))
         slope = self.far_gradient[at]
         program = Program(
             rows, self.residual, self.weight, slope, self.penalty.restricted(at), self.start[at]
         )
         self.design.raise_if_too_large(self._widened(program.gram.diagonal()))
         spread = np.sqrt(program.gram.diagonal() / self.weight.sum())
-        method = InteriorPoint(program, uncertainty(rows.layout, spread, self.stats.epsilon))
+        method = InteriorPoint(program, uncertainty(rows.design.layout, spread, self.stats.epsilon))
         best.may_be_collinear = bool(method.null.size)
         null = method.null / np.abs(method.null * self.stats.max_abs[at, None]).max(axis=0)
         pulls = slope @ null

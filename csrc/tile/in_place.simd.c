@@ -24,12 +24,28 @@ INLINE lines lines_from(const tile *t, reading r, ptrdiff_t first, int n_lines) 
     return l;
 }
 
-/* A vector of line k from `at`, as packing would have made it. */
+/* A vector of line k from `at`, shifted but not scaled. */
+INLINE vec shifted_at(const lines *l, reading r, int k, ptrdiff_t at) {
+    const vec x = r.are_floats ? vload_floats(l->start[k] + at * sizeof(float))
+                               : vload(l->start[k] + at * sizeof(real));
+    return r.are_rows ? x - vload(l->shift + at) : x - l->shift[k];
+}
+
+/* The same as packing would have made it. */
 INLINE vec values_at(const lines *l, reading r, int k, ptrdiff_t at) {
-    vec z = r.are_floats ? vload_floats(l->start[k] + at * sizeof(float))
-                         : vload(l->start[k] + at * sizeof(real));
-    z = r.are_rows ? (z - vload(l->shift + at)) * vload(l->scale + at) : (z - l->shift[k]) * l->scale[k];
-    return r.squares ? z * z : z;
+    return shifted_at(l, r, k, at) * (r.are_rows ? vload(l->scale + at) : vsplat(l->scale[k]));
+}
+
+/* A product's term. Scaling each would take as long as multiplying it, so plain products scale what the lines
+ * share, or their results. Squares could overflow that way. */
+INLINE vec term_at(const lines *l, reading r, int k, ptrdiff_t at) {
+    return r.squares ? values_at(l, r, k, at) * values_at(l, r, k, at) : shifted_at(l, r, k, at);
+}
+INLINE vec scaled_by_element(const lines *l, reading r, ptrdiff_t at, vec v) {
+    return r.are_rows && !r.squares ? v * vload(l->scale + at) : v;
+}
+INLINE real scaled_by_line(const lines *l, reading r, int k, real x) {
+    return r.are_rows || r.squares ? x : x * l->scale[k];
 }
 
 /* The rows that come next follow these in memory. Asking for them during both products keeps memory busy
@@ -53,38 +69,38 @@ INLINE void dot_lines(const lines l, reading r, int n_lines, const real *along, 
     const ptrdiff_t last = l.length - LANES;
     vec sum[STREAMS] = {{0}};
     ptrdiff_t at = 0;
+#define ALONG(at) scaled_by_element(&l, r, at, vload(along + (at)))
     for (; at + n_parts * LANES <= l.length; at += n_parts * LANES) {
         fetch_ahead(&l, r, n_lines, at, NEAR_BYTES);
         UNROLL for (int k = 0; k < n_lines * n_parts; k++) {
             const ptrdiff_t from = at + k % n_parts * LANES;
-            sum[k] = vfma(values_at(&l, r, k / n_parts, from), vload(along + from), sum[k]);
+            sum[k] = vfma(term_at(&l, r, k / n_parts, from), ALONG(from), sum[k]);
         }
     }
-    for (; n_parts > 1 && at <= last; at += LANES)
-        sum[1] = vfma(values_at(&l, r, 0, at), vload(along + at), sum[1]);
+    for (; n_parts > 1 && at <= last; at += LANES) sum[1] = vfma(term_at(&l, r, 0, at), ALONG(at), sum[1]);
     if (at < l.length) UNROLL
         for (int k = 0; k < n_lines; k++)
-            sum[k] = vfma(values_at(&l, r, k, last), vkeep(unseen(&l, at), vload(along + last)), sum[k]);
+            sum[k] = vfma(term_at(&l, r, k, last), vkeep(unseen(&l, at), ALONG(last)), sum[k]);
+#undef ALONG
 
     real totals[STREAMS];
     if (n_lines == 1) totals[0] = vsum((sum[0] + sum[1]) + (sum[2] + sum[3]));
     UNROLL for (int k = 0; k + 4 <= n_lines; k += 4)
         vstore_sums(totals + k, sum[k], sum[k + 1], sum[k + 2], sum[k + 3]);
-    for (int k = 0; k < n_lines; k++) out[k] += totals[k];
+    for (int k = 0; k < n_lines; k++) out[k] += scaled_by_line(&l, r, k, totals[k]);
 }
 
 INLINE vec combine(const lines *l, reading r, int n_lines, const vec *factors, ptrdiff_t at, vec start) {
-    vec sum[2] = {start, {0}};
-    UNROLL for (int k = 0; k < n_lines; k++) sum[k % 2] =
-        vfma(values_at(l, r, k, at), factors[k], sum[k % 2]);
-    return n_lines == 1 ? sum[0] : sum[0] + sum[1];
+    vec sum[2] = {{0}};
+    UNROLL for (int k = 0; k < n_lines; k++) sum[k % 2] = vfma(term_at(l, r, k, at), factors[k], sum[k % 2]);
+    return start + scaled_by_element(l, r, at, n_lines == 1 ? sum[0] : sum[0] + sum[1]);
 }
 
 /* out += the sum of by_line[k] * line k */
 INLINE void add_lines(const lines l, reading r, int n_lines, const real *by_line, real *restrict out) {
     const ptrdiff_t last = l.length - LANES;
     vec factors[STREAMS];
-    UNROLL for (int k = 0; k < n_lines; k++) factors[k] = vsplat(by_line[k]);
+    UNROLL for (int k = 0; k < n_lines; k++) factors[k] = vsplat(scaled_by_line(&l, r, k, by_line[k]));
     /* Read before the loop writes its first lanes, so that they come out the same both times. */
     const vec ending = vload(out + last);
     for (ptrdiff_t at = 0; at < last; at += LANES) {

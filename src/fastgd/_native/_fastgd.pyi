@@ -1,3 +1,4 @@
+from .diagonals import *
 from .effects import *
 from .epochs import *
 from .ftrl import *

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgd.data.block import Array
+from fastgd.models.exact.certificate import TOLERANCE
 from fastgd.models.exact.curvature.row_space import RowSpace
 from fastgd.models.exact.descent import Descent
 from fastgd.models.exact.hinge_dual import fit_dual, suits_dual
@@ -15,6 +16,7 @@ from fastgd.models.exact.plan import make_plan
 from fastgd.models.exact.report import report
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.exact.starts import easy_start, starting_point
+from fastgd.models.exact.valleys import with_bounded_leverage
 from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
@@ -24,6 +26,17 @@ from fastgd.models.problem.settings import Settings, Solution
 
 def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     """Minimise by `auto`, `newton` or `lbfgs`. `warm` holds raw coefficients to start from."""
+    solution = _fit_from(design, settings, warm, progress)
+    if design.family.is_convex or settings.max_iter or not settings.precondition:
+        return solution
+    if (tame := with_bounded_leverage(design)) is None:
+        return solution
+    other = _fit_from(design, settings, _fit_from(tame, settings, None, progress).raw, progress)
+    is_lower = other.loss_curve[-1] < solution.loss_curve[-1] * (1 - (settings.tol or TOLERANCE))
+    return other if is_lower else solution
+
+
+def _fit_from(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     if not settings.is_smooth:
         return fit_l1(design, settings, warm, progress)
     # The dual cannot use a warm start, which a few iterations are meant to go on from.

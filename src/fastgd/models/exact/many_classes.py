@@ -7,12 +7,12 @@ from scipy import linalg
 
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN
+from fastgd.models.exact.curvature.levels import LinearMap
+from fastgd.models.exact.matrix_free import QuasiNewton
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.objective import Evaluation, fits_float32
 from fastgd.models.problem.passes import Request
 from fastgd.solvers.lapack import interruptible
-from fastgd.solvers.lbfgs import LBFGS
-from fastgd.solvers.vectors import dot
 
 LEAST_CLASSES, LEAST_CELLS = 16, 1 << 22  # the latter in all the classes' Hessians
 CURVATURE_ROWS = 1024
@@ -32,20 +32,16 @@ def has_many_classes(loss: SmoothLoss) -> bool:
     )
 
 
-class KroneckerLBFGS:
+class KroneckerLBFGS(QuasiNewton):
     """L-BFGS from the Hessian that each class would have if its curvature were the same in every row.
 
     That is one Gram matrix times a number for each class, plus the ridge. A single eigendecomposition inverts
     them all, and holds no more than one of them.
     """
 
-    name = "lbfgs"
-    patience, max_iter = 20, 10_000
-
     def __init__(self, loss: SmoothLoss, memory: int) -> None:
-        self._loss, (n_classes, size) = loss, loss.design.shape
-        self._lbfgs = LBFGS(memory, precondition=self._precondition)
-        self._decrements: list[float] = []
+        super().__init__(loss, memory)
+        size = loss.design.shape[1]
         self._rows = loss.design.sample(CURVATURE_ROWS, 0)
         null = loss.null.sums
         assert null.total_curvature is not None
@@ -58,38 +54,28 @@ class KroneckerLBFGS:
         whole = gram + np.diag(loss.penalty.l2 + JITTER * gram.diagonal() + 1e-300)
         self._of_gram, self._basis = interruptible(10 * size**3, linalg.eigh, gram, whole)
         self._of_gram = np.clip(self._of_gram, 0, 1)
-        self._inverse = np.empty((n_classes, size))
         self._may_round = fits_float32(null.weight, float(null.total_curvature.max()))
         loss.request = Request(single=self._may_round)
-
-    def decrement(self, point: Evaluation) -> float:
-        """Of the last two steps together, since one alone can be far too small."""
-        if len(self._decrements).bit_count() <= 1:
-            self._measure_curvature(point)
-        self._direction = self._lbfgs.direction(point)
-        self._decrements.append(-dot(point.gradient, self._direction))
-        return sum(self._decrements[-2:])
-
-    def inverse_at(self, point: Evaluation) -> None:
-        return None
-
-    def step(self, point: Evaluation, aim: float) -> Evaluation | None:
-        self._may_round &= self._decrements[-1] > max(aim, FLOAT32_RESOLVES * point.value)
-        self._loss.request = Request(single=self._may_round)
-        reached = self._lbfgs.advance(self._loss, point, self._direction)
-        return reached if isinstance(reached, Evaluation) else None
 
     def distrust(self) -> None:
         self._may_round = False
 
-    def _measure_curvature(self, point: Evaluation) -> None:
-        """A few rows show how far it has fallen, but not how that differs between the classes."""
+    def _new_preconditioner(self, point: Evaluation) -> LinearMap | None:
+        """A few rows show how far the curvature has fallen, but not how that differs between the classes."""
+        if len(self._decrements).bit_count() > 1:
+            return None
         sums = self._rows.differentiate(point.x, Request(brief=True))
         assert sums.total_curvature is not None
         kept = float(sums.total_curvature.sum()) / (sums.weight * self._null_curvature.sum() or math.inf)
-        kept = max(kept, 1 / CURVATURE_ROWS)
-        np.reciprocal(1 - self._of_gram + np.outer(kept * self._shares, self._of_gram), out=self._inverse)
+        shares = max(kept, 1 / CURVATURE_ROWS) * self._shares
+        inverse, basis = 1 / (1 - self._of_gram + np.outer(shares, self._of_gram)), self._basis
 
-    def _precondition(self, vector: Array) -> Array:
-        step = (vector.reshape(self._inverse.shape) @ self._basis * self._inverse) @ self._basis.T
-        return (step - step.mean(axis=0)).ravel()
+        def precondition(vector: Array) -> Array:
+            step = (vector.reshape(inverse.shape) @ basis * inverse) @ basis.T
+            return (step - step.mean(axis=0)).ravel()
+
+        return precondition
+
+    def _next_request(self, point: Evaluation, aim: float) -> Request:
+        self._may_round &= self._decrements[-1] > max(aim, FLOAT32_RESOLVES * point.value)
+        return Request(single=self._may_round)

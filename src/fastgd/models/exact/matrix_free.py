@@ -1,9 +1,11 @@
 """Newton-CG and L-BFGS, for problems whose Hessian costs too much to factor at each step."""
 
 import math
+from abc import ABC, abstractmethod
 
 from fastgd.data.block import Array
 from fastgd.models.exact.curvature.iterative import Preconditioner
+from fastgd.models.exact.curvature.levels import LinearMap
 from fastgd.models.exact.search import LineSearch
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.objective import Evaluation
@@ -105,28 +107,27 @@ class NewtonCG:
         return direction
 
 
-class PreconditionedLBFGS:
-    """L-BFGS from the Hessian's diagonal, and from a factored estimate once the pace shows that it pays."""
+class QuasiNewton(ABC):
+    """L-BFGS from an initial matrix that a subclass supplies."""
 
     name = "lbfgs"
     patience, max_iter = 20, 10_000
 
-    def __init__(self, loss: SmoothLoss, preconditioner: Preconditioner, memory: int) -> None:
-        self._loss, self._preconditioner = loss, preconditioner
+    def __init__(self, loss: SmoothLoss, memory: int) -> None:
+        self._loss = loss
         self._lbfgs = LBFGS(memory, precondition=lambda vector: vector)
         self._decrements: list[float] = []
-        self._improve_at, self._has_improved = preconditioner.price, False
-        loss.request = Request(diagonal=True)
+
+    @abstractmethod
+    def _new_preconditioner(self, point: Evaluation) -> LinearMap | None:
+        """None keeps the last one."""
+
+    @abstractmethod
+    def _next_request(self, point: Evaluation, aim: float) -> Request: ...
 
     def decrement(self, point: Evaluation) -> float:
         """Of the last two steps together, since one alone can be far too small."""
-        preconditioner, n_steps = self._preconditioner, len(self._decrements)
-        if point.sums.diagonal is not None:
-            is_due = n_steps >= self._improve_at
-            if is_due or (not self._has_improved and self._steps_left(point) > preconditioner.rough_price):
-                preconditioner.improve(point, roughly=not is_due)
-                self._improve_at, self._has_improved = max(4 * n_steps, preconditioner.price), True
-            self._lbfgs.precondition = preconditioner.at(point)
+        self._lbfgs.precondition = self._new_preconditioner(point) or self._lbfgs.precondition
         self._direction = self._lbfgs.direction(point)
         self._decrements.append(-dot(point.gradient, self._direction))
         return sum(self._decrements[-2:])
@@ -135,11 +136,33 @@ class PreconditionedLBFGS:
         return None
 
     def step(self, point: Evaluation, aim: float) -> Evaluation | None:
-        n_steps = len(self._decrements)
-        is_due = n_steps.bit_count() == 1 or n_steps % 16 == 0 or not self._improve_at
-        self._loss.request = Request(diagonal=is_due)
+        self._loss.request = self._next_request(point, aim)
         reached = self._lbfgs.advance(self._loss, point, self._direction)
         return reached if isinstance(reached, Evaluation) else None
+
+
+class PreconditionedLBFGS(QuasiNewton):
+    """L-BFGS from the Hessian's diagonal, and from a factored estimate once the pace shows that it pays."""
+
+    def __init__(self, loss: SmoothLoss, preconditioner: Preconditioner, memory: int) -> None:
+        super().__init__(loss, memory)
+        self._preconditioner = preconditioner
+        self._improve_at, self._has_improved = preconditioner.price, False
+        loss.request = Request(diagonal=True)
+
+    def _new_preconditioner(self, point: Evaluation) -> LinearMap | None:
+        if point.sums.diagonal is None:
+            return None
+        preconditioner, n_steps = self._preconditioner, len(self._decrements)
+        is_due = n_steps >= self._improve_at
+        if is_due or (not self._has_improved and self._steps_left(point) > preconditioner.rough_price):
+            preconditioner.improve(point, roughly=not is_due)
+            self._improve_at, self._has_improved = max(4 * n_steps, preconditioner.price), True
+        return preconditioner.at(point)
+
+    def _next_request(self, point: Evaluation, aim: float) -> Request:
+        n_steps = len(self._decrements)
+        return Request(diagonal=n_steps.bit_count() == 1 or n_steps % 16 == 0 or not self._improve_at)
 
     def distrust(self) -> None:
         if self._preconditioner.sharpen():

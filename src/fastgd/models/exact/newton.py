@@ -14,7 +14,7 @@ from fastgd.models.problem.passes import Request, Sums
 from fastgd.solvers.factorisation import EPSILON, TRUSTED
 from fastgd.solvers.lbfgs import LBFGS
 
-SMALL_STEP = 0.1  # in any predictor; within it the curvature hardly changes
+SMALL_STEP = 0.5  # in any predictor; within it the curvature changes too little to pay for a new Hessian
 DIRECT_PASSES = 5  # least squares takes the exact Gram matrix if it costs fewer
 WELL_CONDITIONED = 1e-4  # the least rcond at which passes far from the optimum are made in float32
 NARROW = 64  # columns; up to here arithmetic limits a pass, and beyond it memory does
@@ -121,7 +121,7 @@ class Newton:
         # Only a point that cannot be the last may be evaluated roughly.
         contraction = min(self._decrement / (self._last_decrement or math.inf), 1.0) or 1e-6
         is_far = contraction * self._decrement > max(10 * aim, 1e-12 * point.value)
-        rcond, weight = self.rcond if is_far else 0.0, point.sums.weight
+        rcond, weight = self.rcond if is_far and loss.survives_float32(point) else 0.0, point.sums.weight
         if is_small and not is_slow:
             is_quicker = loss.stats.epsilon > EPSILON or loss.design.layout.n_dense <= NARROW
             loss.request = Request(single=is_quicker and self._may_round(self.diagonal, weight, rcond))
@@ -131,9 +131,6 @@ class Newton:
     def _may_round(self, diagonal: Array, total_weight: float, rcond: float) -> bool:
         design = self._loss.design
         if self.is_always_exact or rcond < WELL_CONDITIONED or self._loss.costs.one_pass < 5 * NEGLIGIBLE:
-            return False
-        # Residuals that are differences of larger numbers may be lost in float32.
-        if design.family.link == "identity":
             return False
         largest = float(diagonal[np.isfinite(diagonal)].max())
         return design.layout.is_all_dense and fits_float32(total_weight, largest * total_weight)

@@ -93,6 +93,11 @@ class SmoothLoss(PenalisedLoss):
         sizes = np.abs(coef.reshape(self.design.shape)) @ self._typical_sizes
         return EPSILON * (float(sizes.max()) + self._typical_offset)
 
+    def survives_float32(self, point: Evaluation) -> bool:
+        """Residuals that are differences of far larger numbers would be lost in it."""
+        blur = self.blur(point.x) * np.finfo(np.float32).eps / EPSILON
+        return self.design.family.link != "identity" or bool(blur**2 < 1e-10 * point.value)
+
     def rounding(self, point: Evaluation) -> float:
         """The loss that rounding in the predictors gives a perfect fit. Huge coefficients are no excuse."""
         null = self.null

@@ -98,11 +98,12 @@ def _fit_samples(loss: SmoothLoss, diagonal: Array, weight_per_row: float) -> tu
         newton.expect(diagonal + prior, weight_per_row * sample.n_rows, rcond)
         if (fitted := _fit_to_noise(stage, newton, x)) is None:
             break
-        x, diagonal, rcond = fitted, np.maximum(newton.diagonal - prior, 0), newton.rcond
+        x, diagonal = fitted.x + newton.direction, np.maximum(newton.diagonal - prior, 0)
+        rcond = newton.rcond if stage.survives_float32(fitted) else 0.0
     return x, diagonal, rcond
 
 
-def _fit_to_noise(stage: SmoothLoss, newton: Newton, x: Array) -> Array | None:
+def _fit_to_noise(stage: SmoothLoss, newton: Newton, x: Array) -> Evaluation | None:
     """Step until the step proposed will leave less error than the sampling does."""
     family = stage.design.family
     point: Evaluation | None = stage.evaluate(x)
@@ -111,6 +112,6 @@ def _fit_to_noise(stage: SmoothLoss, newton: Newton, x: Array) -> Array | None:
             break
         dispersion = family.rough_dispersion(point.mean_loss) if family.estimates_dispersion else 1.0
         if newton.decrement(point) <= (aim := 0.01 * min(dispersion, point.value)):
-            return point.x + newton.direction
+            return point
         point = newton.step(point, aim)
     return None

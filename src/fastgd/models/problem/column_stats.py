@@ -54,8 +54,11 @@ class ColumnStats:
 
 
 def pilot_rows(design: Design) -> Design:
-    """Enough rows to fit a first model to."""
-    return design.sample(max(8192, 100 * design.layout.n_coordinates), 0)
+    """Enough rows to fit a first model to. Dense columns show in any rows, so a share of them will do."""
+    wanted = 100 * design.layout.n_coordinates
+    return design.sample(
+        max(8192, min(wanted, design.n_rows // 8) if design.layout.is_all_dense else wanted), 0
+    )
 
 
 def column_stats(design: Design, sample: Design, alpha: float) -> ColumnStats:

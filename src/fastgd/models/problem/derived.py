@@ -14,7 +14,7 @@ type Change = Callable[[Block], Block]
 
 
 def derived(design: Design, family: Family, change: Change) -> Design:
-    """`change` must be picklable, and keep the rows and their weights."""
+    """`change` must be picklable, and keep the rows."""
     source, kernel = design.source, design.kernel._replace(family=family)
     if design.in_memory:
         return Design(MemorySource(source.schema, change(design.block)), kernel, prepared=True)

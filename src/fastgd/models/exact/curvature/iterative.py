@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from fastgd._native._fastgd import centred_steps, jacobi_terms
 from fastgd.data.block import Array
+from fastgd.models.exact.certificate import NO_COORDINATES
 from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN, costs_of
 from fastgd.models.exact.curvature.dense import importance
 from fastgd.models.exact.curvature.levels import PRICE, LinearMap
@@ -32,53 +34,35 @@ class Head:
     factors: list[Cholesky]
 
 
-def centred_diagonal(layout: Layout, mean: Array, inverse: Array, head: Head | None = None) -> LinearMap:
-    """Multiplies by `inverse` where each column has its `mean` removed; both are outputs x coordinates.
+def centred_diagonal(layout: Layout, centre: Array, inverse: Array, head: Head | None = None) -> LinearMap:
+    """Multiplies by `inverse` where each column has its `centre` removed; both are outputs x coordinates.
 
-    That is how sparse columns are centred without being touched. The `head` is solved for instead.
+    That is how sparse columns are centred without being touched. The `head` is solved for instead, and
+    `centre` is overwritten there.
     """
-    at = layout.intercept.start
-    mean = mean / mean[:, at, None] if layout.has_intercept else mean.copy()
-    mean[:, layout.intercept if head is None else head.coordinates] = 0
+    at, (n_outputs, _) = _intercept_of(layout), inverse.shape
+    coordinates, factors = (NO_COORDINATES, []) if head is None else (head.coordinates, head.factors)
+    centre[:, layout.intercept] = centre[:, coordinates] = 0
 
     def apply(vector: Array) -> Array:
-        rows = vector.reshape(inverse.shape)
-        if layout.has_intercept:
-            step = rows[:, at, None] * mean
-            np.subtract(rows, step, out=step)
-            step *= inverse
-        else:
-            step = rows * inverse
-        if head is not None:
-            for row, out, factor in zip(rows, step, head.factors, strict=True):
-                out[head.coordinates] = factor.solve(row[head.coordinates])
-        if layout.has_intercept:
-            step[:, at] -= np.vecdot(step, mean)
-        return (step if len(step) == 1 else step - step.mean(axis=0)).ravel()
+        solved = vector.reshape(n_outputs, -1).take(coordinates, axis=1)
+        for line, factor in zip(solved, factors, strict=False):
+            line[:] = factor.solve(line)
+        return centred_steps(vector, inverse, centre, at, coordinates, solved)
 
     return apply
 
 
 def jacobi(
-    layout: Layout,
-    mean: Array,
-    mean_square: Array,
-    diagonal: Array,
-    l2: Array | float,
-    head: Head | None = None,
+    layout: Layout, mean: Array, mean_square: Array, diagonal: Array, extra: Array, head: Head | None = None
 ) -> LinearMap:
-    """From the diagonal of the mean loss's Hessian, less the part that centring removes."""
-    mean = np.broadcast_to(mean, diagonal.shape)
-    if layout.has_intercept:
-        # The mean under the curvature's weights, which for an indicator is exactly its share of the diagonal.
-        share = diagonal / np.maximum(diagonal[:, layout.intercept], 1e-300)
-        ratio = mean / np.maximum(mean_square, 1e-300)
-        mean = ratio * share
-        varying = np.clip(1 - ratio * mean, 1e-3, 1)
-        varying[:, layout.intercept], mean[:, layout.intercept] = 1, 1
-        diagonal = diagonal * varying
-    diagonal = diagonal + l2
-    return centred_diagonal(layout, mean, (diagonal > 0) / np.maximum(diagonal, 1e-150), head)
+    """From the diagonal of the mean loss's Hessian, less the part that centring removes, plus `extra`."""
+    inverse, centre = jacobi_terms(diagonal, extra, mean, mean_square, _intercept_of(layout))
+    return centred_diagonal(layout, centre, inverse, head)
+
+
+def _intercept_of(layout: Layout) -> int:
+    return layout.intercept.start if layout.has_intercept else -1
 
 
 class Preconditioner:

@@ -46,7 +46,7 @@ class NullProjector:
         moments, design = self.moments, self._design
         vector = np.random.default_rng(0).standard_normal(len(self._spread)) * self._inverse_spread
         precondition = jacobi(
-            design.layout, moments.mean, moments.mean_square, moments.mean_square[None], 0.0
+            design.layout, moments.mean, moments.mean_square, moments.mean_square[None], np.zeros(len(vector))
         )
         null, weak = self._strip(vector, precondition, PRICE if self._levels else MOST_PRODUCTS)
         if null is None and (inverse := self._ridge_inverse(np.ones(len(vector)))):
@@ -63,7 +63,7 @@ class NullProjector:
         metric = layout.coordinate_scale**2
         metric[layout.intercept] = 0
         raw_metric = self._ridge_inverse(metric) or centred_diagonal(
-            layout, self.moments.mean[None], inverse[None]
+            layout, self.moments.mean[None].copy(), inverse[None]
         )
         for line in coef:
             if (null := self._strip(line[self.coordinates], raw_metric).null) is None:

@@ -3,11 +3,14 @@
 
 #include "loss/losses.h"
 
+enum { WORK_PER_LOSS = 240 }; /* as long as so many multiply-adds take */
+
 INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, const real *y, real *eta,
                           real *slope, real *curvature) {
     const tile t = *from;
     vec total = {0};
     for (ptrdiff_t i = 0; i < t.count; i += LANES) {
+        fetch_during(t.upcoming, WORK_PER_LOSS);
         vec weight = weights_at(&t, i), predictor = vload(eta + i) + vload(t.offset + i);
         terms row = family_terms(family, &loss, predictor, vload(y + i));
         vmask counts = (vmask)(weight > 0);
@@ -47,6 +50,7 @@ static void rule_out_classes(const tile *t, real cutoff, table eta, table probab
 static real softmax_losses(const tile *t, table eta, table slope, table probability) {
     vec total = {0};
     for (ptrdiff_t i = 0; i < t->count; i += LANES) {
+        fetch_during(t->upcoming, WORK_PER_LOSS * eta.n_outputs);
         vec weight = weights_at(t, i), y = vload(t->y + i), missed = {0};
         total += vkeep(weight > 0,
                        weight * softmax(eta.data + i, probability.data + i, eta.stride, eta.n_outputs, y));

@@ -110,10 +110,11 @@ static void pack_column(tile *t, const fg_problem *problem, ptrdiff_t j) {
     }
 }
 
+typedef double four_doubles __attribute__((vector_size(4 * sizeof(double)), aligned(1), may_alias));
+typedef real four_reals __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
+
 /* Four columns of one type at a time, so that the arithmetic and the stores are on vectors. */
 static void pack_four_columns(tile *t, const fg_problem *problem, ptrdiff_t j) {
-    typedef double four_doubles __attribute__((vector_size(4 * sizeof(double)), aligned(1), may_alias));
-    typedef real four_reals __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
     const fg_column *columns = problem->block.columns + j;
     const char *a = columns[0].data, *b = columns[1].data, *c = columns[2].data, *d = columns[3].data;
     const four_doubles shift = *(const four_doubles *)(problem->layout.shift + j);
@@ -204,6 +205,28 @@ static void pack_native_rows(tile *t, const fg_column *first, ptrdiff_t n_column
     }
 }
 
+/* Rows of the other floating type, four values at a time. The last four overlap those before. */
+static void pack_other_floats(tile *t, const fg_problem *problem) {
+    typedef BY_PRECISION(double, float) other;
+    typedef other four_others __attribute__((vector_size(4 * sizeof(other)), aligned(1), may_alias));
+    const fg_column first = *problem->block.columns;
+    const double *shift = problem->layout.shift, *scale = problem->layout.scale;
+    const ptrdiff_t last = problem->block.n_columns - 4, count = t->count, width = t->width;
+    real *restrict to = t->dense;
+    for (ptrdiff_t i = 0; i < count; i++, to += width) {
+        const char *row = first.data + t->rows[i] * first.stride;
+#define PACK(j)                                                                                   \
+    *(four_reals *)(to + j) = __builtin_convertvector(                                            \
+        (__builtin_convertvector(*(const four_others *)(row + j * sizeof(other)), four_doubles) - \
+         *(const four_doubles *)(shift + j)) *                                                    \
+            *(const four_doubles *)(scale + j),                                                   \
+        four_reals)
+        for (ptrdiff_t j = 0; j < last; j += 4) PACK(j);
+        PACK(last);
+#undef PACK
+    }
+}
+
 static void pack_dense(tile *t, const fg_problem *problem, bool consecutive) {
     const fg_block *block = &problem->block;
     const fg_column *first = block->columns;
@@ -212,6 +235,8 @@ static void pack_dense(tile *t, const fg_problem *problem, bool consecutive) {
         pack_columns(t, problem);
     } else if (first->type == NATIVE_TYPE) {
         pack_native_rows(t, first, block->n_columns, !consecutive);
+    } else if (first->type == BY_PRECISION(FG_F64, FG_F32)) {
+        pack_other_floats(t, problem);
     } else {
         for (ptrdiff_t i = 0; i < t->count; i++)
             convert_row(t->dense + i * t->width, first->data + t->rows[i] * first->stride, first->type,

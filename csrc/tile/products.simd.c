@@ -5,17 +5,6 @@
 #include "tile/entries.h"
 #include "tile/in_place.h"
 
-/* Asks for as much as memory can deliver during this many multiply-adds of vectors. */
-INLINE void fetch_during(lookahead *upcoming, ptrdiff_t work) {
-    enum { LINE = 64, WORK_PER_LINE = 48, MOST_IN_FLIGHT = 24 };
-    if (!upcoming) return;
-    const char *at = upcoming->at;
-    ptrdiff_t n_lines = (upcoming->end - at) / LINE;
-    if (n_lines > work / WORK_PER_LINE) n_lines = work / WORK_PER_LINE;
-    for (ptrdiff_t i = 0; i < n_lines && i < MOST_IN_FLIGHT; i++, at += LINE) __builtin_prefetch(at, 0, 2);
-    upcoming->at = at;
-}
-
 /* out[k][i] = row i . coef[k], for n_rows (1, 4 or 8) rows and n_outputs (up to 3) outputs. */
 INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, ptrdiff_t coef_stride,
                          real *out, ptrdiff_t out_stride, int n_rows, int n_outputs, bool squares) {

@@ -15,6 +15,17 @@ typedef struct {
     const char *at, *end;
 } lookahead;
 
+/* Asks for as much as memory can deliver during this many multiply-adds of vectors. */
+INLINE void fetch_during(lookahead *upcoming, ptrdiff_t work) {
+    enum { LINE = 64, WORK_PER_LINE = 48, MOST_IN_FLIGHT = 24 };
+    if (!upcoming) return;
+    const char *at = upcoming->at;
+    ptrdiff_t n_lines = (upcoming->end - at) / LINE;
+    if (n_lines > work / WORK_PER_LINE) n_lines = work / WORK_PER_LINE;
+    for (ptrdiff_t i = 0; i < n_lines && i < MOST_IN_FLIGHT; i++, at += LINE) __builtin_prefetch(at, 0, 2);
+    upcoming->at = at;
+}
+
 typedef struct {
     ptrdiff_t capacity, count; /* rows; the capacity is whole vectors */
     int64_t *rows;             /* their numbers in the block */

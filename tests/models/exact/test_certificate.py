@@ -165,3 +165,20 @@ def test_steps_that_stand_still_are_not_called_converged():
     with pytest.warns(ConvergenceWarning):
         model = LinearRegression(solver="gd", precondition=False, max_iter=300).fit(X, y)
     assert model.gap_ > 0.5
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize(("options", "sentinel"), [({"link": "log"}, -99_999), ({"power": 3}, 1e9)])
+def test_a_bounded_loss_gives_up_on_an_extreme_row_only_if_that_is_better(
+    options, sentinel, l1_ratio, container
+):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1000, 3))
+    y = rng.gamma(20, np.exp(X @ [0.5, -0.3, 0]) / 20)
+    family = "tweedie" if "power" in options else "gaussian"
+    model = GLM(family, alpha=1e-6, l1_ratio=l1_ratio, **options)
+    expected = model.fit(X, y).coef_
+    X, y = container(np.r_[X, [[sentinel, 0, 0]]]), np.r_[y, 1]
+    np.testing.assert_allclose(model.fit(X, y).coef_, expected, atol=1e-4)
+    assert abs(model.fit(X, y, np.r_[np.ones(1000), 1e4]).coef_[0]) < 1e-4

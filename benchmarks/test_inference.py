@@ -39,23 +39,30 @@ def test_negative_binomial(race, contender, n_rows, target):
 
 
 @lru_cache(1)
-def sales(n_rows, n_shops=3000):
-    """Counts by shop, price and region, with customers that cross the shops."""
+def sales(n_rows, n_shops, n_items):
+    """Counts by shop, item and price, with customers that cross the shops."""
     rng = np.random.default_rng(0)
     shop = rng.integers(n_shops, size=n_rows)
     table = pd.DataFrame(rng.standard_normal((n_rows, 4)), columns=["price", "a", "b", "c"])
-    table["shop"], table["month"] = pd.Categorical(shop), pd.Categorical(rng.integers(12, size=n_rows))
+    table["shop"], table["item"] = pd.Categorical(shop), pd.Categorical(rng.integers(n_items, size=n_rows))
     table["y"] = rng.poisson(np.exp(1 + rng.normal(0, 0.3, n_shops)[shop] - 0.2 * table["price"]))
     return table, rng.integers(n_rows // 10, size=n_rows)
 
 
 @pytest.mark.parametrize("contender", ["fastgd", "its fit"])
 @pytest.mark.parametrize("cov", ["classical", "HC1", "cluster"])
-@pytest.mark.parametrize(("n_rows", "family"), [(100_000, "gaussian"), (1_000_000, "poisson")])
-def test_summary_with_many_levels(race, n_rows, family, cov, contender):
-    table, customer = sales(n_rows)
+@pytest.mark.parametrize(
+    ("n_rows", "family", "levels"),
+    [
+        (100_000, "gaussian", (3000, 12)),
+        (1_000_000, "poisson", (3000, 12)),
+        (100_000, "gaussian", (1500, 1500)),
+    ],
+)
+def test_summary_with_many_levels(race, n_rows, family, levels, cov, contender):
+    table, customer = sales(n_rows, *levels)
     model, clusters = fastgd.GLM(family).fit(table, "y"), customer if cov == "cluster" else None
-    group = f"{cov} summary with 3,000 levels, {family}, {n_rows:,} rows"
+    group = f"{cov} summary with {levels[0]:,} and {levels[1]:,} levels, {family}, {n_rows:,} rows"
     if contender == "its fit":
         assert race(group, contender, lambda: model.fit(table, "y"), target=0.5).converged_
         return

@@ -136,3 +136,26 @@ def test_twenty_thousand_levels():
     assert peak < 40e6
     with pytest.raises(ValueError, match="too large to form"):
         _ = found.cov
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1", "cluster"])
+def test_two_large_factors_at_any_thread_count(cov):
+    """Their products are large enough to be cut into slabs."""
+    rng = np.random.default_rng(0)
+    shop, item, broker = (rng.permutation(9000) % size for size in (600, 550, 3000))
+    table = pd.DataFrame({"shop": pd.Categorical(shop), "item": pd.Categorical(item)})
+    y, groups = rng.normal(size=9000) * (1 + item % 3), broker if cov == "cluster" else None
+    model = LinearRegression().fit(table, y)
+    alone, together = (
+        model.set_params(n_threads=n).summary(table, y, cov=cov, clusters=groups).std_errors for n in (1, 3)
+    )
+    assert np.array_equal(alone, together)
+
+    Z = sparse.csr_array(sm.add_constant(pd.get_dummies(table, drop_first=True)).to_numpy(float))
+    bread, residuals, df = np.linalg.inv((Z.T @ Z).toarray()), y - model.predict(table), 9000 - Z.shape[1]
+    scores = (
+        sparse.csr_array((residuals, (np.arange(9000) if groups is None else groups, np.arange(9000)))) @ Z
+    )
+    meat = scores.T @ scores * (9000 if groups is None else 8999 * 3000 / 2999)
+    meat = Z.T @ Z * (residuals @ residuals) if cov == "classical" else meat
+    assert_allclose(alone**2, np.vecdot(bread, (meat @ bread).T) / df, rtol=1e-8)

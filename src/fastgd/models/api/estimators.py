@@ -14,7 +14,7 @@ from fastgd.data.block import Array
 from fastgd.models.api.base import Fit
 from fastgd.models.api.fitting import fit_design
 from fastgd.models.api.parameters import with_parameters
-from fastgd.models.api.scores import mean_r2
+from fastgd.models.api.scores import accuracy, deviance_explained, mean_r2
 from fastgd.models.api.selection import SelectionMixin
 from fastgd.models.api.statistics import StatisticsMixin
 from fastgd.models.exact.dispersion import fit_dispersion, with_pilot_dispersion
@@ -43,7 +43,7 @@ class _Regressor(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the deviance that the model explains; for least squares, R²."""
-        return self._predictor("predictor", X).deviance_explained(self._open(X, y, sample_weight, offset))
+        return deviance_explained(self._predictor("predictor", X), self._open(X, y, sample_weight, offset))
 
 
 @with_parameters
@@ -223,7 +223,7 @@ class _Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
         predictor = self._predictor("label", X)
-        return predictor.accuracy(self._open(X, y, sample_weight, offset, other_labels=True))
+        return accuracy(predictor, self._open(X, y, sample_weight, offset, other_labels=True))
 
     def _count_classes(self, schema: Schema) -> int:
         assert schema.classes is not None

@@ -13,7 +13,7 @@ from fastgd.data.block import Array, take
 from fastgd.models.api.base import Fit
 from fastgd.models.api.estimators import _Regressor
 from fastgd.models.api.parameters import with_parameters
-from fastgd.models.api.scores import pinball_explained
+from fastgd.models.api.scores import deviance_explained, pinball_explained
 from fastgd.models.first_order.piecewise import running_median
 from fastgd.models.first_order.stream import AnyStream, Stream
 from fastgd.models.first_order.streaming import BATCH_SIZE, SAMPLE_ROWS
@@ -111,7 +111,7 @@ class HuberRegressor(_Robust):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """R²."""
         predictor = replace(self._predictor("predictor", X), family=GAUSSIAN)
-        return predictor.deviance_explained(self._open(X, y, sample_weight, offset))
+        return deviance_explained(predictor, self._open(X, y, sample_weight, offset))
 
     def _family_for(self, schema: Schema) -> Family:
         epsilon = _between("epsilon", self.epsilon, math.inf)

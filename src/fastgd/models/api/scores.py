@@ -1,4 +1,4 @@
-"""The scores of the regressors that have no deviance."""
+"""What `score` returns, summed block by block."""
 
 from functools import partial
 
@@ -7,7 +7,40 @@ import numpy as np
 from fastgd.data import Block, Source
 from fastgd.data.block import Array
 from fastgd.models.api.prediction import Predictor
+from fastgd.models.exact.null_loss import INTERCEPT_ONLY, at_constant, least_mean_loss
+from fastgd.models.problem.design import Design, Kernel
+from fastgd.models.problem.passes import weighted_totals
 from fastgd.models.problem.residuals import SAMPLE_ROWS, exact_quantile
+
+
+def accuracy(predictor: Predictor, source: Source) -> float:
+    right, total = source.reduce(partial(_right_and_total, predictor))
+    return float(right / total)
+
+
+def deviance_explained(predictor: Predictor, source: Source) -> float:
+    """One minus the deviance over that of an intercept and the offset alone; for least squares, R²."""
+    kernel = Kernel(predictor.family, INTERCEPT_ONLY, predictor.n_threads)
+    loss, y_total, weight, n_with_offset = source.reduce(partial(_loss_and_totals, kernel, predictor))
+    if n_with_offset:
+        preview = None if source.block else source.sample(SAMPLE_ROWS, 0)
+        return _explained(loss / weight, least_mean_loss(Design(source, kernel, preview)))
+    intercept = predictor.family.predictor_of(y_total / weight, source.n_rows)
+    return _explained(
+        loss, Design(source, kernel).reduce_blocks(partial(at_constant, kernel, intercept)).loss
+    )
+
+
+def _right_and_total(predictor: Predictor, block: Block) -> Array:
+    return weighted_totals(predictor.class_indices(block) == block.y, block.weight)
+
+
+def _loss_and_totals(kernel: Kernel, predictor: Predictor, block: Block) -> Array:
+    block = kernel.prepare(block)
+    assert block.y is not None
+    fitted = Block(block.n_rows, y=block.y, weight=block.weight, offset=predictor(block))
+    totals = weighted_totals(block.y, block.weight)
+    return np.array([at_constant(kernel, 0.0, fitted).loss, *totals, block.null_offset is not None])
 
 
 def mean_r2(predictor: Predictor, source: Source) -> float:

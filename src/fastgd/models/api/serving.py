@@ -10,9 +10,9 @@ from fastgd._native._fastgd import Problem
 from fastgd.data import Block, Schema
 from fastgd.data.block import Array
 from fastgd.data.records import UNREADABLE, Record
+from fastgd.models.exact.null_loss import NO_COLUMNS
 from fastgd.models.problem.design import Kernel
 from fastgd.models.problem.families import Family
-from fastgd.models.problem.layout import Layout
 
 if TYPE_CHECKING:
     from fastgd._native.passes import _RowResult
@@ -48,6 +48,6 @@ def predict_record(
 
 @lru_cache(256)
 def _without_columns(family: Family, result: _RowResult) -> tuple[Problem, int, Array | None]:
-    problem = Kernel(family, Layout(0, 0, False, np.empty(0), np.empty(0)), 1).bind(Block(1))
+    problem = Kernel(family, NO_COLUMNS, 1).bind(Block(1))
     indices = np.arange(max(2, family.n_outputs), dtype=np.int64) if result == "label" else None
     return problem, problem.row_width(result), indices

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._native._fastgd import get_threads
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
 from fastgd.errors import CovarianceWarning, warn
 from fastgd.models.exact.absorbed.within import Within
+from fastgd.models.inference.algebra import THREADS
 from fastgd.models.inference.first_pass import FirstPass
 from fastgd.models.inference.fitted import Fitted, Request
 from fastgd.models.inference.likelihoods import log_likelihood, null_deviance
@@ -34,7 +36,8 @@ def summarise(fitted: Fitted, request: Request) -> Summary:
         raise ValueError(
             "Classical errors would count class weights as more rows. Use cov='HC1' or cov='cluster'."
         )
-    with serial_blas(fitted.design.n_rows, fitted.design.size):
+    n_threads = fitted.settings.n_threads or get_threads()
+    with serial_blas(fitted.design.n_rows, fitted.design.size), THREADS.set(n_threads):
         first = FirstPass(fitted, request)
         return _summary(first, ErrorAnalysis(first).errors())
 
@@ -102,10 +105,10 @@ def _measures_of_fit(first: FirstPass) -> dict[str, Any]:
     request, totals, absorbed = first.request, first.totals, first.absorbed
     if first.fitted.equation:
         return dict.fromkeys(("deviance", "null_deviance", "loglike", "dispersion"), math.nan)
-    (null, predictor), response, weight = first.null, totals.response, totals.sums.weight
-    has_offset = (absorbed.offset if absorbed else first.stats.sample.block.offset) is not None
+    family, response, weight = first.design.family, totals.response, totals.sums.weight
+    has_offset = first.stats.sample.block.null_offset is not None
     deviance, loglike = 2 * max(totals.sums.loss, 0.0), math.nan
-    is_quasi = request.cov == "quasi" and not null.family.estimates_dispersion
+    is_quasi = request.cov == "quasi" and not family.estimates_dispersion
     is_sampled = request.weights == "sampling" and _has_weights(first)
     if not (is_quasi or is_sampled):  # neither has a likelihood
         are_precisions = not request.weights_repeat and _has_weights(first)
@@ -114,8 +117,8 @@ def _measures_of_fit(first: FirstPass) -> dict[str, Any]:
     return {
         "deviance": scale * deviance,
         "null_deviance": scale
-        * null_deviance(null, first.fitted.settings, response, weight, predictor, has_offset),
-        "within_deviance": scale * absorbed.within_squares if absorbed and null.family.is_quadratic else None,
+        * null_deviance(first.design, response, weight, first.null_predictor, has_offset),
+        "within_deviance": scale * absorbed.within_squares if absorbed and family.is_quadratic else None,
         "loglike": loglike,
         "dispersion": first.dispersion * (scale if first.has_dispersion else 1),
     }

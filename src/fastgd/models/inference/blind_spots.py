@@ -17,7 +17,7 @@ import numpy as np
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.data.groups import number_values
-from fastgd.models.inference.algebra import eigenpairs_below, product
+from fastgd.models.inference.algebra import Additive, eigenpairs_below, product
 from fastgd.models.inference.clusters import ways_of
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.gram import Gram
@@ -70,10 +70,12 @@ def find_blind_spots(
     levels = (variances > 0) & (scatter.diagonal * variances <= noise)
     spans = [information.root @ _vanishing(scatter.core, noise)]
     if scatter.applied is not None:  # the root's columns all move the levels too
-        root = information.root_without_levels
-        mixed = product(root.T, scatter.applied)
-        square = product(mixed, mixed.T)
-        spans.append(root @ _vanishing(square, noise**2 + 1e-13 * float(square.trace())))
+        core, root = information.root_without_levels()
+        mixed = product(scatter.applied[core].T, root)
+        square = product(mixed.T, mixed, is_symmetric=True)
+        vanishing = _vanishing(square, noise**2 + 1e-13 * float(square.trace()))
+        spans.append(np.zeros((partition.size, vanishing.shape[1])))
+        spans[-1][core] = root @ vanishing
     spans = [span for span in spans if span.size]
     if not (spans or levels.any()):
         return None
@@ -116,7 +118,7 @@ def _vanishing(matrix: Array, bound: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _Marked:
+class _Marked(Additive):
     """The Hessian with each row's weight times its mark, and times the mark's square."""
 
     once: Gram
@@ -127,6 +129,3 @@ class _Marked:
         marks = (numbering(block) + 1.0) * GOLDEN % 1
         weight = marks if block.weight is None else marks * block.weight
         return cls(*(estimate.hessian(replace(block, weight=w)) for w in (weight, weight * marks)))
-
-    def __add__(self, other: _Marked) -> _Marked:
-        return _Marked(self.once + other.once, self.twice + other.twice)

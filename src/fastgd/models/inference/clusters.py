@@ -17,7 +17,7 @@ from fastgd.data.factors import Factor
 from fastgd.data.groups import number_values
 from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
 from fastgd.models.inference import rows
-from fastgd.models.inference.algebra import eigenpairs_below, product
+from fastgd.models.inference.algebra import SPARSE, eigenpairs_below, product
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.information import Information, Middle
 from fastgd.models.inference.rows import Rows, ScaledRows, as_groups
@@ -159,18 +159,17 @@ def _scatter(scores: Rows, information: Information) -> Middle:
     applied = np.zeros(root.shape) if partition.n_levels else None
     if _is_very_sparse(scores, root.shape[1]) and not len(information.weak):
         matrix = sparse.hstack([sparse.csr_array(scores.dense), scores.sparse], format="csr")
-        gram, order = matrix.T @ matrix, np.concatenate([scores.dense_at, scores.sparse_at])
-        whole = np.empty(root.shape)
-        whole[order] = (
-            product(gram.toarray(), root[order]) if len(order) <= LARGEST_HESSIAN else gram @ root[order]
-        )
-        core, applied = product(root.T, whole), None if applied is None else whole
+        matrix = matrix[:, np.argsort(np.concatenate([scores.dense_at, scores.sparse_at]))]
+        gram = matrix.T @ matrix
+        is_dense = len(root) <= LARGEST_HESSIAN and SPARSE * gram.nnz > len(root) ** 2
+        whole = product(gram.toarray() if is_dense else gram, root)
+        core, applied = product(root.T, whole, is_symmetric=True), None if applied is None else whole
     else:
         core = np.zeros((root.shape[1],) * 2)
         step = max(rows.CELLS_AT_ONCE // max(root.shape[1], 1), len(root))
         for start in range(0, len(scores), step):
             whitened = (part := scores[start : start + step]) @ root
-            core += product(whitened.T, whitened)
+            core += product(whitened.T, whitened, is_symmetric=True)
             if applied is not None:
                 part.add_transposed_product(whitened, applied)
     if not partition.n_levels:

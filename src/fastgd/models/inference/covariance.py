@@ -46,7 +46,7 @@ class Covariance:
     def around(self, middle: Middle, information: Information) -> Covariance:
         """The sandwich, of which this is the inverse of the information."""
         if middle.applied is None:
-            return replace(self, middle=middle.core)
+            return Covariance(self.root, middle.core, self.diagonal, self.levels)
         variances, diagonal = information.level_variances, np.zeros(len(self.root))
         if not middle.scores:
             diagonal[self.levels] = middle.diagonal * variances**2
@@ -64,23 +64,23 @@ class Covariance:
 
     def scaled(self, factor: float) -> Covariance:
         assert self.border is None
-        return replace(self, middle=self.middle * factor, diagonal=self.diagonal * factor)
+        return Covariance(self.root, self.middle * factor, self.diagonal * factor, self.levels)
 
     def raised(self, variances: Array) -> Covariance:
         return replace(self, diagonal=self.diagonal + variances)
 
     def variances(self) -> Array:
-        variances = _row_dots(product(self.root, self.middle), self.root) + self.diagonal
+        variances = np.vecdot(self._times_middle(self.root), self.root) + self.diagonal
         if self.border is not None:
-            variances[self.levels] += 2 * _row_dots(self.border, self.root[self.levels]) + self._of_scores()
+            variances[self.levels] += 2 * np.vecdot(self.border, self.root[self.levels]) + self._of_scores()
         return variances
 
     def variances_of(self, rows: Rows) -> Array:
         """Of each row's product with the coefficients. No row may have two levels."""
         whitened, diagonal = rows @ self.root, self.diagonal.copy()
-        variances = _row_dots(product(whitened, self.middle), whitened)
+        variances = np.vecdot(self._times_middle(whitened), whitened)
         if self.border is not None:
-            variances += 2 * _row_dots(rows.sparse_columns(self.levels) @ self.border, whitened)
+            variances += 2 * np.vecdot(rows.sparse_columns(self.levels) @ self.border, whitened)
             diagonal[self.levels] += self._of_scores()
         return variances + rows.squared() @ diagonal if diagonal.any() else variances
 
@@ -91,7 +91,7 @@ class Covariance:
     def of(self, combinations: Csr) -> Array:
         """The covariance of the coefficients' products with some rows."""
         whitened = combinations @ self.root
-        matrix = product(product(whitened, self.middle), whitened.T)
+        matrix = product(self._times_middle(whitened), whitened.T, is_symmetric=True)
         if self.diagonal.any():
             matrix += ((combinations * self.diagonal) @ combinations.T).toarray()
         if self.border is not None:
@@ -102,10 +102,9 @@ class Covariance:
                 matrix += factor * (sums.T @ sums).toarray()
         return (matrix + matrix.T) / 2
 
+    def _times_middle(self, rows: Array) -> Array:
+        return product(rows, self.middle) if isinstance(self.middle, np.ndarray) else rows * self.middle
+
     def _of_scores(self) -> Array:
         squares = (f * np.bincount(part.indices, part.data**2, len(self.levels)) for f, part in self.scores)
         return sum(squares, np.zeros(len(self.levels)))
-
-
-def _row_dots(left: Array, right: Array) -> Array:
-    return np.einsum("ij,ij->i", left, right)

@@ -1,7 +1,7 @@
 """The loss's derivatives at the fitted coefficients, on any block."""
 
 from copy import replace
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from fastgd.models.inference.gram import Gram, Partition, weighted_gram
 from fastgd.models.problem import passes
 from fastgd.models.problem.design import Kernel
 from fastgd.models.problem.families import GAUSSIAN
+from fastgd.models.problem.residuals import residuals
 from fastgd.models.problem.unknowns import Unknowns
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimate(NamedTuple):
     """Coefficients in the kernel's coordinates. Curvatures are expected ones if the kernel says so.
 
     Attributes:
@@ -40,9 +40,7 @@ class Estimate:
 
     def residuals(self, block: Block) -> Array:
         """y less the predictor."""
-        assert block.y is not None
-        predictor = self.kernel.map_rows(block, "predictor", self.coef)[:, 0]
-        return np.subtract(block.y, predictor, out=predictor)
+        return residuals(self.kernel, self.coef, block)
 
     def slopes(self, block: Block) -> Array:
         """Minus the derivative of each row's weighted loss in its predictors, but for the reference's."""
@@ -58,7 +56,7 @@ class Estimate:
             slopes = -self.means(block)
             slopes[np.arange(block.n_rows), block.y.astype(np.intp)] += 1
             slopes = slopes[:, self.unknowns.outputs]
-        return _weighted(slopes, block)
+        return weighted(slopes, block.weight)
 
     def curvatures(self, block: Block) -> Array | None:
         """Of each row's weighted loss, for a single output. None if all are 1."""
@@ -70,7 +68,7 @@ class Estimate:
             return block.weight
         else:
             curvatures = self.kernel.map_rows(self._for_curvature(block), "terms", self.coef)[:, 2:].copy()
-        return _weighted(curvatures, block)[:, 0]
+        return weighted(curvatures, block.weight)[:, 0]
 
     def derivatives(self, block: Block) -> tuple[passes.Sums, Gram]:
         """The summed loss with its gradient, and its Hessian. Where it can, this reads the rows once."""
@@ -104,7 +102,8 @@ class Estimate:
         sums = passes.differentiate(self.coef, request, self.kernel.bind(block))
         assert sums.hessian is not None
         matrix = self.unknowns.assemble(sums.hessian, 1.0, np.zeros(self.coef.shape[1]))
-        return replace(sums, hessian=None), Gram.dense(matrix)
+        sums.hessian = None
+        return sums, Gram.dense(matrix)
 
     @property
     def _is_at_mean(self) -> bool:
@@ -115,8 +114,9 @@ class Estimate:
         return replace(block, y=self.means(block)[:, 0]) if self._is_at_mean else block
 
 
-def _weighted(values: Array, block: Block) -> Array:
-    if block.weight is not None:
-        values[block.weight == 0] = 0  # they may be infinite there
-        values *= block.weight[:, None]
+def weighted(values: Array, weight: Array | None) -> Array:
+    """Rows x outputs, multiplied in place."""
+    if weight is not None:
+        values[weight == 0] = 0  # they may be infinite there
+        values *= weight[:, None]
     return values

@@ -1,7 +1,6 @@
 """The first pass over the data, what follows from it, and the checks that errors would mean something."""
 
 import math
-from copy import replace
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -12,6 +11,8 @@ from fastgd.data.block import Array
 from fastgd.data.source import in_memory
 from fastgd.models.exact.absorbed.within import Within, within
 from fastgd.models.exact.curvature.costs import LARGEST_HESSIAN
+from fastgd.models.exact.null_loss import without_columns
+from fastgd.models.inference.algebra import Additive
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.fitted import Arrangement, Fitted, Request
 from fastgd.models.inference.gram import Gram, Partition
@@ -22,7 +23,6 @@ from fastgd.models.problem import passes
 from fastgd.models.problem.column_stats import column_stats, null_model, pilot_rows, with_weight
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
-from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.per_column import term_columns
 from fastgd.solvers.factorisation import EPSILON
@@ -35,7 +35,7 @@ REFIT = "refit with solver='auto' and the default tol and max_iter (warm_start=T
 
 
 @dataclass(frozen=True)
-class Totals:
+class Totals(Additive):
     """All that the pass adds up.
 
     Attributes:
@@ -49,9 +49,6 @@ class Totals:
     pearson: float
     n_certain: int
 
-    def __add__(self, other: Totals) -> Totals:
-        return Totals(*(value + getattr(other, name) for name, value in vars(self).items()))
-
 
 def _sum_block(estimate: Estimate, request: Request, null_predictor: float, block: Block) -> Totals:
     family, (sums, hessian) = estimate.kernel.family, estimate.derivatives(block)
@@ -63,8 +60,6 @@ def _sum_block(estimate: Estimate, request: Request, null_predictor: float, bloc
     if family.loss == "binomial_log":
         n_certain = int((estimate.means(block) > 1 - 1e-9).sum())
     kernel = estimate.kernel._replace(family=GAUSSIAN) if estimate.equation else estimate.kernel
-    if block.groups is not None:  # the null model has no absorbed effects
-        block = replace(block, offset=block.own_offset)
     response = sum_response(kernel, null_predictor, request.weights_repeat, block)
     return Totals(sums, hessian, response, pearson, n_certain)
 
@@ -178,10 +173,10 @@ class FirstPass:
     @cached_property
     def rounding(self) -> float:
         """The deviance that would come of an error in the last place of every predictor."""
-        layout, max_abs = self.design.layout, self.stats.max_abs
-        largest = max_abs / layout.coordinate_scale
-        largest[: layout.intercept.start] += np.abs(layout.shift[: layout.intercept.start])
-        predictor = (np.abs(self.fitted.raw[:, layout.columns]) @ largest).max()
+        layout, largest = self.design.layout, self.stats.max_abs.copy()
+        dense = slice(layout.intercept.start)
+        largest[dense] = largest[dense] / layout.scale[dense] + np.abs(layout.shift[dense])
+        predictor = max(np.abs(self.fitted.raw.take(layout.columns, 1)).dot(largest).tolist())
         block = self.stats.sample.block
         if block.offset is not None:
             predictor += np.abs(block.counted(block.offset)).max()
@@ -207,14 +202,17 @@ class FirstPass:
         return self.perfect_noise is not None
 
     @cached_property
-    def null(self) -> tuple[Design, float]:
-        """The design that the null model is part of, and about its predictor."""
-        design, null = self.design, self.stats.null
+    def null_predictor(self) -> float | None:
+        """About the intercept of the model without columns or effects, if that has one."""
         if self.absorbed:
-            block = replace(design.block, offset=self.absorbed.offset)
-            design = design.on(block).with_layout(Layout.plain(design.source.schema, block, True))
-            null = null_model(with_weight(design, pilot_rows(design)))
-        return design, float(design.layout.to_raw(null)[0, -1]) if design.layout.has_intercept else 0.0
+            bare = without_columns(self.design)
+            return float(null_model(with_weight(bare, pilot_rows(bare)))[0, 0])
+        layout = self.design.layout
+        return (
+            float(self.stats.null[0, layout.intercept.start] * layout.scale[-1])
+            if layout.has_intercept
+            else None
+        )
 
     @cached_property
     def _total_curvature(self) -> float:
@@ -228,7 +226,7 @@ class FirstPass:
         total, squares, weight = self.design.reduce_blocks(partial(_sum_curvatures, self.estimate))
         if not total > 0:
             raise ValueError(f"Too few residuals lie near zero to give standard errors. {SAME_DATA}.")
-        self.estimate = replace(self.estimate, mean_curvature=float(total / weight))
+        self.estimate = self.estimate._replace(mean_curvature=float(total / weight))
         return float(squares * weight / total**2 - 1)
 
     def _refuse_active_bounds(self) -> None:
@@ -256,8 +254,9 @@ class FirstPass:
                 f"{LARGEST_HESSIAN:,}, beside the levels of one factor that no other column is nearly "
                 "collinear with. Absorb the large factors (absorb=), or use fewer columns or classes."
             )
-        self.estimate = estimate = replace(self.estimate, partition=partition)
-        self.totals = self.design.reduce_blocks(partial(_sum_block, estimate, self.request, self.null[1]))
+        self.estimate = estimate = self.estimate._replace(partition=partition)
+        sum_block = partial(_sum_block, estimate, self.request, self.null_predictor or 0.0)
+        self.totals = self.design.reduce_blocks(sum_block)
         self._check_totals()
         sums = self.totals.sums
         l2 = self._penalty.l2 * (1 if self.absorbed else sums.weight)

@@ -105,6 +105,10 @@ class Arrangement:
         n_classes = 2 if self.schema.classes is None else len(self.schema.classes)
         return [k for k in range(n_classes) if k != self.reference]
 
+    @property
+    def size(self) -> int:
+        return len(self.compared) * len(self.order)
+
     def unknowns(self, shape: tuple[int, int]) -> Unknowns:
         return Unknowns(shape, self.reference if shape[0] > 1 else None)
 

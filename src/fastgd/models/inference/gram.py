@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.models.inference.algebra import product
+from fastgd.models.inference.algebra import Additive, product
 from fastgd.models.inference.rows import Rows, ScaledRows
 from fastgd.models.problem import passes
 from fastgd.models.problem.design import Design, Kernel, sparse_coordinates
@@ -108,7 +108,7 @@ class _Overlaps:
 
 
 @dataclass(frozen=True)
-class Gram:
+class Gram(Additive):
     """A symmetric matrix over a partition: `border` is levels x core, and `diagonal` is the levels' block."""
 
     core: Array
@@ -118,9 +118,6 @@ class Gram:
     @classmethod
     def dense(cls, matrix: Array) -> Gram:
         return cls(matrix, np.empty((0, len(matrix))), np.empty(0))
-
-    def __add__(self, other: Gram) -> Gram:
-        return Gram(self.core + other.core, self.border + other.border, self.diagonal + other.diagonal)
 
     def times(self, partition: Partition, columns: Array) -> Array:
         if not partition.n_levels:
@@ -135,7 +132,7 @@ def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Ar
     """The sum of weight * z z' over the rows, for one output."""
     kernel, block = kernel._replace(family=GAUSSIAN), replace(block, y=None, offset=None, weight=weight)
     if not partition.n_levels:
-        return Gram.dense(_dense_gram(kernel, block))
+        return Gram.dense(passes.gram(partition.size, None, kernel.bind(block)))
     levels, n_levels = partition.level_of_rows(kernel, block), partition.n_levels
     diagonal = np.bincount(levels, weight, n_levels + 1)[:n_levels].astype(np.float64)
     if not len(partition.core):
@@ -146,8 +143,4 @@ def weighted_gram(kernel: Kernel, partition: Partition, block: Block, weight: Ar
     factors = np.ones(block.n_rows) if weight is None else weight.astype(np.float64, copy=False)
     sums = Rows.stacked(list(ScaledRows(kernel, block, factors[:, None]).sums(levels, n_levels + 1)))
     border = sums.dense if sums.sparse is None else np.hstack([sums.dense, sums.sparse.toarray()])
-    return Gram(_dense_gram(kernel, block), border[:n_levels], diagonal)
-
-
-def _dense_gram(kernel: Kernel, block: Block) -> Array:
-    return passes.gram(kernel.layout.n_coordinates, None, kernel.bind(block))
+    return Gram(passes.gram(len(partition.core), None, kernel.bind(block)), border[:n_levels], diagonal)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Information:
     def __init__(self, stats: ColumnStats, estimate: Estimate, gram: Gram, weight: float, l2: Array) -> None:
         """`gram` is the summed loss's Hessian, and `l2` each coordinate's penalty on that scale."""
         self._design, self._estimate, self._l2 = stats.design, estimate, l2
-        self.partition = estimate.partition
+        self.partition, self._is_penalised = estimate.partition, bool(l2.any())
         self.null_space = NullSpace(np.empty(0, np.intp), np.empty((len(l2), 0)))
         self.rank: float = self.partition.size
         self.weak = np.empty(0, np.intp)
@@ -83,31 +83,29 @@ class Information:
         else:
             self._factor_whole(stats, gram.core, weight)
         self.of_data = None
-        if l2.any():
+        if self._is_penalised:
             self.of_data = self.project(gram, partial(self._multiply, penalised=False))
             self.rank = float(self.of_data.core.trace() + self.of_data.diagonal @ self.level_variances)
 
     def solve(self, columns: Array) -> Array:
         solution, levels = product(self.root, product(self.root.T, columns)), self.partition.levels
-        solution[levels] += (columns[levels].T * self.level_variances).T
+        if self.partition.n_levels:
+            solution[levels] += (columns[levels].T * self.level_variances).T
         return solution
 
     def project(self, gram: Gram, multiply: Multiply) -> Middle:
         """Given both a Gram matrix and a way to multiply rows by it through the data."""
         applied = gram.times(self.partition, self.root)
-        core = product(self.root.T, applied)
+        core = product(self.root.T, applied, is_symmetric=True)
         if len(self.weak):
             measured = multiply(self.root[:, self.weak].T) @ self.root
             core[self.weak], core[:, self.weak] = measured, measured.T
         return Middle(core, applied if self.partition.n_levels else None, gram.diagonal)
 
-    @cached_property
-    def root_without_levels(self) -> Array:
-        """A root for the model that has only the core's columns."""
-        root, used = np.zeros(self.root.shape), self._used
-        if root.size:
-            root[self.partition.core[used]] = Cholesky(self._core[np.ix_(used, used)]).inverse_root()
-        return root
+    def root_without_levels(self) -> tuple[Array, Array]:
+        """The core's independent unknowns, and a root for the model that has only those."""
+        matrix = self._core[np.ix_(self._used, self._used)]
+        return self.partition.core[self._used], Cholesky(matrix).inverse_root() if matrix.size else matrix
 
     def _eliminate_levels(self, stats: ColumnStats, gram: Gram) -> None:
         core, levels = self.partition.core, self.partition.levels
@@ -115,32 +113,32 @@ class Information:
         self.diagonal = np.empty(self.partition.size)
         self.diagonal[core], self.diagonal[levels] = self._core.diagonal(), gram.diagonal + self._l2[levels]
         self.level_variances = 1 / np.where(self.diagonal[levels] > 0, self.diagonal[levels], np.inf)
-        means, live = gram.border * self.level_variances[:, None], np.flatnonzero(self.diagonal[core] > 0)
         # Scaled by the core's own diagonal, so that a pivot is the share of its column that is left.
-        unit, means = self.diagonal[core[live]] ** -0.5, means[:, live]
-        schur = (
-            (self._core[np.ix_(live, live)] - product(gram.border[:, live].T, means)) * unit * unit[:, None]
-        )
+        unit = np.where(self.diagonal[core] > 0, self.diagonal[core], np.inf) ** -0.5
+        border = gram.border * unit
+        means = border * -self.level_variances[:, None]
+        schur = product(border.T, means, is_symmetric=True)
+        schur += self._core * unit * unit[:, None]
         factor, order = pivoted_cholesky(schur, WEAK / 100)
         rank = factor.shape[1] if schur.diagonal().max(initial=0) > WEAK / 100 else 0
-        lines = np.zeros((len(live), len(live)))  # the root's, and then a direction for each column left over
-        lines[order[:rank], :rank] = triangular_inverse(factor[:rank, :rank]).T
-        lines[:, rank:] = -product(lines[:, :rank], factor[rank:, :rank].T)
-        lines[order[rank:], np.arange(rank, len(live))] = 1
-        lines *= unit[:, None]
-        whole = np.zeros((self.partition.size, len(live)))
-        whole[core[live]], whole[levels] = lines, -product(means, lines)
+        is_live = unit[order] > 0
+        factor, order = factor[is_live], order[is_live]
+        lines = np.eye(len(order))  # the root's, and then a direction for each column left over
+        lines[:rank, :rank] = triangular_inverse(factor[:rank, :rank]).T
+        lines[:rank, rank:] = -product(lines[:rank, :rank], factor[rank:, :rank].T)
+        whole = np.zeros((self.partition.size, len(order)))
+        whole[core[order]], whole[levels] = lines * unit[order, None], product(means.take(order, 1), lines)
         self.root: Array = np.ascontiguousarray(whole[:, :rank])
-        self._used = live[order[:rank]]
-        if rank < len(live) and (self._l2.any() or not _moves_no_row(stats, whole[:, rank:])):
+        self._used = order[:rank]
+        if rank < len(order) and (self._is_penalised or not _moves_no_row(stats, whole[:, rank:])):
             raise CollinearWithLevels
         self.null_space = NullSpace(np.flatnonzero(self.diagonal == 0), whole[:, rank:])
-        self.rank -= len(self.null_space.zero_columns) + len(live) - rank
+        self.rank -= len(self.null_space.zero_columns) + len(order) - rank
 
     def _factor_whole(self, stats: ColumnStats, matrix: Array, weight: float) -> None:
         unknowns, layout = self._estimate.unknowns, stats.design.layout
         n_outputs = len(unknowns.outputs)
-        if self._l2.any():
+        if self._is_penalised:
             penalty = np.zeros((len(unknowns.pairs), len(self._l2), len(self._l2)))
             matrix = matrix + unknowns.assemble(penalty, 1.0, self._l2)
         self.diagonal = matrix.diagonal().copy()
@@ -149,7 +147,7 @@ class Information:
             return
 
         factor = _sound_factor(matrix, self.diagonal > 0)
-        if not self._l2.any() and not (factor and self.diagonal.all()):
+        if not self._is_penalised and not (factor and self.diagonal.all()):
             gram = matrix / weight if stats.design.family.is_quadratic else None
             self.null_space = find_null_space(stats.design, weight, stats.epsilon, gram)
             redundant = np.zeros(layout.n_coordinates, bool)

@@ -8,14 +8,13 @@ from scipy import special
 
 from fastgd.data import Block, raise_if_not_finite
 from fastgd.data.block import Array
+from fastgd.models.exact.null_loss import NO_COLUMNS
 from fastgd.models.inference.covariance import Covariance
 from fastgd.models.inference.fitted import Arrangement
 from fastgd.models.inference.rows import Rows, ScaledRows, rows_at_once
 from fastgd.models.problem.design import Kernel, pieces
 from fastgd.models.problem.families import Family
 from fastgd.models.problem.layout import Layout
-
-NO_COLUMNS = Layout(0, 0, False, np.empty(0), np.empty(0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """The measures of fit that need only y: the log-likelihood's constants, and the null deviance."""
 
 import math
-from copy import replace
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +10,8 @@ lazy from scipy.interpolate import CubicSpline
 
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.models.exact.fit import fit_exact
+from fastgd.models.exact.null_loss import at_constant, least_mean_loss
+from fastgd.models.inference.algebra import Additive
 from fastgd.models.problem import passes
 from fastgd.models.problem.densities import (
     factorial_excess,
@@ -22,16 +22,12 @@ from fastgd.models.problem.densities import (
 )
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.families import Family
-from fastgd.models.problem.layout import Layout
-from fastgd.models.problem.progress import Progress
-from fastgd.models.problem.settings import Settings
 
 SERIES_ROWS = 2048
-INTERCEPT_ONLY = Layout(0, 0, True, np.array([-1.0]), np.ones(1))
 
 
 @dataclass(frozen=True)
-class Response:
+class Response(Additive):
     """Sums over y and the weights.
 
     Attributes:
@@ -50,9 +46,6 @@ class Response:
     constant: float
     null_loss: float
 
-    def __add__(self, other: Response) -> Response:
-        return Response(*(value + getattr(other, name) for name, value in vars(self).items()))
-
 
 def repeats_of(kernel: Kernel, y: Array | None, weight: Array) -> Array:
     """The weights without the factor of each row's class."""
@@ -70,15 +63,14 @@ def sum_response(kernel: Kernel, predictor: float, weights_repeat: bool, block: 
     if family.n_outputs > 1:
         totals = np.bincount(y.astype(np.intp), None if block.weight is None else weight, family.n_outputs)
         return Response(n_obs, 0, squared_weight, totals.astype(np.float64), 0.0, 0.0)
-    assert block.y is not None
     totals, n_proportions = passes.weighted_totals(y, None if block.weight is None else weight)[:1], 0
-    if family.is_quadratic and block.offset is not None:
-        totals -= passes.weighted_totals(block.offset, block.weight)[0]
+    if family.is_quadratic and block.null_offset is not None:
+        totals -= passes.weighted_totals(block.null_offset, block.weight)[0]
     if family.name == "binomial":
         mixed = (y > 0) & (y < 1)
         y, weight, n_proportions = y[mixed], weight[mixed], int(mixed.sum())
     constant = _constant(family, y, weight, weights_repeat or block.weight is None)
-    null_loss = _loss_of_constant(kernel, predictor, block)
+    null_loss = at_constant(kernel, predictor, block).loss
     return Response(n_obs, n_proportions, squared_weight, totals, constant, null_loss)
 
 
@@ -177,27 +169,20 @@ def _log_series(rate: Array, shape: float) -> Array:
 
 
 def null_deviance(
-    design: Design, settings: Settings, response: Response, weight: float, predictor: float, has_offset: bool
+    design: Design, response: Response, weight: float, predictor: float | None, has_offset: bool
 ) -> float:
-    """Of the best model without columns. `predictor` is the one that `response` was summed with."""
-    layout, n_classes = design.layout, design.family.n_outputs
-    if n_classes > 1:
-        shares = response.totals / weight if layout.has_intercept else 1 / n_classes
+    """Of the best model without columns.
+
+    `predictor` is the one that `response` was summed with, or None for a model without an intercept.
+    """
+    family = design.family
+    if family.n_outputs > 1:
+        shares = 1 / family.n_outputs if predictor is None else response.totals / weight
         return -2 * float(xlogy(response.totals, shares).sum())
-    if not layout.has_intercept:
+    if predictor is None:
         return 2 * response.null_loss
-    if has_offset and not design.family.is_quadratic:
-        null = design.with_layout(layout.restricted(np.array([layout.intercept.start])))
-        plain = replace(settings, alpha=0.0, bounds=None, precondition=True, options=frozendict())
-        exact = replace(plain, solver="auto", max_iter=None, tol=None)
-        return 2 * weight * fit_exact(null, exact, None, Progress(False, 0, "pass", None)).loss_curve[-1]
+    if has_offset and not family.is_quadratic:
+        return 2 * weight * least_mean_loss(design)
     # The deviance about any constant is that about the mean, plus the mean's own about that constant.
-    excess = _loss_of_constant(design.kernel, predictor, Block(1, y=response.totals / weight))
+    excess = at_constant(design.kernel, predictor, Block(1, y=response.totals / weight)).loss
     return 2 * max(response.null_loss - weight * excess, 0.0)
-
-
-def _loss_of_constant(kernel: Kernel, predictor: float, block: Block) -> float:
-    problem = kernel._replace(layout=INTERCEPT_ONLY).bind(
-        Block(block.n_rows, y=block.y, weight=block.weight, offset=block.offset)
-    )
-    return passes.differentiate(np.array([[predictor]]), passes.Request(brief=True), problem).loss

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
+from fastgd.models.inference.estimate import weighted
 from fastgd.models.problem.design import Kernel
 from fastgd.models.problem.families import Family
 
@@ -58,7 +59,4 @@ def _outcomes(block: Block, n_outputs: int) -> Array:
 
 
 def _root_weighted(values: Array, block: Block) -> Array:
-    if block.weight is None:
-        return values
-    values[block.weight == 0] = 0  # they may be infinite there
-    return values * np.sqrt(block.weight, dtype=np.float64)[:, None]
+    return weighted(values, None if block.weight is None else np.sqrt(block.weight, dtype=np.float64))

@@ -17,10 +17,12 @@ def separated_and_collinear(
     loss: float,
 ) -> tuple[Array, Array]:
     """The fit `named` some separating columns, and the Newton `step` points to where separation leads."""
-    layout = stats.design.layout
+    layout, null = stats.design.layout, information.null_space
+    if not (len(named) or len(information.flat) or null.zero_columns.size or null.basis.size):
+        return np.zeros(arrangement.size, bool), np.zeros(arrangement.size, bool)
     separated, collinear = masks = np.zeros((2, layout.n_columns + 1), bool)
-    collinear[layout.columns[information.null_space.zero_columns]] = True
-    for direction in information.null_space.basis.T:
+    collinear[layout.columns[null.zero_columns]] = True
+    for direction in null.basis.T:
         collinear |= _moved(stats, direction, 1e-6 if information.partition.n_levels else 1e-9)
     if len(named):
         separated[named] = True

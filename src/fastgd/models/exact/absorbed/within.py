@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgd._native._fastgd import add_lines, sum_effects
 from fastgd.data.block import Array
-from fastgd.data.source import MemorySource, in_memory
+from fastgd.data.source import MemorySource
 from fastgd.models.exact.absorbed.newton import Newton
 from fastgd.models.exact.absorbed.panel import Panel
 from fastgd.models.exact.absorbed.slopes import Slopes
@@ -25,7 +25,6 @@ class Within:
         design: The same rows in memory, with the projected regressors as dense columns and no intercept. Its
             offset makes the predictors the fitted ones. Singleton and separated rows have no weight, and
             redundant regressors are zero.
-        offset: The user's own, without the effects.
         groups: Each row's level in each factor. The levels of all the factors are numbered together.
         n_levels: For each factor, the levels that have weight.
         within_squares: For least squares, the weighted squares of y less the offset and its own effects.
@@ -33,7 +32,6 @@ class Within:
     """
 
     design: Design
-    offset: Array | None
     groups: Array
     n_levels: tuple[int, ...]
     n_singletons: int
@@ -66,12 +64,10 @@ def _weigh_by_expectation(newton: Newton, design: Design, coef: Array) -> None:
 
 
 def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | None = None) -> Within:
-    """Project by the curvature at `raw`. The design's offset holds the fitted effects.
+    """Project by the curvature at `raw`. The design is in memory, and its offset holds the fitted effects.
 
     `known` is the fit's `Effects.in_regressors`. Columns that the `penalty` holds are never redundant.
     """
-    if not design.in_memory:
-        design = Design(in_memory(design.source), design.kernel)
     block, family, coef = design.block, design.family, raw[0, :-1]
     assert block.groups is not None
     panel = Panel(design)
@@ -118,7 +114,6 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     assert block.groups is not None
     return Within(
         Design(source, design.kernel._replace(layout=layout), prepared=True),
-        block.own_offset,
         np.ascontiguousarray(block.groups),
         panel.n_levels,
         n_singletons,

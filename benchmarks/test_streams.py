@@ -6,7 +6,7 @@ import numpy as np
 import problems
 import pytest
 import texts
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.metrics import log_loss
 
 import fastgd
@@ -45,3 +45,20 @@ def test_wide_stream(race, name, alpha, contender):
     model = race(group, contender, lambda: trained(contender, alpha, batches), target=target)
     peer = trained("SGDClassifier", alpha, batches)
     assert log_loss(y, model.predict_proba(X)) <= log_loss(y, peer.predict_proba(X))
+
+
+@pytest.mark.parametrize("contender", ["fastgd", "SGDRegressor"])
+@pytest.mark.parametrize("name", DATA)
+def test_wide_regression_stream(race, name, contender):
+    batches, (X, y) = batches_and_held_out(name)
+
+    def regressed(estimator):
+        model = estimator(alpha=1e-5)
+        for batch in batches:
+            model.partial_fit(*batch)
+        return model
+
+    group = f"partial_fit, {MOST_BATCHES} batches of {BATCH_ROWS:,} x 2^20, {name}, least squares"
+    estimator, target = (fastgd.LinearRegression, None) if contender == "fastgd" else (SGDRegressor, 1.5)
+    model = race(group, contender, lambda: regressed(estimator), target=target)
+    assert contender != "fastgd" or model.score(X, y) >= regressed(SGDRegressor).score(X, y)

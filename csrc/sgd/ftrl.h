@@ -1,4 +1,4 @@
-/* Follow the proximally regularised leader (FTRL-Proximal), for a stream of sparse rows with class labels.
+/* Follow the proximally regularised leader (FTRL-Proximal), for a stream of sparse rows.
  *
  * A coefficient is a closed form in its column's two sums and the stream's totals. So the penalty costs
  * nothing for the columns that a row lacks, and a step only adds to the sums of those that it has. */
@@ -37,7 +37,8 @@ typedef struct {
 typedef struct {
     int64_t number; /* of the call, from 1 */
     double l2, l1;
-    double *intercepts, *intercept_squares; /* for each output; NULL without an intercept */
+    double *intercepts;        /* for each output; NULL without an intercept */
+    double *intercept_squares; /* of each one's slopes; for least squares, of y's distances from it */
     bool shuffle;
     uint64_t seed;
 

@@ -144,6 +144,7 @@ INLINE void exchange_all(bool waking, const lazy_params *a, ptrdiff_t step) {
     const int n_fields = fields_of(a).count, n_outputs = a->param.n_outputs;
     if (n_outputs == 1 && n_fields == 1) exchange(waking, 1, 1, a, step);
     else if (n_outputs == 1 && n_fields == 2) exchange(waking, 2, 1, a, step);
+    else if (n_outputs == 1 && n_fields == 3) exchange(waking, 3, 1, a, step);
     else exchange(waking, n_fields, n_outputs, a, step);
 }
 

@@ -1,5 +1,5 @@
-# Streams of sparse rows with class labels. These calls keep the GIL, so that a thread that predicts never
-# finds the records half written.
+# Streams of sparse rows. These calls keep the GIL, so that a thread that predicts never finds the records
+# half written.
 
 cdef extern from "sgd/ftrl.h" nogil:
     ctypedef struct fg_ftrl_totals:

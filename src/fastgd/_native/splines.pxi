@@ -12,14 +12,17 @@ def spline_basis(x, knots, int degree, bint has_first):
         raise ValueError("the knots do not suit the degree")
     basis = numpy.zeros((n_columns, n))
     # For each degree d and first knot j, one over the width of d intervals; zero where knots coincide.
-    widths = numpy.array([numpy.roll(knots, -steps) - knots for steps in range(degree + 1)])
-    inverses = numpy.divide(1, widths, out=numpy.zeros_like(widths), where=widths > 0)
+    inverses = numpy.zeros((degree + 1) * n_knots)
     cdef const double *value = doubles(x, n)
     cdef const double *knot = doubles(knots, n_knots)
-    cdef const double *inverse = doubles(inverses, inverses.size)
-    cdef double *out = doubles(basis, basis.size)
+    cdef double *inverse = doubles(inverses, (degree + 1) * n_knots)
+    cdef double *out = doubles(basis, n_columns * n)
     cdef double pieces[MOST_DEGREE + 1]
     cdef double point, share, carried
+    for d in range(1, degree + 1):
+        for j in range(n_knots - d):
+            if knot[j + d] > knot[j]:
+                inverse[d * n_knots + j] = 1 / (knot[j + d] - knot[j])
     with nogil:
         for i in range(n):
             point, span = value[i], degree

@@ -1,4 +1,4 @@
-"""partial_fit on wide sparse rows with class labels."""
+"""partial_fit on wide sparse rows, by FTRL-Proximal."""
 
 import copy
 import pickle
@@ -12,7 +12,7 @@ from scipy import sparse, special
 from sklearn.base import clone
 
 import fastgd
-from fastgd import LogisticRegression
+from fastgd import LinearRegression, LogisticRegression
 
 
 def tokens(n=203, p=400, n_classes=2):
@@ -198,3 +198,69 @@ def test_tables_of_categories_may_gain_levels(from_files, tmp_path):
     model = LogisticRegression(alpha=1e-5).partial_fit(table[:3000], "y")
     model.partial_fit(fastgd.scan_parquet(tmp_path) if from_files else table[3000:], "y")
     assert model.method_ == "ftrl" and model.score(table, "y") == 1
+
+
+def amounts(n=20_000, p=400):
+    X, rng = tokens(n, p)[0], np.random.default_rng(1)
+    return X, X @ rng.standard_normal(p) + rng.standard_normal(n)
+
+
+def regressed(model, X, y, size=2000, **vectors):
+    for start in range(0, len(y), size):
+        rows = slice(start, start + size)
+        model.partial_fit(X[rows], y[rows], **{name: vector[rows] for name, vector in vectors.items()})
+    assert model.method_ == "ftrl"
+    return model
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("alpha", "l1_ratio"), [(0, 0), (3e-3, 0), (2e-3, 1)])
+def test_one_pass_of_least_squares_nears_the_optimum(alpha, l1_ratio, fit_intercept, isa):
+    X, y = amounts()
+    weight, offset = np.arange(len(y)) % 4 * 2.5, 50 * np.cos(np.arange(len(y)))
+    exact = LinearRegression(alpha=alpha, l1_ratio=l1_ratio, fit_intercept=fit_intercept).fit(X, y, weight)
+    model = regressed(clone(exact), X, y + offset, sample_weight=weight, offset=offset)
+
+    def objective(fit):
+        penalty = l1_ratio * np.abs(fit.coef_).sum() + (1 - l1_ratio) / 2 * fit.coef_ @ fit.coef_
+        return np.average((X @ fit.coef_ + fit.intercept_ - y) ** 2, weights=weight) / 2 + alpha * penalty
+
+    assert objective(model) <= 1.03 * objective(exact)
+
+
+@pytest.mark.parametrize(("level", "unit"), [(1e6, 1), (0, 1e-60), (-1e62, 1e60)])
+def test_the_level_and_unit_of_y_do_not_matter(level, unit):
+    X, y = amounts(3000)
+    plain, moved = (regressed(LinearRegression(alpha=1e-3), X, values) for values in (y, level + unit * y))
+    np.testing.assert_allclose(moved.coef_ / unit, plain.coef_, atol=1e-7)
+
+
+def test_each_target_is_learnt_as_if_alone():
+    X, y = amounts(3000)
+    targets = np.c_[y, 7 - 100 * y[::-1], np.full(len(y), 3.0)]
+    together = regressed(LinearRegression(), X, targets)
+    alone = [regressed(LinearRegression(), X, target).predict(X) for target in targets.T]
+    np.testing.assert_allclose(together.predict(X).T, alone, atol=1e-9)
+
+
+@pytest.mark.parametrize("early_unit", [0, 1e-6])
+def test_a_response_that_first_varies_later_is_learnt(early_unit):
+    X, y = amounts()
+    model = regressed(regressed(LinearRegression(), X[:500], early_unit * y[:500]), X, y)
+    assert model.score(X, y) > LinearRegression().fit(X, y).score(X, y) - 0.02
+
+
+def test_long_rows_of_equal_columns_do_not_blow_up_least_squares():
+    rng = np.random.default_rng(0)
+    level = rng.integers(5, size=5000)
+    X, y = sparse.csr_array(np.eye(5).repeat(200, axis=1))[level], rng.standard_normal(5)[level]
+    assert regressed(LinearRegression(), X, y, 100).score(X, y) > 0.999
+
+
+def test_a_response_too_large_to_square_is_refused():
+    X, y = amounts(200)
+    model = regressed(LinearRegression(), X, y)
+    stored = pickle.dumps(model)
+    with pytest.raises(ValueError, match="too large"):
+        model.partial_fit(X, 1e200 * y)
+    assert pickle.dumps(model) == stored

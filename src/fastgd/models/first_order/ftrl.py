@@ -1,4 +1,4 @@
-"""`partial_fit` on wide sparse rows with class labels, by FTRL-Proximal. See csrc/sgd/ftrl.h."""
+"""`partial_fit` on wide sparse rows, by FTRL-Proximal. See csrc/sgd/ftrl.h."""
 
 import math
 from copy import replace
@@ -22,13 +22,13 @@ SAMPLED_ENTRIES = 4096
 
 
 def is_allowed(design: Design, settings: Settings) -> bool:
-    """Whether the steps are left to us, and the loss's slope is bounded, so that none can blow up."""
+    """Whether the steps are left to us, and the loss's curvature is bounded, so that none can blow up."""
     return (
         settings.solver not in MINI_BATCH_SOLVERS
         and settings.lr is settings.batch_size is None
         and settings.precondition
         and not settings.options
-        and design.family.loss in ("binomial_logit", "softmax")
+        and design.family.loss in ("binomial_logit", "softmax", "gaussian")
     )
 
 
@@ -75,7 +75,7 @@ class FtrlStream:
 
     @classmethod
     def empty(cls, n_outputs: int, layout: Layout) -> FtrlStream:
-        records = np.zeros((1 + layout.n_columns, 2 * (1 + n_outputs)))
+        records = with_room(np.zeros((1, 2 * (1 + n_outputs))), layout.n_columns)
         record_of, totals = np.zeros(layout.n_columns, np.int32), dict.fromkeys(TOTALS, 0.0)
         return cls(records, record_of, layout.has_intercept, np.zeros(n_outputs), totals)
 
@@ -104,7 +104,7 @@ class FtrlStream:
             loss, penalty = loss + sums[0], penalty + sums[1]
         if not math.isfinite(loss):
             measure_finite(design, design)
-            raise ValueError("The weights or offsets of this batch are too large for float64; rescale them.")
+            raise ValueError("This batch's y, weights or offsets are too large for float64; rescale them.")
         weight = later.totals["weight"] - self.totals["weight"]
         return later, loss / (weight or math.inf) + penalty
 

@@ -248,3 +248,34 @@ def test_sparse_tables_with_wild_weights_reach_the_optimum(seed):
     model = GLM(family, formula="y ~ x + d | a + b + c").fit(table, sample_weight="w")
     expected = GLM(family, formula="y ~ x + d + C(a) + C(b) + C(c)").fit(table, sample_weight="w")
     assert model.converged_ and model.score(table) == pytest.approx(expected.score(table), abs=1e-6)
+
+
+@pytest.mark.parametrize(("y", "family"), [("y", "gaussian"), ("n", "poisson")])
+@pytest.mark.parametrize("penalty", [{}, {"alpha": 1e-6, "l1_ratio": 1}])
+@pytest.mark.parametrize("mess", ["start and end", "shared sentinel", "far apart levels"])
+def test_columns_that_nearly_cancel_are_both_fitted(table, y, family, penalty, mess):
+    rng = np.random.default_rng(1)
+    if mess == "start and end":
+        start = rng.uniform(1.4e9, 1.7e9, len(table))
+        table["x"], table["z"] = start, start + 10 * table.z
+    elif mess == "shared sentinel":
+        table.loc[table.n.argmax(), ["x", "z"]] = 999_999_999
+    else:
+        table["x"] += 1e7 * rng.normal(size=20)[table.a]
+    absorbed = GLM(family, formula=f"{y} ~ x + z | a + b", **penalty).fit(table)
+    columns = GLM(family, formula=f"{y} ~ x + z + C(a) + C(b)").fit(table)
+    assert absorbed.converged_
+    assert_allclose(absorbed.coef_, columns.coef_[:2], rtol=1e-4 if penalty else 1e-6)
+    if not penalty:
+        assert_allclose(absorbed.predict(table), columns.predict(table), rtol=1e-5, atol=1e-5)
+        errors = absorbed.summary(table).std_errors
+        assert_allclose(errors, columns.summary(table).std_errors[1:3], rtol=0.02)
+
+
+def test_a_separated_level_leaves_no_tweedie_deviance(table):
+    table.loc[table.a < 5, "n"] = 0
+    with pytest.warns(SeparationWarning):
+        absorbed, columns = (
+            GLM("tweedie", power=1.9, formula=f"n ~ x {a}").fit(table) for a in ("| a", "+ C(a)")
+        )
+    assert absorbed.score(table) == pytest.approx(columns.score(table), rel=1e-6)

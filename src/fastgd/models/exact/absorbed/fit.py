@@ -94,9 +94,12 @@ class _Run:
             raise ValueError("y holds values whose squares are too large for float64; rescale it.")
         objective = self._record(squares / 2)
         # The slopes are exact for the projected columns, so what is left to gain is the projections' error.
-        error = float(np.abs(step.mix) @ np.sqrt(np.abs(found.error))) ** 2 / 2 + newton.slopes.error
+        error = float(np.abs(step.mix) @ np.sqrt(np.abs(found.error))) ** 2 / 2
+        if error > CLOSE * squares:  # the errors of columns that nearly cancel may cancel too, so measure it
+            again = self.panel.solver.project((step.mix @ found.residuals)[None])
+            error = float(again.explained[0] + again.error[0]) / 2
         scale = max(objective, LEAST_SHARE * (found.gram[-1, -1] + found.explained[-1]), np.finfo(float).tiny)
-        return Certificate(error / scale if found.is_solved else math.inf)
+        return Certificate((error + newton.slopes.error) / scale if found.is_solved else math.inf)
 
     def iterate(self, max_iter: int, tol: float | None) -> Certificate:
         newton, family = self.newton, self.newton.family
@@ -125,7 +128,7 @@ class _Run:
             predictor, objective = moved
             # Newton's method squares the gap, and the next solve need only be as good as the next step.
             tolerance = min(max(gap**3, EXACT), 1e-4) if gap > max(tol or 0, 1e-4) else EXACT
-        return Certificate(gap if gap > (tol or CLOSE) else math.inf, family.is_convex)
+        return Certificate(math.inf, family.is_convex)  # the decrement is a bound only near the optimum
 
     def _start(self) -> tuple[Array, float]:
         """A constant; or, where it is better, the weighted least-squares fit to the link of y."""

@@ -8,10 +8,20 @@ import numpy as np
 from fastgd._native._fastgd import BUNDLE, add_lines, reweight
 from fastgd.data.block import Array
 from fastgd.models.exact.absorbed.panel import INSIDE, Panel
-from fastgd.models.exact.absorbed.slopes import Slopes, gram_matrix, redundant_columns, sums_of_squares
+from fastgd.models.exact.absorbed.slopes import (
+    Slopes,
+    gram_matrix,
+    redundant_columns,
+    root_from_gram,
+    root_from_rows,
+    sums_of_squares,
+)
 from fastgd.models.exact.curvature.schur import EXACT, Projection
+from fastgd.models.problem.column_stats import stored_epsilon
 
 FLAT = 1e-7  # of the total curvature. A fit goes on until separated rows have far less
+ILL_CONDITIONED = 1e-6  # of the squares about the mean; if effects leave less, the Gram matrix is too rough
+PROJECTED = 1e-12  # of a column's norm: the error that projecting it twice can leave
 CANCELLED = 1e-3  # of the size of its terms; a smaller sum of squares is taken from the rows
 
 
@@ -50,6 +60,7 @@ class Newton:
         self._projected = self.lines if self.family.is_quadratic else np.empty_like(self.lines)
         self.known: Array | None = None
         self.squares: Array | None = None
+        self._sample = self.lines[:-1, :: 1 + panel.n_rows // 1024] + self.means[:, None]
 
     def move_to(
         self, predictor: Array, change: Array | None = None, length: float = 0.0
@@ -91,15 +102,53 @@ class Newton:
         self.known = found.of_levels.copy()
         self.known[-1] = 0
         gram = found.gram if len(self.lines) <= BUNDLE else gram_matrix(found.residuals, self.weights)
-        if is_first:
-            slopes.free = ~redundant_columns(gram[:-1, :-1], self.squares, slopes.penalty.unpenalised)
-        change = slopes.step(coef, found.residuals, self.weights, gram)
+        if not np.isfinite(gram).all():
+            raise ValueError("y holds values whose squares are too large for float64; rescale it.")
+        if self._sharpen(found, gram):
+            root = root_from_rows(found.residuals, self.weights)
+            if is_first:
+                root[:, :-1] *= self.squares > 0  # a projection from `known` effects leaves a trace of them
+                slopes.free = ~redundant_columns(root[:, :-1], self._rounding(), slopes.penalty.unpenalised)
+        else:
+            root = root_from_gram(gram)
+        change = slopes.step(coef, root)
         # The effects explain what the projection took from the working residual, and the slopes the rest.
-        penalty = slopes.penalty
-        of_slopes = 2 * (change @ gram[:-1, -1] + penalty(coef) - penalty(coef + change))
-        of_slopes -= change @ gram[:-1, :-1] @ change
+        penalty, moved = slopes.penalty, root[:, :-1] @ change
+        of_slopes = moved @ (2 * root[:, -1] - moved) + 2 * (penalty(coef) - penalty(coef + change))
         decrement = found.explained[-1] + max(of_slopes, 0.0) + found.error[-1] + 2 * slopes.error
         return Step(change, found, gram, np.append(-change, 1), decrement if found.is_solved else math.inf)
+
+    def _sharpen(self, found: Projection, gram: Array) -> bool:
+        """Say whether some combination of the regressors nearly vanishes, and if so, project it again.
+
+        Each column's projection is exact only to a share of that column, which may dwarf the combination.
+        """
+        assert self.squares is not None
+        free = np.flatnonzero(self.slopes.free)
+        unit = np.sqrt(np.where(self.squares > 0, self.squares, 1))[free]
+        matrix = gram[np.ix_(free, free)] + np.diag(self.slopes.penalty.l2[free])
+        values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
+        weak = vectors[:, values < ILL_CONDITIONED]
+        if not weak.size:
+            return False
+        mix, back = np.zeros((len(weak.T), len(gram))), np.zeros((len(gram), len(weak.T)))
+        mix[:, free], back[free] = weak.T / unit, weak * np.sqrt(self.squares[free, None])
+        lines = mix @ found.residuals
+        again = self.panel.solver.project(lines)
+        lines -= again.residuals
+        for j in free:
+            found.residuals[j] -= back[j] @ lines
+        found.of_groups += back @ again.of_groups
+        found.of_levels += back @ again.of_levels
+        return True
+
+    def _rounding(self) -> Array:
+        """The norm of each regressor's error, from how it was stored and from its projection."""
+        assert self.squares is not None
+        # A few huge values would hide what the other rows can tell apart, so they do not count.
+        stored = 4 * stored_epsilon(self.panel.design.block) * np.quantile(np.abs(self._sample), 0.9, axis=1)
+        rounding: Array = stored * self.panel.solver.total_weight**0.5 + PROJECTED * np.sqrt(self.squares)
+        return rounding
 
     def change(self, step: Step) -> Array:
         """How far the step moves each row's predictor."""

@@ -132,10 +132,13 @@ class Panel:
             if not np.isfinite(rest).all():
                 self.design.raise_if_not_finite()
             ends, y = self.ends[self.peeled], block.y[self.peeled].astype(np.float64)
-            y[ends == LOWEST], y[ends == HIGHEST] = (
-                NEARLY * min(abs(float(block.y.max())) or 1, 1),
-                1 - NEARLY,
+            # Tweedie's loss at zero is a power of the mean, and so falls more slowly than it.
+            least = (
+                max(NEARLY ** (1 / (2 - family.parameter)), 1e-250)
+                if family.loss == "tweedie" and family.parameter < 2
+                else NEARLY
             )
+            y[ends == LOWEST], y[ends == HIGHEST] = least * min(abs(float(block.y.max())) or 1, 1), 1 - NEARLY
             unpeel(self._codes[self.peeled], self._causes, ends, LINKS[family.link](y) - rest, effects)
         return effects
 

@@ -16,8 +16,6 @@ from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.settings import Settings
 
-ABSORBED = 1e-12  # of a column's squares about its mean; if no more is left, that is the projection's error
-ILL_CONDITIONED = 1e-6  # an eigenvalue of a Gram matrix with a unit diagonal, which leaves ten digits
 CELLS_AT_ONCE = 1 << 15
 FEW_LINES = 8  # for which BLAS is quicker at dot products than at multiplying matrices
 
@@ -38,22 +36,41 @@ def sums_of_squares(lines: Array, weights: Array | None) -> Array:
         )
 
 
-def redundant_columns(gram: Array, squares: Array, among: Array) -> Array:
+def root_from_rows(lines: Array, weights: Array | None) -> Array:
+    """A square matrix whose columns have the lines' Gram matrix, with the digits that forming that loses."""
+    root, step = np.zeros((len(lines),) * 2), max(CELLS_AT_ONCE // len(lines), 1024)
+    for start in range(0, lines.shape[1], step):
+        part = lines[:, start : start + step]
+        weighted = part if weights is None else part * np.sqrt(weights[start : start + step])
+        root = np.linalg.qr(np.vstack([root, weighted.T]), mode="r")
+    return root
+
+
+def root_from_gram(gram: Array) -> Array:
+    unit = np.sqrt(gram.diagonal()) + np.finfo(float).tiny
+    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
+    root: Array = vectors.T * np.sqrt(np.maximum(values, 0))[:, None] * unit
+    return root
+
+
+def redundant_columns(root: Array, rounding: Array, among: Array) -> Array:
     """A mask of the columns `among` which each adds nothing to the effects and to those before it.
 
-    `gram` is of the columns with the effects projected out, and `squares` is its diagonal before that.
+    `root` is of the columns with the effects projected out, and `rounding` is the norm of each one's error.
     """
-    redundant, rest = np.zeros(len(squares), bool), gram.copy()
+    redundant, rest, mix = np.zeros(len(among), bool), root.T.copy(), np.eye(len(among))
     for j in np.flatnonzero(among):
-        if rest[j, j] > ABSORBED * squares[j] > 0:
-            rest[j + 1 :, j + 1 :] -= np.outer(rest[j + 1 :, j], rest[j, j + 1 :] / rest[j, j])
+        if (size := np.linalg.norm(rest[j])) > np.abs(mix[j]) @ rounding:
+            shares = rest[j + 1 :] @ (rest[j] / size) / size
+            rest[j + 1 :] -= np.outer(shares, rest[j])
+            mix[j + 1 :] -= np.outer(shares, mix[j])
         else:
             redundant[j] = True
     return redundant
 
 
 class Slopes:
-    """Minimises |residual - columns' step|² / 2 plus a penalty on coef + step, from the columns' Gram matrix.
+    """Minimises |residual - columns' step|² / 2 plus a penalty on coef + step.
 
     Attributes:
         free: The columns that may move.
@@ -66,29 +83,20 @@ class Slopes:
         self.free = np.ones(len(penalty.l2), bool)
         self.error = 0.0
 
-    def step(self, coef: Array, lines: Array, weights: Array | None, gram: Array) -> Array:
-        """The last of the `lines` is the residual, and `gram` is of them all."""
+    def step(self, coef: Array, root: Array) -> Array:
+        """`root` stands for the columns and, last, the residual."""
         step, free = np.zeros(len(coef)), np.flatnonzero(self.free)
         if not len(free):
             return step
-        l2, pull = self.penalty.l2[free], gram[free, -1]
-        matrix = gram[np.ix_(free, free)] + np.diag(l2)
-        unit = np.sqrt(matrix.diagonal())
-        unit[unit == 0] = 1
-        values, vectors = linalg.eigh(matrix / np.outer(unit, unit), check_finite=False)
-        values = np.maximum(values, 1e-15)
-        whiten = vectors.T / np.sqrt(values)[:, None] / unit
-        target = whiten @ (pull - l2 * coef[free])
-        if not self.penalty.is_smooth:
-            root = vectors.T * np.sqrt(values)[:, None] * unit
-            step[free] = self._constrained(root, target + root @ coef[free], free) - coef[free]
-            return step
-        step[free] = target @ whiten
-        # The rows themselves give back the digits that their Gram matrix lost.
-        for _ in range(3 if values[0] < ILL_CONDITIONED else 0):
-            residual = lines[-1] - step @ lines[:-1]
-            pull = (lines[:-1] @ (residual if weights is None else residual * weights))[free]
-            step[free] += whiten @ (pull - l2 * (coef + step)[free]) @ whiten
+        ridge = np.sqrt(self.penalty.l2[free])
+        rows = np.vstack([root[:, np.append(free, -1)], np.c_[np.diag(ridge), -ridge * coef[free]]])
+        triangle = np.linalg.qr(rows, mode="r")[: len(free)]
+        square, target = triangle[:, :-1], triangle[:, -1]
+        if self.penalty.is_smooth:
+            square[np.diag_indices(len(free))] += square.diagonal() == 0  # its rows have lost all curvature
+            step[free] = linalg.solve_triangular(square, target, check_finite=False)
+        else:
+            step[free] = self._constrained(square.copy(), target + square @ coef[free], free) - coef[free]
         return step
 
     def _constrained(self, rows: Array, y: Array, free: Array) -> Array:

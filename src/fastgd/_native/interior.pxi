@@ -63,7 +63,8 @@ cdef class CentralPath:
             weight[i] = self.width[i] * m.give
             self.aim(i, -s.over, -s.under)
 
-    def aim_at_path(self, double goal):
+    def aim_at_path(self, products):
+        cdef const double *goal = doubles(products, self.n)
         cdef line_model *m
         cdef Py_ssize_t i
         cdef double moved
@@ -72,8 +73,8 @@ cdef class CentralPath:
             moved = self.primal * self.dual * m.d_place
             self.aim(
                 i,
-                (goal + m.d_over * moved) * m.per_rest - self.states[i].over,
-                (goal - m.d_under * moved) * m.per_place - self.states[i].under,
+                (goal[i] + m.d_over * moved) * m.per_rest - self.states[i].over,
+                (goal[i] - m.d_under * moved) * m.per_place - self.states[i].under,
             )
 
     def follow(self, change):

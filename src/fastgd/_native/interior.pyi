@@ -20,8 +20,8 @@ class CentralPath:
     ) -> None: ...
     def aim_at_optimum(self, fitted: _Doubles) -> None:
         """Set `weight` and the predictor's `pull`, given A times the step so far."""
-    def aim_at_path(self, goal: float) -> None:
-        """Set the corrector's `pull`, for products equal to `goal`."""
+    def aim_at_path(self, products: _Doubles) -> None:
+        """Set the corrector's `pull`, which aims at these products."""
     def follow(self, change: _Doubles) -> float:
         """Given A times Newton's step, find how far each line can go, and return the step's length."""
     def gap(self, moves: bool = False) -> float:

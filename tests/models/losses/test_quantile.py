@@ -204,3 +204,14 @@ def test_a_start_that_fits_all_but_a_few_rows(heavy_tails):
     X, noise = np.eye(200)[:, :3], heavy_tails(200)[1]
     model = QuantileRegressor(0.9).fit(X, X @ [1, -2, 3] + 1e-6 * noise)
     assert_allclose(model.coef_, [1, -2, 3], atol=1e-4)
+
+
+@pytest.mark.parametrize("n_rows", [400, 30_000])
+def test_a_total_that_is_rounded_to_float32_is_collinear(n_rows):
+    rng = np.random.default_rng(0)
+    parts = rng.lognormal(3, 0.5, (n_rows, 3)).astype(np.float32)
+    y = parts @ [1, -1, 2] + rng.standard_normal(n_rows)
+    with pytest.warns(CollinearityWarning):
+        model = QuantileRegressor().fit(X := np.c_[parts, parts.sum(axis=1)], y)
+    assert model.converged_ and np.abs(model.coef_).max() < 2
+    np.testing.assert_allclose(model.predict(X), QuantileRegressor().fit(parts, y).predict(parts), atol=1e-3)

@@ -16,13 +16,15 @@ from fastgd.models.exact.quantile.working_set import (
     has_many_rows,
     working_rows,
 )
-from fastgd.models.problem.collinearity import find_null_space
+from fastgd.models.problem.collinearity import NullSpace, find_null_space
 from fastgd.models.problem.column_stats import ColumnStats, column_stats, pilot_rows, with_weight
 from fastgd.models.problem.design import Design
+from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.residuals import residuals, size_quantile
 from fastgd.models.problem.settings import Refit, Settings, Solution
+from fastgd.solvers.factorisation import EPSILON
 
 EXACT, ROUGH = 1e-12, 1e-3  # tolerances of the interior-point method
 MOST_STEPS = 1000
@@ -42,6 +44,7 @@ def fit_quantile(
         rough = replace(settings, solver="auto", tol=tol, max_iter=max_iter)
         return refit(rows.with_layout(plain), rough, start)
 
+    null_space = None
     result, method, max_iter = None, "interior point", settings.max_iter or MOST_STEPS
     if np.count_nonzero(penalty.l1_weights == 0) <= MOST_COORDINATES:
         is_tall, share = has_many_rows(design), working_rows(design) / design.n_rows
@@ -53,12 +56,18 @@ def fit_quantile(
             coef = penalty.clip(layout.from_raw(rough.raw)[0])
         reach = size_quantile(stats.sample, coef, _at_least_some(1.5 * share, stats)) if is_tall else math.inf
         result = WorkingSet(stats, penalty, coef, reach).solve(EXACT, max_iter, progress)
+        if result.may_be_collinear and penalty.is_absent:
+            null_space = find_null_space(design, 1.0, stats.epsilon)
+            if stats.epsilon > EPSILON and len(null_space.pivots):  # it has fitted their rounding errors
+                coef = null_space.smallest(result.coef[None], layout)[0]
+                held = _holding(null_space.pivots, coef)
+                result = WorkingSet(stats, held, coef, reach).solve(EXACT, max_iter, progress)
         coef = result.coef
     if result is None or result.is_too_wide:
         method, max_iter = "method of multipliers", settings.max_iter or MOST_TURNS
         width = smoothed(design, stats.sample, coef, 0.7).family.smoothing
         result = by_multipliers(design, penalty, coef, width, settings.tol, max_iter, solve_smoothed)
-    return _solution(stats, penalty, result, method, settings.tol, max_iter)
+    return _solution(layout, null_space, result, method, settings.tol, max_iter)
 
 
 def smoothed(design: Design, sample: Design, coef: Array, share: float) -> Design:
@@ -81,13 +90,23 @@ def _of_sample(stats: ColumnStats, penalty: Penalty, start: Array) -> Array:
     return working_set.solve(ROUGH, MOST_STEPS, Progress(False, 0, "", None)).coef
 
 
+def _holding(coordinates: Array, coef: Array) -> Penalty:
+    """Bounds that keep some coordinates where they are."""
+    bounds = np.repeat([[-np.inf], [np.inf]], len(coef), axis=1)
+    bounds[:, coordinates] = coef[coordinates]
+    return Penalty(np.zeros(len(coef)), None, bounds)
+
+
 def _solution(
-    stats: ColumnStats, penalty: Penalty, result: Result, method: str, tol: float | None, max_iter: int
+    layout: Layout,
+    null_space: NullSpace | None,
+    result: Result,
+    method: str,
+    tol: float | None,
+    max_iter: int,
 ) -> Solution:
-    design, layout, coef = stats.design, stats.design.layout, result.coef[None]
-    collinear = np.empty(0, np.intp)
-    if result.may_be_collinear and penalty.is_absent:
-        null_space = find_null_space(design, 1.0, stats.epsilon)
+    coef, collinear = result.coef[None], np.empty(0, np.intp)
+    if null_space is not None:
         coef, collinear = null_space.smallest(coef, layout), layout.columns[null_space.coordinates]
     certificate = Certificate.of(result.gap, result.value - result.gap, result.is_bound)
     curve = result.curve or [result.value]

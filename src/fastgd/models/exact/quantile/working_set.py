@@ -23,6 +23,7 @@ from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.residuals import counted_weights, residuals
+from fastgd.solvers.factorisation import EPSILON
 
 MOST_COORDINATES = 2500  # in one solve, each step of which factors a matrix of that size
 FEW_COORDINATES = 100  # so few that leaving some out saves nothing
@@ -36,7 +37,7 @@ class Result:
 
     Attributes:
         gap: A bound on `value` less the optimum; or, unless `is_bound`, an estimate.
-        may_be_collinear: Whether the near rows left some coefficients undetermined.
+        may_be_collinear: Whether the near rows left some coefficients nearly undetermined.
         is_too_wide: Whether it stopped because more than MOST_COORDINATES matter.
     """
 
@@ -145,8 +146,8 @@ class WorkingSet:
         )
         self.design.raise_if_too_large(self._widened(program.gram.diagonal()))
         spread = np.sqrt(program.gram.diagonal() / self.weight.sum())
-        method = InteriorPoint(program, uncertainty(rows.design.layout, spread, self.stats.epsilon))
-        best.may_be_collinear = bool(method.null.size)
+        method = InteriorPoint(program, uncertainty(rows.design.layout, spread, EPSILON))
+        best.may_be_collinear = method.is_ill_conditioned
         null = method.null / np.abs(method.null * self.stats.max_abs[at, None]).max(axis=0)
         pulls = slope @ null
         resolution = max(1e-13, self.stats.epsilon / math.sqrt(self.design.n_rows))
@@ -169,9 +170,9 @@ class WorkingSet:
         back within those costs that share of the objective.
         """
         level = self.design.family.parameter
-        noise = self._widened(2 * np.abs(answer.imbalance) + ROUNDING)
+        noise = self._widened(2 * np.abs(answer.imbalance)) + ROUNDING * (1 + np.sqrt(self.stats.mean_square))
         gap = float(duality_gap(at.coef, at.loss, self.penalty, gradient[None], height, noise))
-        return gap + 2 * answer.repair / min(level, 1 - level) * (at.loss + self.penalty(at.coef))
+        return gap + 2 * answer.excess / min(level, 1 - level) * (at.loss + self.penalty(at.coef))
 
 
 def has_many_rows(design: Design) -> bool:

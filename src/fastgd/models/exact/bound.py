@@ -70,6 +70,12 @@ class GapBound:
         """`exact` inverts the whole Hessian at the point, if the solver has that."""
         loss, design = self._loss, self._loss.design
         if exact is not None:
+            # The rows' test costs a pass, which for files or a cluster a sample at hand may spare.
+            for choice in () if design.in_memory or design.family.is_quadratic else self._choices:
+                if choice.n_rows < design.n_rows:
+                    certificate = self._relative(point, self._gap(point, *choice[1:]))
+                    if certificate.meets(self._tol):
+                        return certificate
             return self._relative(point, self._gap(point, design.n_rows, np.arange(design.shape[1]), exact))
         budget = self._patience * (loss.n_passes * loss.costs.one_pass / 8 + NEGLIGIBLE)
         self._patience *= 4

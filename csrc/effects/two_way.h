@@ -16,6 +16,7 @@ typedef struct {
     const double *root; /* width x FG_BUNDLE */
     double *scatters;   /* results, each FG_BUNDLE x FG_BUNDLE: the Gram matrices of the clusters' sums */
     int64_t *counts;    /* results: the clusters that have a counted row */
+    int n_threads;
 } fg_two_way;
 FG_FLOAT64_KERNEL(fg_status, fg_scatter_two_ways, (const fg_two_way *pass))
 

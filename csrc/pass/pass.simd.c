@@ -177,6 +177,13 @@ static void mirror_lower_triangle(double *matrix, ptrdiff_t n) {
             for (ptrdiff_t j = left; j < left + SIDE && j < i; j++) matrix[j * n + i] = matrix[i * n + j];
 }
 
+static ptrdiff_t count_leading_zeros(table coef, ptrdiff_t most) {
+    for (int k = 0; k < coef.n_outputs; k++)
+        for (ptrdiff_t j = 0; j < most; j++)
+            if (table_row(coef, k)[j] != 0) most = j;
+    return most;
+}
+
 fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *request) {
     const ptrdiff_t size = coordinate_table_size(problem), n_coordinates = problem->layout.n_coordinates;
     coordinate_tables given;
@@ -189,6 +196,8 @@ fg_status VARIANT(fg_differentiate)(fg_problem *problem, const fg_derivatives *r
 
     const double read = work_to_read_row(problem);
     const bool whole_hessian = request->n_pairs > 0 && !request->importance;
+    /* A fit starts with only intercepts. A value that is not finite then shows in the Hessian alone. */
+    if (whole_hessian) pass.coef.n_zeros = count_leading_zeros(pass.coef, problem->layout.n_dense);
     sweep s = {
         problem,
         differentiate_tile,

@@ -7,9 +7,10 @@
 
 /* out[k][i] = row i . coef[k], for n_rows (1, 4 or 8) rows and n_outputs (up to 3) outputs. */
 INLINE void dot_products(const real *rows, ptrdiff_t width, const real *coef, ptrdiff_t coef_stride,
-                         real *out, ptrdiff_t out_stride, int n_rows, int n_outputs, bool squares) {
+                         real *out, ptrdiff_t out_stride, ptrdiff_t first, int n_rows, int n_outputs,
+                         bool squares) {
     vec sum[3][8] = {{{0}}};
-    ptrdiff_t j = 0;
+    ptrdiff_t j = first;
     if (n_rows == 1 && n_outputs == 1 && !squares) { /* a lone sum would wait on itself */
         for (; j + 4 * LANES <= width; j += 4 * LANES) UNROLL
         for (int v = 0; v < 4; v++)
@@ -37,12 +38,13 @@ INLINE void forward_outputs(const tile *t, table by_coordinate, table by_row, in
     const ptrdiff_t count = t->count, width = t->width;
     const real *dense = t->dense, *coef = table_row(by_coordinate, k) + t->n_in_place;
     real *out = table_row(by_row, k);
+    const ptrdiff_t first = n_outputs > 1 && !t->n_in_place ? by_coordinate.n_zeros / LANES * LANES : 0;
     ptrdiff_t i = 0;
-#define ROWS(n)                                                                                       \
-    for (; i + n <= count; i += n) {                                                                  \
-        if (width > 8 * LANES) fetch_during(t->upcoming, n * 3 * width / LANES);                      \
-        dot_products(dense + i * width, width, coef, by_coordinate.stride, out + i, by_row.stride, n, \
-                     n_outputs, squares);                                                             \
+#define ROWS(n)                                                                                              \
+    for (; i + n <= count; i += n) {                                                                         \
+        if (width > 8 * LANES) fetch_during(t->upcoming, n * 3 * width / LANES);                             \
+        dot_products(dense + i * width, width, coef, by_coordinate.stride, out + i, by_row.stride, first, n, \
+                     n_outputs, squares);                                                                    \
     }
     if (n_outputs == 1) ROWS(8)
     ROWS(4)

@@ -120,6 +120,7 @@ typedef struct {
     int n_outputs;
     real *
         sparse; /* if not NULL, the sparse coordinates are here instead, each with its outputs side by side */
+    ptrdiff_t n_zeros; /* leading dense coordinates that tile_forward may skip, since every row has 0 there */
 } table;
 
 INLINE real *table_row(table t, int output) { return t.data + output * t.stride; }

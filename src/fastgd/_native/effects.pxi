@@ -61,6 +61,7 @@ cdef extern from "effects/two_way.h" nogil:
         const double *root
         double *scatters
         int64_t *counts
+        int n_threads
     ctypedef fg_status fg_two_way_kernel(const fg_two_way *) noexcept nogil
     fg_two_way_kernel *fg_scatter_two_ways()
 
@@ -77,7 +78,29 @@ cdef extern from "effects/elimination.h" nogil:
     void fg_solve_eliminated(const fg_sparse_factor *, double *)
 
 
+cdef extern from "effects/gather.h" nogil:
+    ctypedef struct fg_gathering:
+        Py_ssize_t n_rows, size, stride
+        const int64_t *order
+        const char *source "from"
+        char *to
+    void fg_gather(const fg_gathering *, int)
+
+
 BUNDLE = FG_BUNDLE
+
+
+def gather(values, order, int n_threads):
+    if values.dtype.hasobject or not values[:1].flags.c_contiguous:
+        return values.take(order, 0)
+    out = numpy.empty((len(order), *values.shape[1:]), values.dtype)
+    cdef fg_gathering c
+    c.n_rows, c.size, c.stride = len(order), values[:1].nbytes, values.strides[0]
+    c.order = <int64_t *>address(order, c.n_rows, sizeof(int64_t))
+    c.source, c.to = <char *><size_t>values.ctypes.data, <char *><size_t>out.ctypes.data
+    with nogil:
+        fg_gather(&c, n_threads)
+    return out
 
 
 cdef class GroupedRows:
@@ -158,10 +181,11 @@ def add_lines(base, multiples, lines, out, int n_threads):
 
 
 def scatter_two_ways(
-    first, Py_ssize_t n_first, second, Py_ssize_t n_second, counted, factors, coordinates, root
+    first, Py_ssize_t n_first, second, Py_ssize_t n_second, counted, factors, coordinates, root, int n_threads
 ):
     cdef fg_two_way c
     c.n_rows, c.width = coordinates.shape
+    c.n_threads = n_threads
     rank = root.shape[1]
     if not (rank <= c.width and 0 < c.width <= FG_BUNDLE):
         raise ValueError("a pass takes one bundle of columns")

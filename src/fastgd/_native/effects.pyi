@@ -7,6 +7,9 @@ type _Array = NDArray[Any]  # contiguous
 
 BUNDLE: int
 
+def gather(values: NDArray[Any], order: _Array, n_threads: int) -> _Array:
+    """`values[order]`, for valid int64 indices."""
+
 class GroupedRows:
     def __init__(
         self, starts: _Array, codes: _Array, n_levels: int, weights: _Array | None, n_threads: int
@@ -47,6 +50,7 @@ def scatter_two_ways(
     factors: _Array,
     coordinates: _Array,
     root: _Array,
+    n_threads: int,
 ) -> tuple[_Array, list[int]]:
     """By each way and by both: the Gram matrix of the clusters' whitened scores, and their number."""
 

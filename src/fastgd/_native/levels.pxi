@@ -100,21 +100,22 @@ def sort_by_factor(codes, Py_ssize_t factor, numbers, starts, kinds):
     cdef int64_t *place = <int64_t *>address(places, len(places), sizeof(int64_t))
     cdef int64_t *row = <int64_t *>address(order, n_kept, sizeof(int64_t))
     cdef int32_t *other = int32s(others, n_kept * (width - 1))
-    cdef Py_ssize_t i = 1, f, at, column, group
+    cdef Py_ssize_t i = 1, f, at, group
     cdef bint is_sorted
     with nogil:
         while n_kept == n and i < n and code[(i - 1) * width + factor] <= code[i * width + factor]:
             i += 1
         is_sorted = n_kept == n and i >= n
-        for i in range(0 if is_sorted else n):
-            if kind[i] != LEFT_OUT:
+        for i in range(n):
+            if kind[i] == LEFT_OUT:
+                continue
+            at = i
+            if not is_sorted:
                 group = number[code[i * width + factor]]
-                row[place[group]] = i
-                place[group] += 1
-        for f in range(width - 1):
-            column = f + (f >= factor)
-            for at in range(n_kept):
-                other[at * (width - 1) + f] = number[code[(at if is_sorted else row[at]) * width + column]]
+                at = place[group]
+                row[at], place[group] = i, at + 1
+            for f in range(width - 1):
+                other[at * (width - 1) + f] = number[code[i * width + f + (f >= factor)]]
     return None if is_sorted else order, others
 
 

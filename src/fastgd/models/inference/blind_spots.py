@@ -91,26 +91,26 @@ def find_blind_spots(
     return BlindSpots(levels, spans)
 
 
-def confined_columns(design: Design, clusters: Array, has_weight: Array | None) -> Array:
-    """The columns of a design in memory that are constant outside one cluster.
+def confined_columns(design: Design, order: Array | None, clusters: Array) -> Array:
+    """The columns of a design in memory that are constant outside one cluster, among the rows in `order`.
 
     Projecting out effects that cross the clusters spreads such a column thinly over all of them, which hides
     it from the search above. The usual case is a treatment that a single cluster received.
     """
-    rows = np.arange(len(clusters)) if has_weight is None else np.flatnonzero(has_weight)
 
-    def are_confined(rows: Array, coordinates: Array) -> Array:
-        values, own = design.on(replace(design.block, rows=rows)).columns(coordinates), clusters[rows]
+    def are_confined(step: int, coordinates: Array) -> Array:
+        rows = np.arange(0, len(clusters), step) if order is None else order[::step]
+        rising = np.argsort(rows)
+        values = design.on(replace(design.block, rows=rows[rising])).columns(coordinates)
+        own = clusters[::step][rising]
         # Of two rows from different clusters, one holds the constant.
         probes = (values != values[row] for row in (0, (own != own[0]).argmax()))
         return np.any(
             [((own[:, None] == own[off.argmax(axis=0)]) | ~off).all(axis=0) for off in probes], axis=0
         )
 
-    suspects = np.flatnonzero(
-        are_confined(rows[:: len(rows) // SCREENED_ROWS + 1].copy(), np.arange(design.size))
-    )
-    return design.layout.columns[[j for j in suspects if are_confined(rows, np.array([j]))[0]]]
+    suspects = np.flatnonzero(are_confined(len(clusters) // SCREENED_ROWS + 1, np.arange(design.size)))
+    return design.layout.columns[[j for j in suspects if are_confined(1, np.array([j]))[0]]]
 
 
 def _vanishing(matrix: Array, bound: float) -> Array:

@@ -121,6 +121,7 @@ class Clusters:
             np.ascontiguousarray(scores.factors),
             scores.coordinates(None),
             root,
+            scores.kernel.n_threads,
         )
         for size, at in (1, larger), (1, 1 - larger), (2, 2):
             yield size, counts[at], Middle(cores[at], None, np.empty(0))

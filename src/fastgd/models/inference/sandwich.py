@@ -43,8 +43,9 @@ def _variance_of_effects(estimate: Estimate, block: Block, absorbed: Within) -> 
             "cov='HC3' needs each row's leverage, which is known only with one absorbed factor. "
             "Use cov='HC1', or clusters."
         )
-    totals = np.bincount(absorbed.groups[:, 0], estimate.curvatures(block))
-    return (1 / np.where(totals > 0, totals, np.inf))[absorbed.groups[:, 0]]
+    assert block.groups is not None
+    totals = np.bincount(block.groups[:, 0], estimate.curvatures(block))
+    return (1 / np.where(totals > 0, totals, np.inf))[block.groups[:, 0]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -125,7 +125,7 @@ class ErrorAnalysis:
         for index, way in enumerate(clusters.ways):
             errors.unseen |= self._unseen(scatters[index][2], partial(cluster_numbers, index, way.values))
             if first.absorbed:
-                confined = confined_columns(first.unprojected, way.codes, clusters.has_weight)
+                confined = confined_columns(first.unprojected, first.absorbed.order, way.codes)
                 errors.unseen[first.arrangement.places(confined)] = True
         if (
             n_ways > 1
@@ -143,9 +143,10 @@ class ErrorAnalysis:
         """Each with its sign and small-sample factor: Stata's, or with absorbed effects fixest's."""
         first, df_resid = self.first, self.first.df_resid
         if absorbed := first.absorbed:
-            bound = sum(absorbed.design.source.schema.absorbed_sizes)
+            groups, bound = first.design.block.groups, sum(first.design.source.schema.absorbed_sizes)
+            assert groups is not None
             for factor, count in enumerate(absorbed.n_levels):
-                if count >= fewest and clusters.contains(absorbed.groups, factor, bound):
+                if count >= fewest and clusters.contains(groups, factor, bound):
                     df_resid += count - 1
         for size, count, scatter in scatters:
             count = fewest if absorbed else count

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from fastgd._native._fastgd import connected_levels, peel, sort_by_factor, unpeel
+from fastgd._native._fastgd import connected_levels, gather, peel, sort_by_factor, unpeel
 from fastgd.data.block import Array, Block
 from fastgd.models.exact.curvature.schur import SchurSolver
 from fastgd.models.problem.design import Design
@@ -75,25 +75,13 @@ class Panel:
         """The block's row for each row here."""
         return np.arange(self.n_rows) if self._order is None else self._order
 
-    @property
-    def is_kept(self) -> Array:
-        """A mask of the block's rows that are here."""
-        mask: Array = self._kinds != LEFT_OUT
-        return mask
+    def sorted(self, values: Array) -> Array:
+        """Of some values for each row of the block, those of the rows here. It may be the same array."""
+        return values if self._order is None else gather(values, self._order, self.design.kernel.n_threads)
 
     def take(self, values: Array) -> Array:
-        """Of one number for each row of the block, those of the rows here. It may be the same array."""
-        taken = values if self._order is None else values.take(self._order, mode="clip")
-        return np.require(taken, np.float64, ["C", "A"])
-
-    def put(self, values: Array) -> Array:
-        """The inverse of `take` in the last axis, with zeros for the other rows."""
-        if self._order is None:
-            return values
-        whole = np.zeros((*values.shape[:-1], self.design.block.n_rows))
-        for line, part in zip(np.atleast_2d(whole), np.atleast_2d(values), strict=True):
-            line[self._order] = part
-        return whole
+        """The same as contiguous float64."""
+        return np.require(self.sorted(values), np.float64, ["C", "A"])
 
     def regressors(self) -> tuple[Array, Array]:
         """A line for each column less its mean, and a spare line; and the means."""
@@ -112,7 +100,7 @@ class Panel:
             self.design.raise_if_too_large(means)
         return lines, means
 
-    def predictors(self, coef: Array) -> Array:
+    def _predictors(self, coef: Array) -> Array:
         """For each row of the block, its offset plus the columns times `coef`."""
         return self._rows_of(self.design.block, "predictor", coef[None])[:, 0]
 
@@ -128,7 +116,7 @@ class Panel:
         if len(self.peeled):
             block, family = self.design.block, self.design.family
             assert block.y is not None
-            rest = self.predictors(coef)[self.peeled]
+            rest = self._predictors(coef)[self.peeled]
             if not np.isfinite(rest).all():
                 self.design.raise_if_not_finite()
             ends, y = self.ends[self.peeled], block.y[self.peeled].astype(np.float64)

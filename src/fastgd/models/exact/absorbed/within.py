@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd._native._fastgd import add_lines, sum_effects
-from fastgd.data.block import Array
+from fastgd.data.block import Array, Block
 from fastgd.data.source import MemorySource
 from fastgd.models.exact.absorbed.newton import Newton
 from fastgd.models.exact.absorbed.panel import Panel
@@ -22,17 +22,16 @@ class Within:
     """What inference needs to know of the effects.
 
     Attributes:
-        design: The same rows in memory, with the projected regressors as dense columns and no intercept. Its
-            offset makes the predictors the fitted ones. Singleton and separated rows have no weight, and
-            redundant regressors are zero.
-        groups: Each row's level in each factor. The levels of all the factors are numbered together.
+        design: The rows that inform the fit, with the projected regressors as dense columns and no intercept.
+            Its offset makes the predictors the fitted ones. Redundant regressors are zero.
+        order: Where each of those rows was, or None if they are all there and have not moved.
         n_levels: For each factor, the levels that have weight.
         within_squares: For least squares, the weighted squares of y less the offset and its own effects.
         decrement: Newton's, of the summed loss in the effects alone.
     """
 
     design: Design
-    groups: Array
+    order: Array | None
     n_levels: tuple[int, ...]
     n_singletons: int
     n_separated: int
@@ -69,20 +68,19 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     `known` is the fit's `Effects.in_regressors`. Columns that the `penalty` holds are never redundant.
     """
     block, family, coef = design.block, design.family, raw[0, :-1]
-    assert block.groups is not None
-    panel = Panel(design)
-    predictors = panel.predictors(coef)
-    if not np.isfinite(predictors).all():
-        design.raise_if_not_finite()
+    assert block.offset is not None
+    panel, n_threads = Panel(design), design.kernel.n_threads
     runaway = np.empty(0, np.intp)
     for is_first in (True, False):
         if not panel.n_rows:
             raise ValueError("The absorbed effects fit all these rows perfectly, so they give no errors.")
         newton = Newton(panel, Slopes(penalty or Penalty(np.zeros(len(coef)))), design.kernel.expected)
+        predictors = panel.take(block.offset) + coef @ newton.means
+        add_lines(predictors, coef, newton.lines[:-1], predictors, n_threads)
         if family.is_quadratic:
-            np.subtract(panel.y, panel.take(predictors), out=newton.lines[-1])
+            np.subtract(panel.y, predictors, out=newton.lines[-1])
         else:
-            newton.move_to(panel.take(predictors))
+            newton.move_to(predictors)
             if design.kernel.expected and not family.is_canonical:
                 _weigh_by_expectation(newton, design, coef)
         if known is not None and known.shape == (len(coef), len(panel.levels)):
@@ -100,21 +98,16 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     squares = (
         newton.squares_of(step, np.append(coef * newton.slopes.free, 1)) if family.is_quadratic else np.nan
     )
-    columns = panel.put(projected[:-1])
-    weight = block.weight
-    if panel.n_rows < block.n_rows:
-        weight = panel.is_kept * (1.0 if block.weight is None else block.weight)
-    add_lines(predictors, -coef, columns, predictors, design.kernel.n_threads)
-    schema = design.source.schema
-    block = replace(
-        block, dense=tuple(columns) or None, sparse=None, codes=None, weight=weight, offset=predictors
-    )
+    add_lines(predictors, -coef, projected[:-1], predictors, n_threads)
+    others = {name: getattr(block, name) for name in ("groups", "clusters", "own_offset")}
+    others = {name: panel.sorted(values) for name, values in others.items() if values is not None}
+    columns = tuple(projected[:-1]) or None
+    block = Block(panel.n_rows, columns, y=panel.y, weight=panel.prior, offset=predictors, **others)
     layout = Layout(len(coef), len(coef), False, np.zeros(len(coef)), np.ones(len(coef)))
-    source = MemorySource(schema, block)
-    assert block.groups is not None
+    source = MemorySource(design.source.schema, block)
     return Within(
         Design(source, design.kernel._replace(layout=layout), prepared=True),
-        np.ascontiguousarray(block.groups),
+        panel._order,
         panel.n_levels,
         n_singletons,
         n_separated,

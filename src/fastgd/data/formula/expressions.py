@@ -97,16 +97,22 @@ class Expression:
         except Exception as error:
             raise ValueError(f"The formula's {self.text} cannot be evaluated: {error}") from error
 
-    def on_numbers(self) -> Callable[[Mapping[str, np.float64]], Any]:
-        """For an expression that does not need all the rows: a quicker `evaluate` for one row of numbers."""
-        code, scope = (
-            _compile(self.text).code,
-            {**functions(), "__builtins__": {}, "_keep": lambda _, call: call()},
-        )
+    def on_numbers(self, state: State) -> Callable[[Mapping[str, float]], list[float]]:
+        """A quicker `evaluate` for one row of numbers, which gives the value in each of its columns."""
+        code, needs_arrays = _compile(self.text).code, self.needs_all_rows
+        scope = {
+            **functions(),
+            "__builtins__": {"__import__": __import__},
+            "_state": state.__getitem__,
+            "_keep": lambda position, call: state[position] if position in state else call(),
+        }
 
         @np.errstate(all="ignore")
-        def evaluate(numbers: Mapping[str, np.float64]) -> Any:
-            return eval(code, {**scope, "_column": numbers.__getitem__})
+        def evaluate(numbers: Mapping[str, float]) -> Any:
+            if not needs_arrays:
+                return [eval(code, {**scope, "_column": lambda name: np.float64(numbers[name])})]
+            value = eval(code, {**scope, "_column": lambda name: np.array([numbers[name]])})
+            return np.ravel(_as_column(value, 1)).tolist()  # type: ignore[arg-type]
 
         return evaluate
 

@@ -72,14 +72,13 @@ class FormulaRecordReader:
             first = (value.decode() if isinstance(value, Factor) else value)[0]
             return level_in_record(first) if is_factor else list(map(_finite, np.ravel(first).tolist()))
 
-        if is_factor or variable.needs_all_rows:
+        if is_factor:
             return evaluate
-        on_numbers = variable.on_numbers()
+        on_numbers = variable.on_numbers(state)
 
         def evaluate_quickly(record: Record) -> Any:
-            if any(type(record[name]) not in _NUMBERS for name in names):
-                return evaluate(record)
-            return (_finite(on_numbers({name: np.float64(_finite(record[name])) for name in names})),)
+            numbers = {name: _finite(record[name]) for name in names if type(record[name]) in _NUMBERS}
+            return list(map(_finite, on_numbers(numbers))) if len(numbers) == len(names) else evaluate(record)
 
         return evaluate_quickly
 

@@ -2,7 +2,7 @@
 
 import builtins
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,31 +46,26 @@ def _basis_spline(
 ) -> Any:
     """formulaic's, at a tenth of the cost. As in R, the outer pieces go on past the training range."""
     x = np.ascontiguousarray(x, np.float64)
-    spline = partial(
-        basis_spline,
-        degree=degree,
-        include_intercept=include_intercept,
-        extrapolation=extrapolation,
-        **bounds,
-    )
+
+    def spline(values: Any, inner_knots: Any) -> Any:
+        options = {"degree": degree, "include_intercept": include_intercept, "extrapolation": extrapolation}
+        return basis_spline(values, df, inner_knots, _state=_state, **options, **bounds)
+
     if extrapolation != "extend" or x.ndim != 1 or not 0 < degree <= MOST_SPLINE_DEGREE:
-        return spline(x, df, knots, _state=_state)
+        return spline(x, knots)
     if "knots" not in _state:
         # The quantiles of these few values are the same knots.
         n_intervals = max((df or 0) - degree - include_intercept, 0) + 1
         spline(
-            np.nanquantile(x, np.linspace(0, 1, n_intervals + 1)),
-            df,
-            knots if knots is None else np.sort(knots),
-            _state=_state,
+            np.nanquantile(x, np.linspace(0, 1, n_intervals + 1)), knots if knots is None else np.sort(knots)
         )
-    all_knots = np.array(_state["knots"], np.float64)
+    all_knots = _state["knots"]
     if not (all_knots[degree] < all_knots[degree + 1] and all_knots[-degree - 2] < all_knots[-degree - 1]):
         raise ValueError(
-            f"its knots must lie strictly within its range, but are {all_knots[degree:-degree].tolist()} "
+            f"its knots must lie strictly within its range, but are {list(map(float, all_knots[degree:-degree]))} "
             "with the ends. Lower df, or give knots=."
         )
-    return spline_basis(x, all_knots, degree, include_intercept).T
+    return spline_basis(x, np.array(all_knots, np.float64), degree, include_intercept).T
 
 
 @cache

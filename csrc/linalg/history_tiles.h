@@ -2,6 +2,8 @@
 #ifndef FG_HISTORY_TILES_H
 #define FG_HISTORY_TILES_H
 
+#include "linalg/lbfgs.h"
+#include "runtime/pool.h"
 #include "simd/simd.h"
 
 enum { TILE = 2048 / sizeof(real) }; /* a tile of each of a dozen vectors fits the first-level cache */
@@ -61,6 +63,35 @@ static inline void add_rows(void *out, real scale, const void *base, void *const
                     UNROLL for (int k = 0; k < 4; k++) total = vfma(load(row[k], i, width), weight[k], total);
                     store(out, i, width, total););
     }
+}
+
+/* One pass over the vectors, tile by tile. Each task adds to its own row of `sums`. */
+typedef struct {
+    const fg_history *history;
+    void (*visit)(const void *context, double *sums, ptrdiff_t start, ptrdiff_t end);
+    const void *context;
+    double *sums;
+    ptrdiff_t n_sums;
+} tile_pass;
+
+static inline void run_tiles(void *context, int task, int thread) {
+    (void)thread;
+    const tile_pass *job = context;
+    const ptrdiff_t size = job->history->size, n_tiles = (size + TILE - 1) / TILE;
+    const int n_tasks = fg_history_tasks(job->history);
+    double *sums = memset(job->sums + task * job->n_sums, 0, job->n_sums * sizeof(double));
+    for (ptrdiff_t tile = n_tiles * task / n_tasks; tile < n_tiles * (task + 1) / n_tasks; tile++)
+        job->visit(job->context, sums, tile * TILE, smaller((tile + 1) * TILE, size));
+}
+
+/* Returns the sums, which are added in order into the first row. */
+static inline double *run_pass(tile_pass job) {
+    const int n_tasks = fg_history_tasks(job.history);
+    if (n_tasks > 1) fg_parallel(run_tiles, &job, n_tasks, fg_threads(job.history->n_threads));
+    else run_tiles(&job, 0, 0);
+    for (int task = 1; task < n_tasks; task++)
+        for (ptrdiff_t k = 0; k < job.n_sums; k++) job.sums[k] += job.sums[task * job.n_sums + k];
+    return job.sums;
 }
 
 #endif

@@ -16,7 +16,7 @@
 
 #include "runtime/dispatch.h"
 
-enum { FG_HISTORY_TASKS = 64, FG_HISTORY_EXTRA_SUMS = 16 };
+enum { FG_HISTORY_TASKS = 64, FG_LEAST_TASK_SIZE = 4096, FG_HISTORY_EXTRA_SUMS = 16 };
 
 typedef struct {
     ptrdiff_t size;
@@ -36,9 +36,15 @@ typedef struct {
     double *sums;            /* FG_HISTORY_TASKS rows of 2 * memory + FG_HISTORY_EXTRA_SUMS */
 } fg_history;
 
+/* How many tasks share a pass. It depends on the size alone, so threads change no bit. */
+static inline int fg_history_tasks(const fg_history *history) {
+    ptrdiff_t n_tasks = history->size / FG_LEAST_TASK_SIZE;
+    return n_tasks < 3 ? 1 : n_tasks < FG_HISTORY_TASKS ? (int)n_tasks : FG_HISTORY_TASKS;
+}
+
 typedef enum {
     FG_SUBTRACT = 1, /* q = g - Y alpha */
-    FG_SCALE = 2,    /* update D and `scale`; q = D q */
+    FG_SCALE = 2,    /* update D and `scale`; q = D q, unless q is null */
     FG_PROJECT = 4,  /* Y'q */
 } fg_reduction;
 

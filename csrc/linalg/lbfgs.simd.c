@@ -1,56 +1,25 @@
 #include "linalg/lbfgs.h"
 
 #include "linalg/history_tiles.h"
-#include "runtime/pool.h"
-
-enum { LEAST_TILES_PER_TASK = 16 };
 
 static const double MOST_BEND = 3;
 static const double FADE = 0.9; /* what is left of the sums of squares after each pair */
 
-/* One pass over the vectors, tile by tile. */
-typedef struct sweep {
-    void (*visit)(const struct sweep *, double *sums, ptrdiff_t start, ptrdiff_t end);
-    fg_history *history;
-    int n_sums, stages;
+/* The arguments of a pass. */
+typedef struct {
+    const fg_history *history;
+    int stages;
     const void *x, *gradient, *last_x, *last_gradient;
     void *q;
     real scale;
-    ptrdiff_t task_size;
 } sweep;
-
-INLINE double *task_sums(const fg_history *h, int task) {
-    return h->sums + task * (2 * (ptrdiff_t)h->memory + FG_HISTORY_EXTRA_SUMS);
-}
-
-static void run_task(void *context, int task, int thread) {
-    (void)thread;
-    const sweep *job = context;
-    double *sums = memset(task_sums(job->history, task), 0, job->n_sums * sizeof(double));
-    ptrdiff_t end = smaller((task + 1) * job->task_size, job->history->size);
-    for (ptrdiff_t start = task * job->task_size; start < end; start += TILE)
-        job->visit(job, sums, start, smaller(start + TILE, end));
-}
-
-/* Returns the sums. Tasks depend on the size alone and are added in order, so threads change no bit. */
-static double *run(sweep job) {
-    fg_history *h = job.history;
-    ptrdiff_t tiles = h->size / TILE / FG_HISTORY_TASKS + 1;
-    job.task_size = TILE * (tiles > LEAST_TILES_PER_TASK ? tiles : LEAST_TILES_PER_TASK);
-    int n_tasks = (int)((h->size + job.task_size - 1) / job.task_size);
-    if (n_tasks > 2) fg_parallel(run_task, &job, n_tasks, fg_threads(h->n_threads));
-    else
-        for (int task = 0; task < n_tasks; task++) run_task(&job, task, 0);
-    for (int task = 1; task < n_tasks; task++)
-        for (int k = 0; k < job.n_sums; k++) h->sums[k] += task_sums(h, task)[k];
-    return h->sums;
-}
 
 INLINE double *product(const fg_history *h, int step, int change) {
     return h->products + step * ((ptrdiff_t)h->memory + 1) + change;
 }
 
-static void observe_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff_t end) {
+static void observe_tile(const void *context, double *sums, ptrdiff_t start, ptrdiff_t end) {
+    const sweep *job = context;
     const fg_history *h = job->history;
     void *s = h->steps[h->count], *y = h->changes[h->count];
     const void *x = job->x, *last_x = job->last_x, *g = job->gradient, *last_g = job->last_gradient;
@@ -80,9 +49,8 @@ static double bend(double fall, double noise, double end_slope, double curvature
 void VARIANT(fg_observe)(fg_history *h, const void *x, const void *gradient, const void *last_x,
                          const void *last_gradient, double fall, double noise) {
     int newest = h->count;
-    const double *with_gradient =
-        run((sweep){observe_tile, h, .n_sums = 2 * (newest + 1), .x = x, .gradient = gradient,
-                    .last_x = last_x, .last_gradient = last_gradient});
+    const sweep job = {h, .x = x, .gradient = gradient, .last_x = last_x, .last_gradient = last_gradient};
+    const double *with_gradient = run_pass((tile_pass){h, observe_tile, &job, h->sums, 2 * (newest + 1)});
     const double *with_change = with_gradient + newest + 1;
     h->fresh = with_change[newest] > BY_PRECISION(FLT_MIN, DBL_MIN) && isfinite(with_change[newest]);
     if (h->fresh) {
@@ -118,13 +86,14 @@ static void scale_tile(const fg_history *h, void *q, double *sums, ptrdiff_t sta
         vmask known = (vmask)(root > 0) & (vmask)(root < (real)INFINITY);
         a_total += a, b_total += b, mixed += vkeep(known, root * b); if (uneven) {
             diagonal = vselect(known, root, typical);
-            store(q, i, width, diagonal * load(q, i, width));
+            if (q) store(q, i, width, diagonal * load(q, i, width));
         } scaled = vfma(diagonal * change, change, scaled););
     sums[STEP_TOTAL] += vsum(a_total), sums[CHANGE_TOTAL] += vsum(b_total);
     sums[MIXED_TOTAL] += vsum(mixed), sums[SCALED_CHANGE] += vsum(scaled);
 }
 
-static void reduce_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff_t end) {
+static void reduce_tile(const void *context, double *sums, ptrdiff_t start, ptrdiff_t end) {
+    const sweep *job = context;
     const fg_history *h = job->history;
     if (job->stages & FG_SUBTRACT)
         add_rows(job->q, 1, job->gradient, h->changes, h->weights, h->count, start, end);
@@ -134,8 +103,8 @@ static void reduce_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff
 
 void VARIANT(fg_reduce)(fg_history *h, const void *gradient, void *q, int stages) {
     for (int i = 0; i < h->count; i++) h->weights[i] = -h->alpha[i];
-    const double *sums = run((sweep){reduce_tile, h, .n_sums = PROJECTIONS + h->count, .stages = stages,
-                                     .gradient = gradient, .q = q});
+    const sweep job = {h, .stages = stages, .gradient = gradient, .q = q};
+    const double *sums = run_pass((tile_pass){h, reduce_tile, &job, h->sums, PROJECTIONS + h->count});
     if (stages & FG_SCALE) {
         double steps = sqrt(sums[STEP_TOTAL]), changes = sqrt(sums[CHANGE_TOTAL]);
         h->scale = h->curvature / sums[SCALED_CHANGE] / h->bends[h->count - 1];
@@ -145,8 +114,9 @@ void VARIANT(fg_reduce)(fg_history *h, const void *gradient, void *q, int stages
     }
 }
 
-static void combine_tile(const sweep *job, double *sums, ptrdiff_t start, ptrdiff_t end) {
+static void combine_tile(const void *context, double *sums, ptrdiff_t start, ptrdiff_t end) {
     (void)sums;
+    const sweep *job = context;
     const fg_history *h = job->history;
     add_rows(job->q, -job->scale, job->q, h->steps, h->weights, h->count, start, end);
 }
@@ -157,7 +127,7 @@ void VARIANT(fg_combine)(fg_history *h, void *q, double scale) {
         for (int j = 0; j < i; j++) beta -= h->weights[j] * *product(h, j, i);
         h->weights[i] = beta / *product(h, i, i) - h->alpha[i] / h->bends[i];
     }
-    run((sweep){combine_tile, h, .q = q, .scale = (real)scale});
+    run_pass((tile_pass){h, combine_tile, &(sweep){h, .q = q, .scale = (real)scale}, h->sums, 0});
 }
 
 double VARIANT(fg_dot)(const void *a, const void *b, ptrdiff_t size) {

@@ -6,9 +6,7 @@ from hypothesis import strategies as st
 from fastgd.solvers.driver import Status, descend
 from fastgd.solvers.newton import Newton
 from fastgd.solvers.objective import Point
-from fastgd.solvers.search import backtrack, wolfe
-
-both_searches = pytest.mark.parametrize("search", [backtrack, wolfe])
+from fastgd.solvers.search import wolfe
 
 
 class Line:
@@ -22,8 +20,8 @@ class Line:
             self.points.append(Point(x, float(self.value(x[0])), np.array([self.slope(x[0])], float)))
         return self.points[-1]
 
-    def search(self, search, x, direction, **settings):
-        result = search(self, self.evaluate(np.array([x], float)), np.array([direction], float), **settings)
+    def search(self, x, direction, **settings):
+        result = wolfe(self, self.evaluate(np.array([x], float)), np.array([direction], float), **settings)
         assert len({point.x[0] for point in self.points}) == len(self.points)
         return result
 
@@ -40,48 +38,32 @@ SHAPES = [
 @given(st.sampled_from(SHAPES), st.floats(-8, 8), st.sampled_from([0.1, 0.9]))
 def test_wolfe_meets_the_strong_conditions_from_any_first_step(shape, exponent, curvature):
     line = Line(*shape)
-    end, start = line.search(wolfe, 0, 10**exponent, curvature=curvature), line.points[0]
+    end, start = line.search(0, 10**exponent, curvature=curvature), line.points[0]
     assert end.value <= start.value + 1e-4 * end.x[0] * start.gradient[0]
     assert abs(end.gradient[0]) <= curvature * abs(start.gradient[0])
 
 
-@given(st.sampled_from(SHAPES), st.floats(-3, 12))
-def test_backtracking_lowers_the_value(shape, exponent):
-    line = Line(*shape)
-    end, start = line.search(backtrack, 0, 10**exponent), line.points[0]
-    assert end.value <= start.value + 1e-4 * end.x[0] * start.gradient[0]
-
-
-@both_searches
 @pytest.mark.parametrize("offset", [0, 1e20])
-def test_a_good_unit_step_costs_one_evaluation_even_when_rounding_hides_its_gain(search, offset):
+def test_a_good_unit_step_costs_one_evaluation_even_when_rounding_hides_its_gain(offset):
     line = Line(lambda x: offset + x * x, lambda x: 2 * x)
-    assert line.search(search, 1, -1) is line.points[1]
+    assert line.search(1, -1) is line.points[1]
     assert len(line.points) == 2
 
 
-@both_searches
-def test_slopes_guide_the_search_when_values_cannot(search):
-    assert abs(Line(lambda x: 1e20 + x * x, lambda x: 2 * x).search(search, 1, -5).x[0]) < 1e-9
+def test_slopes_guide_the_search_when_values_cannot():
+    assert abs(Line(lambda x: 1e20 + x * x, lambda x: 2 * x).search(1, -5).x[0]) < 1e-9
 
 
-@both_searches
-def test_failures_are_named(search):
-    assert Line(lambda x: x * x, lambda x: 2 * x).search(search, 1, 1) is Status.STALLED
-    assert Line(lambda x: x * x, lambda x: -2 * x).search(search, 1, 1) is Status.STALLED
-    assert Line(lambda x: x if x >= 1 else np.nan, lambda x: 1).search(search, 1, -1) is Status.NON_FINITE
+def test_failures_are_named():
+    assert Line(lambda x: x * x, lambda x: 2 * x).search(1, 1) is Status.STALLED
+    assert Line(lambda x: x * x, lambda x: -2 * x).search(1, 1) is Status.STALLED
+    assert Line(lambda x: x if x >= 1 else np.nan, lambda x: 1).search(1, -1) is Status.NON_FINITE
 
 
 def test_wolfe_does_not_creep_towards_a_steep_wall():
     line = Line(lambda x: np.exp(100 * (x - 0.5)) - x, lambda x: 100 * np.exp(100 * (x - 0.5)) - 1)
-    assert abs(line.search(wolfe, 0, 1).gradient[0]) <= 0.9
+    assert abs(line.search(0, 1).gradient[0]) <= 0.9
     assert len(line.points) < 15
-
-
-def test_backtracking_takes_the_slope_of_a_proximal_step():
-    # (x - 1)² / 2 + 2 |x| from 1 to 0: the smooth part's slope is zero, and the penalty falls by 2.
-    line = Line(lambda x: (x - 1) ** 2 / 2 + 2 * abs(x), lambda x: x - 1)
-    assert line.search(backtrack, 1, -1, slope=-2.0).x[0] == 0
 
 
 def test_the_driver_shows_every_point_with_its_direction():

@@ -1,3 +1,4 @@
+from .axes import *
 from .diagonals import *
 from .effects import *
 from .epochs import *
@@ -11,6 +12,7 @@ from .machine import *
 from .matrices import *
 from .passes import *
 from .preparing import *
+from .search import *
 from .splines import *
 from .steps import *
 from .sums import *

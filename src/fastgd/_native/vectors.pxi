@@ -22,7 +22,7 @@ cdef extern from "linalg/lbfgs.h" nogil:
         void *step_squares
         void *change_squares
         double typical, curvature, scale
-        c_bool uneven
+        c_bool uneven, fresh
         double *products
         double *bends
         double *alpha
@@ -50,14 +50,22 @@ cdef extern from "linalg/box.h" nogil:
         const void *upper
     ctypedef double fg_room_kernel(fg_boxed, void *) noexcept nogil
     ctypedef void fg_box_map "fg_project_kernel"(fg_boxed, void *, void *) noexcept nogil
+    ctypedef void fg_clip_kernel(fg_boxed, void *) noexcept nogil
+    ctypedef c_bool fg_any_held_kernel(fg_boxed, void *) noexcept nogil
     ctypedef c_bool fg_bounded_step_kernel(
         fg_history *, fg_boxed, void *, void *, void *, double *
     ) noexcept nogil
     fg_room_kernel *fg_room(fg_precision)
     fg_box_map *fg_project(fg_precision)
     fg_box_map *fg_snap(fg_precision)
+    fg_clip_kernel *fg_clip(fg_precision)
+    fg_any_held_kernel *fg_any_held(fg_precision)
     fg_bounded_step_kernel *fg_bounded_step(fg_precision)
-    Py_ssize_t fg_box_work(Py_ssize_t)
+    Py_ssize_t fg_box_work(const fg_history *)
+
+
+cdef object new_array = numpy.empty
+cdef tuple FLOAT_TYPES = (numpy.dtype(numpy.float32), numpy.dtype(numpy.float64))
 
 
 cdef class _Vector:
@@ -66,9 +74,34 @@ cdef class _Vector:
     cdef Py_buffer view
     cdef Py_ssize_t size
     cdef fg_precision precision
+    cdef object array
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
+
+    cdef inline double at(self, Py_ssize_t i) noexcept:
+        return (<double *>self.view.buf)[i] if self.precision == FG_FLOAT64 else (<float *>self.view.buf)[i]
+
+    cdef bint equals(self, _Vector other) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            if self.at(i) != other.at(i):
+                return False
+        return True
+
+    cdef _Vector another(self):
+        """A new array of the same length and type."""
+        return hold_vector(new_array(self.size, FLOAT_TYPES[self.precision == FG_FLOAT64]), self)
+
+    cdef double dot(self, _Vector other) noexcept:
+        with nogil:
+            return fg_dot(self.precision)(self.view.buf, other.view.buf, self.size)
+
+    cdef _Vector moved(self, double step, _Vector direction):
+        cdef _Vector out = self.another()
+        with nogil:
+            fg_move(self.precision)(out.view.buf, self.view.buf, step, direction.view.buf, self.size)
+        return out
 
 
 cdef _Vector hold_vector(array, _Vector like=None, int flags=0):
@@ -77,27 +110,20 @@ cdef _Vector hold_vector(array, _Vector like=None, int flags=0):
     if held.view.format[0] not in b"fd" or held.view.format[1]:
         raise TypeError("a solver's vectors must be float32 or float64")
     held.precision = FG_FLOAT64 if held.view.itemsize == 8 else FG_FLOAT32
-    held.size = held.view.len // held.view.itemsize
+    held.size, held.array = held.view.len // held.view.itemsize, array
     if like is not None and (held.precision != like.precision or held.size != like.size):
         raise ValueError("a solver's vectors must all have the same length and type")
     return held
 
 
 def vector_dot(a, b):
-    cdef _Vector first = hold_vector(a), second = hold_vector(b, first)
-    cdef double result
-    with nogil:
-        result = fg_dot(first.precision)(first.view.buf, second.view.buf, first.size)
-    return result
+    cdef _Vector first = hold_vector(a)
+    return first.dot(hold_vector(b, first))
 
 
 def vector_move(x, double step, direction):
-    cdef _Vector start = hold_vector(x), along = hold_vector(direction, start)
-    result = numpy.empty(start.size, x.dtype)
-    cdef _Vector out = hold_vector(result, start, PyBUF_WRITABLE)
-    with nogil:
-        fg_move(out.precision)(out.view.buf, start.view.buf, step, along.view.buf, out.size)
-    return result
+    cdef _Vector start = hold_vector(x)
+    return start.moved(step, hold_vector(direction, start)).array
 
 
 cdef class _Boxed:
@@ -112,17 +138,29 @@ cdef class _Boxed:
         self.state = fg_boxed(self.x.size, self.x.view.buf, self.lower.view.buf, self.upper.view.buf)
 
     cdef apply(self, fg_box_map *kernel, vector):
-        result = numpy.empty(self.x.size, vector.dtype)
-        cdef _Vector given = hold_vector(vector, self.x), out = hold_vector(result, self.x, PyBUF_WRITABLE)
+        cdef _Vector given = hold_vector(vector, self.x), out = self.x.another()
         with nogil:
             kernel(self.state, given.view.buf, out.view.buf)
-        return result
+        return out.array
 
 
 def box_room(x, lower, upper, direction):
     cdef _Boxed at = _Boxed(x, lower, upper)
     cdef _Vector along = hold_vector(direction, at.x)
     return fg_room(along.precision)(at.state, along.view.buf)
+
+
+def box_clip(x, lower, upper):
+    cdef _Boxed at = _Boxed(x, lower, upper)
+    cdef _Vector out = at.x.another()
+    fg_clip(out.precision)(at.state, out.view.buf)
+    return out.array
+
+
+def box_holds_any(x, lower, upper, gradient):
+    cdef _Boxed at = _Boxed(x, lower, upper)
+    cdef _Vector slopes = hold_vector(gradient, at.x)
+    return fg_any_held(slopes.precision)(at.state, slopes.view.buf)
 
 
 def box_project(x, lower, upper, gradient):
@@ -146,7 +184,9 @@ cdef class History:
         cdef Py_ssize_t slot, slots = <Py_ssize_t>memory + 1
         # Rows lie an odd number of cache lines apart, so that they do not compete for the same cache sets.
         lines = (x.nbytes // 64 + 1) | 1
-        self.vectors = numpy.empty((2 * slots + 2, lines * 64 // x.itemsize), x.dtype)[:, :x.size]
+        storage = numpy.empty(((2 * slots + 2) * lines + 1) * 64 // x.itemsize, x.dtype)
+        first = (64 - <size_t>hold_vector(storage).view.buf % 64) % 64 // x.itemsize
+        self.vectors = storage[first:first - 64 // x.itemsize].reshape(2 * slots + 2, -1)[:, :x.size]
         self.like = hold_vector(self.vectors[0])
         sums = FG_HISTORY_TASKS * (2 * slots + FG_HISTORY_EXTRA_SUMS)
         self.scalars = hold_vector(numpy.zeros(slots * (slots + 3) + sums))
@@ -182,29 +222,33 @@ cdef class History:
         self.require_pair()
         return self.vectors[self.row_of(self.state.changes[self.state.count - 1])], self.state.curvature
 
+    def squares(self):
+        return self.vectors[len(self.vectors) - 2:] if self.state.typical else None
+
     def keep_within(self, x, lower, upper, gradient, step):
         self.require_pair()
         cdef _Boxed at = _Boxed(x, lower, upper, self.like)
         cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(step, self.like, PyBUF_WRITABLE)
-        cdef _Vector diagonal = hold_vector(numpy.empty_like(step), self.like, PyBUF_WRITABLE)
-        cdef _Vector work = hold_vector(numpy.empty(fg_box_work(self.state.count)))
+        cdef _Vector diagonal = self.like.another()
+        cdef _Vector work = hold_vector(numpy.empty(fg_box_work(&self.state)))
         cdef bint found
         with nogil:
+            if self.state.fresh or not self.state.typical:
+                fg_reduce(g.precision)(&self.state, NULL, NULL, FG_SCALE)
             found = fg_bounded_step(g.precision)(
                 &self.state, at.state, g.view.buf, out.view.buf, diagonal.view.buf, <double *>work.view.buf
             )
         return found
 
     def direction(self, gradient, out):
-        self.reduce(gradient, out, FG_SUBTRACT | FG_SCALE | FG_PROJECT)
-        self.combine(out, self.state.scale)
+        cdef _Vector q = self.reduce(gradient, out, FG_SUBTRACT | FG_SCALE | FG_PROJECT)
+        self.combine(q, self.state.scale)
 
     def first_loop(self, gradient, out):
         self.reduce(gradient, out, FG_SUBTRACT)
 
     def second_loop(self, q, double scale):
-        self.reduce(q, q, FG_PROJECT)
-        self.combine(q, scale)
+        self.combine(self.reduce(q, q, FG_PROJECT), scale)
 
     cdef Py_ssize_t row_of(self, void *vector):
         return (<char *>vector - <char *>self.like.view.buf) // self.vectors.strides[0]
@@ -213,13 +257,13 @@ cdef class History:
         if self.state.count == 0:
             raise ValueError("the history is empty")
 
-    cdef reduce(self, gradient, q, int stages):
+    cdef _Vector reduce(self, gradient, q, int stages):
         self.require_pair()
         cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(q, self.like, PyBUF_WRITABLE)
         with nogil:
             fg_reduce(out.precision)(&self.state, g.view.buf, out.view.buf, stages)
+        return out
 
-    cdef combine(self, q, double scale):
-        cdef _Vector out = hold_vector(q, self.like, PyBUF_WRITABLE)
+    cdef combine(self, _Vector out, double scale):
         with nogil:
             fg_combine(out.precision)(&self.state, out.view.buf, scale)

@@ -14,6 +14,12 @@ def vector_move(x: _Floats, step: float, direction: _Floats) -> _Floats:
 def box_room(x: _Floats, lower: _Floats, upper: _Floats, direction: _Floats) -> float:
     """The largest multiple of `direction` that can be added to `x`."""
 
+def box_clip(x: _Floats, lower: _Floats, upper: _Floats) -> _Floats:
+    """The nearest position within the bounds."""
+
+def box_holds_any(x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats) -> bool:
+    """Whether a bound keeps some variable from going downhill."""
+
 def box_project(x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats) -> _Floats:
     """The gradient, with zeros where a bound keeps the variable from going downhill."""
 
@@ -39,10 +45,13 @@ class History:
     def newest(self) -> tuple[_Floats, float]:
         """The newest pair's y, as a view, and its s . y."""
 
+    def squares(self) -> _Floats | None:
+        """The fading sums of s² / s.y and of y² / s.y, as two rows; None while they are empty."""
+
     def keep_within(
         self, x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats, step: _Floats
     ) -> bool:
-        """Replace `step` by one that lowers the model within the bounds, if found. Follows `direction`."""
+        """Write a step that lowers the model within the bounds, if one is found. Follows `observe`."""
 
     def direction(self, gradient: _Floats, out: _Floats) -> None:
         """Run both loops around the learnt initial matrix."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._native._fastgd import chord
 from ..solvers.objective import Point, Vector
 from .objective import UserObjective
 
@@ -32,11 +33,10 @@ class Axis(NamedTuple):
 
 def measure_axis(objective: UserObjective, point: Point, line: Vector) -> Axis | None:
     """Return the axis along `line`, or None if the function is no upward parabola there at any length."""
-    sizes = objective.sizes(point.x)
-    if not 0 < (extent := float(np.abs(line / sizes).max())) < math.inf:
+    if not 0 < (extent := objective.extent(point.x, line)) < math.inf:
         return None
     if objective.has_gradient:
-        return _from_gradients(objective, point, line / extent * objective.eps**0.3)
+        return _from_gradients(objective, point, line * (objective.eps**0.3 / extent))
     return _from_values(objective, point, line / np.linalg.norm(line / objective.differences.steps))
 
 
@@ -46,49 +46,77 @@ def slope_along(objective: UserObjective, point: Point, line: Vector) -> float:
     return float(_quartic(objective, point, length * line)[0][0] / length) if length else math.nan
 
 
+def mixed_curvature(objective: UserObjective, point: Point, first: Vector, second: Vector) -> float:
+    """Return the second derivative that the values show along the lines of two axes."""
+    together, apart = (objective.section(point.x, line) for line in (first + second, first - second))
+    return 4 * (together(0.25) + together(-0.25) - apart(0.25) - apart(-0.25))
+
+
 def _from_gradients(objective: UserObjective, point: Point, line: Vector) -> Axis | None:
-    """The values confirm the curvature if the trapezoid rule holds; where they cannot, a second gradient."""
+    """The values confirm the curvature if they can; where noise prevents that, a second gradient."""
     factor = 0.0
     for _ in range(MAX_TRIES):
-        line = line * (length := _fitting_length(objective, point, line))
-        probe = objective.probe(point.x + line)
-        step = np.subtract(probe.x, point.x, dtype=np.float64)
-        change = np.subtract(probe.gradient, point.gradient, dtype=np.float64)
-        slope, curvature = float(point.gradient @ step), float(step @ change)
-        misfit = abs(probe.value - point.value - slope - curvature / 2)
-        if max(misfit, objective.eps * abs(point.value)) < SHAPE / 4 * curvature:
-            return Axis(step, change, slope, curvature, True)
+        if (length := _fitting_length(objective, point, line)) != 1:
+            line = line * length
+        axis, misfit = _probe(objective, point, line)
+        if axis.is_confirmed:
+            return axis
+        curvature = axis.curvature
         if misfit > max(abs(curvature), objective.noise(point.value)) and not objective.knows_noise:
             objective.measure_noise(point.x, point.value)  # no smooth shape misfits by so much
         is_hidden = misfit <= 2 * objective.noise(point.value) and not math.isnan(curvature)
+        if is_hidden and curvature > 0 and (longer := _clear_of_noise(objective, point, axis)):
+            return longer
         if curvature and (is_hidden or misfit > abs(curvature) / 2 or curvature < 0):
-            half = objective.probe(point.x + step / 2).gradient - point.gradient
-            if abs(2 * step @ half - curvature) < SHAPE / 4 * abs(curvature):
-                return Axis(step, change, slope, curvature, False) if curvature > 0 else None
+            half = objective.probe(point.x + axis.line / 2).gradient - point.gradient
+            if abs(2 * axis.line @ half - curvature) < SHAPE / 4 * abs(curvature):
+                return axis if curvature > 0 else None
         if factor and (factor > 1) != is_hidden:  # the noise ends where the shape begins
             return None
         factor = 30 if is_hidden else 1 / 30
-        if is_hidden and (abs(length) < 1 or np.abs(line / objective.sizes(point.x)).max() > 1e3):
+        if is_hidden and (abs(length) < 1 or objective.extent(point.x, line) > 1e3):
             return None
         line = line * factor
     return None
 
 
+def _probe(objective: UserObjective, point: Point, line: Vector) -> tuple[Axis, float]:
+    """Return the axis that the gradients show, and by how much the values miss the trapezoid rule."""
+    probe = objective.probe(point.x + line)
+    step, change, slope, curvature = chord(point, probe)
+    misfit = abs(probe.value - point.value - slope - curvature / 2)
+    is_confirmed = max(misfit, objective.eps * abs(point.value)) < SHAPE / 4 * curvature
+    return Axis(step, change, slope, curvature, is_confirmed), misfit
+
+
+def _clear_of_noise(objective: UserObjective, point: Point, axis: Axis) -> Axis | None:
+    """Return the same axis at a length where the values confirm it, if they do within the variables' sizes."""
+    line = axis.line * math.sqrt(100 * objective.noise(point.value) / axis.curvature)
+    extent = objective.extent(point.x, line)
+    line = line * _fitting_length(objective, point, line / max(extent, 1)) / max(extent, 1)
+    if not (extent < 10 and objective.extent(point.x, line) > 2 * objective.extent(point.x, axis.line)):
+        return None
+    longer = _probe(objective, point, line)[0]
+    return longer if longer.is_confirmed else None
+
+
 def _from_values(objective: UserObjective, point: Point, line: Vector) -> Axis | None:
     """The quartic through five values must be mostly its square term, and that well above the noise."""
-    noise, sizes, shortened = objective.noise(point.value), objective.sizes(point.x), False
+    noise, shortened = objective.noise(point.value), False
     height = objective.differences.ratio * noise
     for _ in range(2 * MAX_TRIES):
         line = line * (length := _fitting_length(objective, point, line))
         (slope, square, cube, fourth), gains = _quartic(objective, point, line)
         errors = noise * gains
-        shape = abs(cube) + abs(fourth) - errors[2] - errors[3]
+        is_longest = shortened or abs(length) < 1 or objective.extent(point.x, line) > 1e6
+        wanted = max(height, 10 * errors[1])
+        is_short = abs(square) < wanted / 3 and not is_longest
+        # Chance must not pass for shape while a longer line could tell them apart.
+        shape = abs(cube) + abs(fourth) - (4 if is_short else 1) * (errors[2] + errors[3])
         if not shape <= SHAPE * abs(square):
             line, shortened = line / (3 if shape < 10 * abs(square) else 30), True
             continue
-        is_longest = shortened or abs(length) < 1 or np.abs(line / sizes).max() > 1e6
-        wanted = max(height, 10 * errors[1])
-        if abs(square) < wanted / 3 and not is_longest:
+        if is_short:
             line = line * (math.sqrt(wanted / abs(square)) if abs(square) > errors[1] else 30)
             continue
         if not square > 2 * errors[1]:

@@ -57,7 +57,7 @@ class Precision:
     def _is_small(self, point: Point, forecast: Forecast, slack: float, step: float) -> bool:
         if not forecast.gain <= self.negligible_gain(point, forecast.gain, slack):
             return False
-        return bool((np.abs(forecast.step) <= step * self._objective.sizes(point.x)).all())
+        return self._objective.extent(point.x, forecast.step) <= step
 
     def is_within_noise(self, point: Point, forecast: Forecast) -> bool:
         """Say whether the gain is lost in the noise of the value, or the step in the rounding of x."""
@@ -73,7 +73,7 @@ class Precision:
         """Say whether the noise is low enough for a point that is within it to count as the minimum."""
         noise = self._objective.noise(point.value)
         if self.has_fallen(point):
-            return bool((np.abs(forecast.step) <= self._objective.sizes(point.x) / 10).all())
+            return self._objective.extent(point.x, forecast.step) <= 0.1
         doubt = np.abs(forecast.step) if self._objective.has_gradient else model.blur(noise)
         return bool((doubt <= 1e-2 * np.maximum(np.abs(point.x), 1)).all())
 

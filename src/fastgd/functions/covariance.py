@@ -6,21 +6,27 @@ from scipy import linalg
 from ..solvers.box import Mask
 from ..solvers.objective import Point, Vector
 from .differences import parabolas, second_differences
+from .local_model import LocalModel
 from .objective import UserObjective
 
 FLAT = 1e-3  # one standard error from the maximum, the log-likelihood should have fallen by about 1/2
 MAX_ROUNDS = 5
 
 
-def covariance_root(objective: UserObjective, point: Point, free: Mask, axes: Vector | None) -> Vector | None:
+def covariance_root(
+    objective: UserObjective, point: Point, free: Mask, model: LocalModel | None
+) -> Vector | None:
     """Return uncorrelated moves of one standard error, as columns; None if the maximum is not proper.
 
     Inverting the differences of correlated parameters magnifies their error. So they are taken along the
-    `axes` of the last estimate, until those are nearly uncorrelated.
+    axes of the last estimate, the `model`'s at first, until those are nearly uncorrelated.
     """
     n = int(free.sum())
     if n == 0:
         return np.zeros((free.size, 0))
+    axes = None if model is None else model.basis.T
+    if model is not None and _is_measured(point, free, model):
+        return None if _is_flat(objective, point, model.basis.T) else model.basis.T
     if objective.has_hessian:
         axes, information = np.eye(free.size)[:, free], objective.hessian(point)[np.ix_(free, free)]
     else:
@@ -47,6 +53,14 @@ def covariance_root(objective: UserObjective, point: Point, free: Mask, axes: Ve
     return None
 
 
+def _is_measured(point: Point, free: Mask, model: LocalModel) -> bool:
+    """Say whether the run's last look has measured the information here, as well as it would be again."""
+    if not (model.error < 1e-3 and np.array_equal(free, model.free)):
+        return False
+    moved = np.abs(model.changes @ (point.x - model.centre.x)).max()  # in standard errors
+    return bool(moved < 1e-4)
+
+
 def _information_along(objective: UserObjective, point: Point, axes: Vector) -> Vector:
     noise = _noise_along(objective, point, axes)
     steps = np.minimum(noise ** (1 / 3) if objective.has_gradient else 4 * noise**0.25, 0.5)
@@ -58,7 +72,10 @@ def _information_along(objective: UserObjective, point: Point, axes: Vector) -> 
         centre = np.clip(centre, box.lower + reach, box.upper - reach)  # by a sliver of a standard error
     origin = np.zeros(len(steps))
     if not objective.has_gradient:
-        return second_differences(lambda z: objective.value_or_nan(centre + axes @ z), origin, steps, None)
+        value = point.value if box is None else objective.value_or_nan(centre)
+        return second_differences(
+            lambda z: objective.value_or_nan(centre + axes @ z), origin, value, steps, None
+        )
     matrix = parabolas(
         lambda z: objective.gradient(centre + axes @ z) @ axes, origin, steps, None, point.gradient @ axes
     ).slope

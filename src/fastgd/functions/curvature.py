@@ -14,6 +14,20 @@ from ..solvers.objective import Point, Vector
 from ..solvers.vectors import arbitrary_vector, dot, move, norm
 from .objective import UserObjective
 
+type Preconditioner = Callable[[Vector], Vector]
+
+
+def diagonal_scaling(vector_squares: Vector, image_squares: Vector) -> Preconditioner:
+    """Return the diagonal that best maps some images back to their vectors, or the identity if that will do.
+
+    The arguments are sums of their squares, each over its curvature.
+    """
+    vectors, images = np.sqrt(vector_squares), np.sqrt(image_squares)
+    if not norm(vectors) * norm(images) > 2 * dot(vectors, images):
+        return lambda vector: vector
+    diagonal = np.where(vectors * images > 0, vectors / images, norm(vectors) / norm(images))
+    return lambda vector: diagonal * vector
+
 
 class DenseCurvature:
     """The whole Hessian."""
@@ -61,6 +75,18 @@ class DenseCurvature:
         direction[free] = vectors[:, 0] / scale
         return direction
 
+    def preconditioner(self, point: Point) -> Preconditioner:
+        """Return the inverse of the free variables' Hessian, times a vector."""
+        free = self._objective.free(point)
+        block = self._hessian(point)[np.ix_(free, free)]
+
+        def solve(slope: Vector) -> Vector:
+            result = np.zeros_like(slope)
+            result[free] = -modified_cholesky_step(block, slope[free])
+            return result
+
+        return solve
+
     def _hessian(self, point: Point) -> Vector:
         if self._latest is None or self._latest[0] is not point:
             self._latest = point, self._objective.hessian(point)
@@ -74,13 +100,11 @@ class ProductCurvature:
     its initial matrix from its steps.
     """
 
-    def __init__(
-        self, objective: UserObjective, precondition: Callable[[Vector], Vector] | None = None
-    ) -> None:
+    def __init__(self, objective: UserObjective, precondition: Preconditioner | None = None) -> None:
         self._objective = objective
         self._precondition = precondition
         self._first_norm = 0.0
-        self._diagonal: Vector | None = None
+        self._learnt: Preconditioner = lambda vector: vector
 
     def newton_step(self, point: Point) -> Vector:
         """Return the step by conjugate gradients, solved more exactly as the gradient shrinks."""
@@ -89,7 +113,7 @@ class ProductCurvature:
         size = norm(gradient)
         self._first_norm = self._first_norm or size or 1.0
         squares = [np.zeros_like(point.x)] * 2  # of the vectors and of their images, over their curvature
-        precondition = self._precondition or self._scaled
+        precondition = self.preconditioner(point)
 
         def solve(slope: Vector, free: Mask | None) -> Vector:
             def restrict(vector: Vector) -> Vector:
@@ -114,7 +138,7 @@ class ProductCurvature:
             step = -solve(gradient, None)
         else:
             step = box.step(point, Quadratic(partial(objective.product, point), solve))
-        self._learn(*squares)
+        self._learnt = diagonal_scaling(*squares)
         return step if np.isfinite(step).all() and step.any() else steepest_step(point, box)
 
     def suspect_direction(self, point: Point) -> Vector | None:
@@ -133,11 +157,6 @@ class ProductCurvature:
         conjugate_gradient(product, start, rtol=1e-3 / math.sqrt(start.size), max_iter=budget)
         return found[0] if found else None
 
-    def _scaled(self, vector: Vector) -> Vector:
-        return vector if self._diagonal is None else self._diagonal * vector
-
-    def _learn(self, vector_squares: Vector, image_squares: Vector) -> None:
-        vectors, images = np.sqrt(vector_squares), np.sqrt(image_squares)
-        self._diagonal = None
-        if norm(vectors) * norm(images) > 2 * dot(vectors, images):
-            self._diagonal = np.where(vectors * images > 0, vectors / images, norm(vectors) / norm(images))
+    def preconditioner(self, point: Point) -> Preconditioner:
+        """Return the user's, or else the diagonal that the last step showed."""
+        return self._precondition or self._learnt

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..solvers.box import Box
+from ..solvers.box import Box, Mask
 from ..solvers.objective import Vector
 from .noise import EPS
 
@@ -52,9 +52,9 @@ def _moved(
     return (ends - start)[which], np.array(results, np.float64)
 
 
-def second_differences(function: Function, x: Vector, steps: Vector, box: Box | None) -> Vector:
-    """Return the Hessian from n² + n + 1 values."""
-    known, start = function(x), x.astype(np.float64)
+def second_differences(function: Function, x: Vector, known: float, steps: Vector, box: Box | None) -> Vector:
+    """Return the Hessian from n² + n values; `known` is the function's at `x`."""
+    start = x.astype(np.float64)
 
     def quotients(ends: Vector) -> tuple[Vector, Vector, Vector]:
         offsets, rises = ends - start, np.zeros((x.size, x.size))
@@ -124,6 +124,10 @@ class Differences:
         start, ends = x.astype(np.float64), _places(x, self._measured_steps, self._box)[0]
         offsets, values = _moved(self._function, start, ends, value, np.arange(x.size))
         return np.where(self._is_fixed, 0, (values - value) / offsets - offsets * self.curvature / 2)
+
+    def hessian(self, function: Function, x: Vector, value: float, free: Mask | bool = True) -> Vector:
+        """Return the Hessian of the `free` variables, over the longer steps that second differences need."""
+        return second_differences(function, x, value, self.steps * self.ratio**0.25 * free, self._box)
 
     def gradient(self, x: Vector, value: float, noise: float, fall: float) -> Vector:
         """Return the gradient at `x`, where the function is `value`, having fallen by `fall` on the way."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..solvers.objective import Point, Vector
-from .axes import Axis
 from .convergence import Precision
 from .local_model import Forecast, LocalModel
 from .objective import UserObjective
@@ -15,6 +14,7 @@ from .valley import Valley
 
 FIRST_LENGTH = 1e-4  # of a walk, in sizes of the variables
 WIDE = 100  # level ground this many first lengths across leaves a variable undetermined
+CURVE = 1e3  # first lengths, that a curve of equal minima is seen to run at the least
 MOST_VALLEYS = 3  # lines whose walks follow the floor, which takes a descent at each stride
 MOST_SINGLY = 50  # variables that are tried off their bounds one at a time
 LOPSIDED = 100  # level ground that runs this many times further one way than the other has an open side
@@ -25,7 +25,7 @@ class Ground(NamedTuple):
 
     lower: Vector | None = None
     is_plateau: bool = False
-    is_smooth: bool = True  # False if a slope leads nowhere, as at a kink
+    is_clear: bool = True  # False at a kink, and where noise hides the way along a valley
 
 
 def inspect_ground(
@@ -33,15 +33,17 @@ def inspect_ground(
 ) -> Ground:
     """Walk wherever the model cannot vouch for the function."""
     negligible = precision.negligible_gain(point, forecast.gain)
-    margin = max(4 * objective.noise(point.value), 10 * negligible, 1e-300)
-    ground = _walk_doubtful_lines(objective, point, model, margin, precision.has_fallen(point))
-    if ground.lower is not None:
-        return ground
+    margin, ground = max(4 * objective.noise(point.value), 10 * negligible, 1e-300), Ground()
+    if model.flat_lines or model.weak:
+        is_noisy = margin > 10 * negligible
+        ground = _walk_doubtful_lines(objective, point, model, margin, is_noisy, precision.has_fallen(point))
+        if ground.lower is not None:
+            return ground
     lines = _lines_off_bounds(objective, point, model, margin)
     if forecast.gain > 0 and forecast.step.any() and not model.is_borne_out:
         # At an inflection the curvature is positive all the way in, and the descent goes on beyond.
         to_rise = 4 + math.sqrt(10 * margin / forecast.gain)
-        extent = float(np.abs(forecast.step / objective.sizes(point.x)).max())
+        extent = objective.extent(point.x, forecast.step)
         lines.append(forecast.step * min(to_rise, 1e-2 / extent))
     for line in lines:
         if (walk := Walk(objective, point, line, margin)).lower is not None:
@@ -50,18 +52,17 @@ def inspect_ground(
 
 
 def _walk_doubtful_lines(
-    objective: UserObjective, point: Point, model: LocalModel, margin: float, has_fallen: bool
+    objective: UserObjective, point: Point, model: LocalModel, margin: float, is_noisy: bool, has_fallen: bool
 ) -> Ground:
     """Walk both ways along each flat line and unconfirmed axis: straight, then on the valley's floor."""
     flat = sorted((_first_move(objective, point, line) for line in model.flat_lines), key=point.gradient.dot)
-    weak = [axis for axis in reversed(model.axes) if not axis.is_confirmed]
-    doubtful: list[tuple[Vector, Axis | None]] = [(line, None) for line in flat]
-    doubtful += [(_first_move(objective, point, axis.line), axis) for axis in weak]
-    is_plateau, is_smooth, all_level = False, True, bool(flat) and not model.axes
+    doubtful: list[tuple[Vector, int | None]] = [(line, None) for line in flat]
+    doubtful += [(_first_move(objective, point, model.basis[axis]), axis) for axis in reversed(model.weak)]
+    is_plateau, is_clear, all_level = False, True, bool(flat) and not model.lengths
     for on_floor, chosen in (False, doubtful), (True, doubtful[:MOST_VALLEYS]):
         for line, axis in chosen:
-            walls = [other for other in model.axes if other is not axis]
-            valley = Valley(objective, walls) if walls else None
+            walls = [other for other in range(len(model.lengths)) if other != axis]
+            valley = Valley(objective, model.basis[walls], np.take(model.lengths, walls)) if walls else None
             if on_floor and valley is None:
                 continue
             walks = []
@@ -75,8 +76,10 @@ def _walk_doubtful_lines(
             if axis is None:
                 # Without a fall to go by, noise may hide the whole shape of the function.
                 is_plateau |= not has_fallen and WIDE < far.level < math.inf
-                is_smooth &= not (far.level == 0 and -point.gradient @ line > 10 * margin)
-    return Ground(None, is_plateau or all_level, is_smooth)
+                is_clear &= not (far.level == 0 and -point.gradient @ line > 10 * margin)
+                # A walk loses a floor that turns sharply, and under noise cannot tell that from its end.
+                is_clear &= not (is_noisy and (near.is_curved or far.is_curved) and near.level < CURVE)
+    return Ground(None, is_plateau or all_level, is_clear)
 
 
 def _is_open(near: Walk, far: Walk) -> bool:
@@ -90,7 +93,7 @@ def _lines_off_bounds(
     objective: UserObjective, point: Point, model: LocalModel, margin: float
 ) -> list[Vector]:
     """Return moves of the variables that bounds hold: together where firmly, and singly where barely."""
-    if (box := objective.box) is None:
+    if (box := objective.box) is None or model.free.all():
         return []
     inwards = (
         objective.sizes(point.x) * ~model.free * (np.sign(box.upper - point.x) - np.sign(point.x - box.lower))
@@ -108,5 +111,5 @@ def _lines_off_bounds(
 
 def _first_move(objective: UserObjective, point: Point, line: Vector) -> Vector:
     """Return the line at a walk's first length, pointing downhill."""
-    length = FIRST_LENGTH / np.abs(line / objective.sizes(point.x)).max()
+    length = FIRST_LENGTH / objective.extent(point.x, line)
     return line * (-length if point.gradient @ line > 0 else length)

@@ -74,12 +74,14 @@ def mle(
         bounds=bounds,
     )
     method, options = ("lbfgs", {"memory": MEMORY}) if hess is None else ("newton", None)
-    result, run = minimize_objective(objective, method, tol=tol, max_iter=max_iter, options=options)
+    result, run = minimize_objective(
+        objective, method, tol=tol, max_iter=max_iter, options=options, wants_hessian=True
+    )
     point, message, root = run.trace.point, result.message, None
     at_bound = np.zeros(point.x.size, bool) if objective.box is None else objective.box.touches(point.x)
     if result.success:
         with np.errstate(all="ignore"):
-            root = covariance_root(objective, point, ~at_bound, run.model.basis.T if run.model else None)
+            root = covariance_root(objective, point, ~at_bound, run.model)
     cov = np.full((point.x.size, point.x.size), np.nan)
     if root is None:
         message = NOT_IDENTIFIED if result.success or result.status == Status.PLATEAU.value else message

@@ -6,19 +6,20 @@ valley is measured along the floor, and not as a small difference between its st
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
+from .._native._fastgd import Axes
+from ..solvers.box import Mask
 from ..solvers.objective import Point, Vector
 from ..solvers.vectors import arbitrary_vector
-from .axes import Axis, measure_axis, slope_along
-from .chords import axes_from_chords
+from .axes import Axis, measure_axis, mixed_curvature, slope_along
 from .objective import UserObjective
 
-KRYLOV_AXES = 10  # where the variables are too many for an axis each
+NEAR = 1e-2  # the longest chord that may stand in for an axis, in sizes of the variables
 
 
 class Forecast(NamedTuple):
@@ -32,150 +33,162 @@ class LocalModel:
     """The axes along which the function curves upwards, and the lines along which it was not seen to.
 
     Attributes:
+        lengths: How far along each axis it was measured.
+        weak: The axes whose curvature the values do not confirm.
+        error: A loose bound on the relative error of axes from second differences; infinite for others.
         is_complete: Whether the axes and flat lines span every variable that no bound holds.
         is_borne_out: Whether its steps have closed in on the minimum as only those of a true parabola do.
         uses_chords: Whether some axes come from points that the run had already visited.
     """
 
-    def __init__(self, objective: UserObjective, point: Point, *, is_complete: bool) -> None:
-        self._objective, self._point, self.is_complete = objective, point, is_complete
-        self.axes: list[Axis] = []
+    def __init__(self, objective: UserObjective, point: Point, free: Mask, capacity: int) -> None:
+        self._objective, self.centre, self.free = objective, point, free
+        self.axes, self._slopes = Axes(capacity, free), np.empty(capacity)
+        self.lengths: list[float] = []
+        self.weak: list[int] = []
         self.flat_lines: list[Vector] = []
-        self.is_borne_out = self.uses_chords = False
-        self.free = objective.free(point)
-        most = int(self.free.sum()) if is_complete else KRYLOV_AXES
-        self._lines, self._changes = np.empty((2, most, point.x.size))
-        self._slopes = np.empty(most)
+        self.error = math.inf
+        self.is_complete, self.is_borne_out, self.uses_chords = True, False, False
 
     @property
     def basis(self) -> Vector:
         """The axes as rows, each at the length that gives it a curvature of 1."""
-        return self._lines[: len(self.axes)]
+        return self.axes.lines[: self.axes.count]
+
+    @property
+    def changes(self) -> Vector:
+        """The Hessian times each row of `basis`."""
+        return self.axes.changes[: self.axes.count]
 
     def forecast(self, point: Point) -> Forecast:
         """Return Newton's step from a point at or near the centre."""
-        if point is self._point:
-            slopes = self._slopes[: len(self.axes)]
-        elif self._objective.has_gradient:
-            slopes = self.basis @ point.gradient
+        basis = self.basis
+        if point is self.centre:
+            slopes = self._slopes[: len(basis)]
+        elif self._objective.has_gradient or self.error < math.inf:
+            slopes = basis.dot(point.gradient)
         else:
-            measured = [
-                slope_along(self._objective, point, a.line) / math.sqrt(a.curvature) for a in self.axes
-            ]
-            slopes = np.array(measured)
-        return Forecast(-slopes @ self.basis, float(slopes @ slopes) / 2)
+            measured = zip(basis, self.lengths, strict=True)
+            slopes = np.array([slope_along(self._objective, point, t * line) / t for line, t in measured])
+        return Forecast(-slopes.dot(basis), float(slopes.dot(slopes)) / 2)
 
     def blur(self, noise: float) -> Vector:
         """Return how far each variable can move before the value rises by `noise`."""
         return np.sqrt(2 * noise * (self.basis**2).sum(axis=0))
 
-    def measure(self, start: Point, visited: Sequence[Point], height: float) -> None:
-        """Find the axes, for a run from `start` through `visited`. A rise of `height` matters to it."""
-        if self.is_complete and self._objective.has_hessian and self._adopt_hessian(height):
-            return
-        if not self.is_complete:
-            for line in self._krylov_lines(start):
-                self._add(line)
-        elif not (self._objective.has_gradient and self._adopt_chords(visited)):
-            for line in self._variables_left():
-                self._add(line)
+    def measure(self) -> None:
+        """Measure an axis for each free variable."""
+        for line in self._variables_left():
+            self._add(line)
 
-    def _adopt_chords(self, visited: Sequence[Point]) -> bool:
+    def adopt_chords(self, visited: Collection[Point]) -> bool:
         """Take what axes the visited points give and measure the rest, unless any of those is in doubt.
 
-        Chords are too coarse to serve as the walls of a narrow valley. There, all is measured afresh.
+        Chords are too coarse to serve as the walls of a narrow valley. There, all must be measured afresh.
         """
-        known = axes_from_chords(self._objective, self._point, self.free, visited)
-        if not known:
+        point = self.centre
+        self.lengths = self.axes.adopt_chords(point, visited, NEAR * self._objective.sizes(point.x))
+        if not self.lengths:
             return False
-        for chord in known:
-            self._append(chord)
+        self._slopes[: self.axes.count] = self.basis.dot(point.gradient)
         for line in self._variables_left():
-            if (axis := self._conjugate_axis(line, tries=2)[0]) is None or not axis.is_confirmed:
-                self.axes.clear()
+            if not self._add(line, tries=2) or self.weak:
+                self.axes.count, self.lengths, self.weak, self.flat_lines = 0, [], [], []
                 return False
-            self._append(axis)
         self.uses_chords = True
         return True
 
+    def adopt_given_hessian(self, height: float) -> bool:
+        """Take the axes from the user's Hessian, if one probe along all of them bears it out."""
+        objective, point = self._objective, self.centre
+        hessian = objective.hessian(point)
+        if (lines := self._uncorrelated(hessian)) is None:
+            return False
+        probe = objective.probe(point.x + math.sqrt(height) * arbitrary_vector(lines[:, 0]) @ lines)
+        step = probe.x - point.x
+        rise = step @ hessian @ step / 2
+        if not abs(probe.value - point.value - point.gradient @ step - rise) < rise / 10:
+            return False
+        self._adopt(lines, hessian, height)
+        return True
+
+    def adopt_differences(self, height: float) -> bool:
+        """Take the axes from second differences, unless the variables' correlation magnifies their error.
+
+        The gradient's differences, which are far shorter, show that error along each variable.
+        """
+        differences, free = self._objective.differences, self.free
+        hessian = differences.hessian(self._objective.value_or_nan, self.centre.x, self.centre.value, free)
+        if (lines := self._uncorrelated(hessian)) is None:
+            return False
+        diagonal = hessian.diagonal()[free]
+        error = np.abs(differences.curvature[free] / diagonal - 1).max(initial=1 / differences.ratio)
+        error *= ((lines * lines).sum(axis=0)[free] * diagonal).max()
+        if not error < 1e-2:
+            return False
+        self._adopt(lines, hessian, height)
+        self.error = error
+        return True
+
+    def _uncorrelated(self, hessian: Vector) -> Vector | None:
+        """Return the axes of a Hessian, if it is positive definite in the free variables."""
+        block = hessian[self.free][:, self.free]
+        if not (block.size and np.isfinite(block).all()):
+            return None
+        factor, has_failed = lapack.dpotrf(block, lower=True)
+        if has_failed:
+            return None
+        lines = np.zeros((len(block), self.free.size))
+        lines[:, self.free] = lapack.dtrtri(factor, lower=True)[0]
+        return lines
+
+    def _adopt(self, lines: Vector, hessian: Vector, height: float) -> None:
+        self.axes.count, self.lengths = len(lines), [math.sqrt(height)] * len(lines)
+        self.basis[:], self.changes[:] = lines, lines @ hessian
+        self._slopes = lines @ self.centre.gradient
+
     def _variables_left(self) -> Iterator[Vector]:
         """Yield moves of single free variables that span what the axes so far do not."""
-        free, n_axes = np.flatnonzero(self.free), len(self.axes)
+        free, n_axes = self.free.nonzero()[0], self.axes.count
         if 0 < n_axes < free.size:
-            scaled = self.basis[:, free] / self._objective.sizes(self._point.x)[free]
-            free = free[linalg.lapack.dgeqp3(scaled)[1] - 1]  # pivoting puts those that they cover first
+            scaled = (self.basis / self._objective.sizes(self.centre.x)).take(free, axis=1)
+            free = free[lapack.dgeqp3(scaled)[1] - 1]  # pivoting puts those that they cover first
         for i in sorted(free[n_axes:].tolist()):
             line = np.zeros(self.free.size)
             line[i] = 1
             yield line
 
-    def _add(self, line: Vector) -> None:
-        axis, line = self._conjugate_axis(line, tries=3)
-        if axis is not None:
-            self._append(axis)
-        elif line.any():
-            self.flat_lines.append(line)
-
-    def _conjugate_axis(self, line: Vector, tries: int) -> tuple[Axis | None, Vector]:
-        """Make `line` conjugate to the axes. Return the axis along it, if there is one, and the line."""
-        lines, changes = self._lines[: len(self.axes)], self._changes[: len(self.axes)]
-        line = line - (changes @ line) @ lines
+    def _add(self, line: Vector, tries: int = 3) -> bool:
+        """Make `line` conjugate to the axes and add it: as an axis if that succeeds, or else as flat."""
+        line = self.axes.conjugate(line)
         for _ in range(tries):
-            found = measure_axis(self._objective, self._point, line)
-            if found is None:
+            if (axis := measure_axis(self._objective, self.centre, line)) is None:
                 break
+            if self._append(axis):
+                return True
             # What was left of the steeper axes may be all that curves here; the new measurement shows it.
-            shares = lines @ found.change
-            if not shares @ shares > found.curvature / 10:
-                return found._replace(change=found.change * self.free), line
-            line = found.line - shares @ lines
-        return None, line
+            shares = self.basis @ axis.change
+            if not self._objective.has_gradient:
+                measured = self._shares(axis.line)
+                if self._append(axis._replace(change=axis.change + (measured - shares) @ self.changes)):
+                    return True
+                shares = measured
+            line = axis.line - shares @ self.basis
+        if line.any():
+            self.flat_lines.append(line)
+        return False
 
-    def _append(self, axis: Axis) -> None:
-        row, length = len(self.axes), math.sqrt(axis.curvature)
-        self._lines[row], self._changes[row] = axis.line / length, axis.change / length
+    def _shares(self, line: Vector) -> Vector:
+        """Measure the parts of a line along the axes, which a gradient's differences blur in a valley."""
+        others = zip(self.basis, self.lengths, strict=True)
+        return np.array([mixed_curvature(self._objective, self.centre, line, t * b) / t for b, t in others])
+
+    def _append(self, axis: Axis) -> bool:
+        if not self.axes.append(axis.line, axis.change, axis.curvature):
+            return False
+        row, length = len(self.lengths), math.sqrt(axis.curvature)
         self._slopes[row] = axis.slope / length
-        self.axes.append(axis)
-
-    def _adopt_hessian(self, height: float) -> bool:
-        """Take the axes from the user's Hessian, if one probe along all of them bears it out."""
-        objective, point, free = self._objective, self._point, self.free
-        hessian = objective.hessian(point)
-        try:
-            factor = linalg.cholesky(hessian[np.ix_(free, free)], lower=True)
-        except linalg.LinAlgError, ValueError:
-            return False
-        lines = np.zeros((len(factor), free.size))
-        lines[:, free] = math.sqrt(height) * linalg.solve_triangular(factor, np.eye(len(factor)), lower=True)
-        probe = objective.probe(point.x + arbitrary_vector(factor.diagonal()) @ lines)
-        step = probe.x - point.x
-        rise = step @ hessian @ step / 2
-        if not abs(probe.value - point.value - point.gradient @ step - rise) < rise / 10:
-            return False
-        for line, change in zip(lines, lines @ hessian, strict=True):
-            self._append(Axis(line, change, float(point.gradient @ line), height, True))
+        self.lengths.append(length)
+        if not axis.is_confirmed:
+            self.weak.append(row)
         return True
-
-    def _krylov_lines(self, start: Point) -> Iterator[Vector]:
-        """Yield what is left of the gradient after each axis, as conjugate gradients would.
-
-        Two scalings take turns, and neither depends on units: the variables' sizes, and how far each moved
-        for the change in its slope. The second favours variables that the run has hardly begun on.
-        """
-        point, sizes = self._point, self._objective.sizes(self._point.x).astype(np.float64)
-        eps = self._objective.eps
-        moved = np.maximum(np.abs(point.x - start.x), eps * np.abs(point.x), dtype=np.float64)
-        secants = moved / np.maximum(np.abs(point.gradient - start.gradient), eps * np.abs(point.gradient))
-        scalings = sizes * sizes, np.where(np.isfinite(secants), secants, 0)
-        for turn in range(KRYLOV_AXES):
-            residual = (
-                point.gradient * self.free - self._slopes[: len(self.axes)] @ self._changes[: len(self.axes)]
-            )
-            line = scalings[turn % 2] * residual
-            yield line if line.any() else np.roll(arbitrary_vector(sizes), turn) * sizes * self.free
-        # Variables whose slopes answer to no move may be on a plateau.
-        response = sizes * np.abs(self._changes[: len(self.axes)]).sum(axis=0)
-        idle = self.free & (response <= math.sqrt(eps) * response.max())
-        if idle.any():
-            back = (start.x - point.x) * idle
-            self.flat_lines.append(back if back.any() else sizes * idle)

@@ -105,6 +105,8 @@ def minimize_objective(
     callback: Callable[..., Any] | None = None,
     keep_path: bool = False,
     options: Mapping[str, Any] | None = None,
+    *,
+    wants_hessian: bool = False,
 ) -> tuple[OptimizeResult, Run]:
     """Do the work of `minimize`, for a caller that also needs what the run has measured."""
     name = checked_name(method)
@@ -114,7 +116,7 @@ def minimize_objective(
         raise TypeError(f"callback must be a function; got {callback!r}")
     solver, curvature = build_method(name, objective, lr, options)
     with np.errstate(all="ignore"):  # trial steps are meant to find the edge of the domain
-        run = Run(objective, solver, curvature, tol, max_iter, callback, keep_path)
+        run = Run(objective, solver, curvature, tol, max_iter, callback, keep_path, wants_hessian)
         status, trace = run.finish(), run.trace
     remedy = (REMEDIES if run.searches else FIXED_RATE_REMEDIES).get(status, "")
     result = OptimizeResult(

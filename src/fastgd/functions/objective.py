@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
+from .._native._fastgd import relative_extent
 from ..solvers.box import Mask
 from ..solvers.objective import Point, Vector
 from ..solvers.vectors import arbitrary_vector, conform
 from .bounds import checked_box
-from .differences import Differences, parabolas, second_differences
+from .differences import Differences, parabolas
 from .noise import Section, measure_noise, scatter
 
 type Derivative = Callable[..., Any] | str | bool | None
@@ -23,12 +24,11 @@ DRIFT = 1e3  # a change in the value by this factor outdates the measured noise
 
 
 class _MeasuredPoint(Point):
-    __slots__ = ("rounding",)
-    rounding: float
+    __slots__ = ("noise",)
+    noise: float
 
-    @property
-    def noise(self) -> float:
-        return self.rounding
+    def __init__(self, x: Vector, value: float, gradient: Vector, noise: float) -> None:
+        self.x, self.value, self.gradient, self.noise = x, value, gradient, noise
 
 
 class UserObjective:
@@ -80,10 +80,13 @@ class UserObjective:
         """Return each variable's size. One that nears zero keeps the size that it started with, up to 1."""
         return np.maximum(np.abs(x), self._least_sizes)
 
+    def extent(self, x: Vector, line: Vector) -> float:
+        """Return how far `line` moves any variable from `x`, in its own size."""
+        return relative_extent(line, x, self._least_sizes)
+
     def inside(self, x: Vector) -> Vector:
         """Return the nearest position at which user code may be called."""
-        x = x.astype(self._dtype, copy=False)
-        return x if self.box is None else self.box.clip(x)
+        return x.astype(self._dtype, copy=False) if self.box is None else self.box.clip(x)
 
     def room(self, x: Vector, line: Vector) -> float:
         """Return the largest multiple of `line` that the bounds allow."""
@@ -174,9 +177,7 @@ class UserObjective:
 
     def point(self, x: Vector, value: float, gradient: Vector) -> Point:
         """Return a point that knows its noise."""
-        point = _MeasuredPoint(x, value, gradient)
-        point.rounding = 2 * self.noise(value)
-        return point
+        return _MeasuredPoint(x, value, gradient, 2 * self.noise(value))
 
     def probe(self, x: Vector) -> Point:
         """Return the point nearest to `x` within the bounds, with NaN for an error as in `value_or_nan`."""
@@ -219,8 +220,7 @@ class UserObjective:
                     self.measured_gradient(x, point.value)
                 matrix = parabolas(self.gradient, x, self.differences.steps, box, point.gradient).slope
             else:
-                steps = self.differences.steps * self.differences.ratio**0.25
-                matrix = second_differences(self.value, x, steps, box)
+                matrix = self.differences.hessian(self.value, x, point.value)
             self.nhev += 1
         return (matrix + matrix.T) / 2
 
@@ -246,7 +246,7 @@ class UserObjective:
             self.nhev += 1
             result = self._hessp(self._position(point.x), self.handed(vector), *self._args)
             return self.received(result, "the result of hessp")
-        step = self.eps ** (1 / 3) / (float(np.abs(vector / self.sizes(point.x)).max()) or 1.0)
+        step = self.eps ** (1 / 3) / (self.extent(point.x, vector) or 1.0)
         return conform((self.probe(point.x + step * vector).gradient - point.gradient) / step, point.x)
 
     def handed(self, vector: Vector) -> Vector:
@@ -255,6 +255,8 @@ class UserObjective:
 
     def received(self, result: Any, what: str) -> Vector:
         """Return a flat copy of a vector from user code, which may be flat or shaped like `x0`."""
+        if type(result) is np.ndarray and result.dtype is self._dtype and result.shape == self.shape:
+            return result.flatten()
         array = _real(result, what, self._dtype)
         if array.shape != self.shape:
             shape = array.squeeze().shape
@@ -266,7 +268,7 @@ class UserObjective:
 
     def _position(self, x: Vector) -> Vector:
         """Return a copy for user code. Every position passes here, so none is outside the bounds."""
-        x = x.astype(self._dtype) if self.box is None else self.box.clip(x).astype(self._dtype, copy=False)
+        x = x.astype(self._dtype) if self.box is None else self.box.clip(x)
         return x if len(self.shape) == 1 else x.reshape(self.shape)
 
     def _call(self, x: Vector) -> tuple[float, Any]:

@@ -21,6 +21,7 @@ class Walk:
 
     Attributes:
         lower: A position that is lower by that much, if the walk met one.
+        is_curved: Whether the valley's floor lay far below the line anywhere.
         level: How many times `line` the value stays within the margin; infinite if it always does.
     """
 
@@ -33,10 +34,10 @@ class Walk:
         valley: Valley | None = None,
     ) -> None:
         self._objective, self._point, self._line, self._margin = objective, point, line, margin
-        self._valley = valley
+        self._valley, self.is_curved = valley, False
         self.lower: Vector | None = None
         self._lowest = -margin
-        self._farthest = FARTHEST / float(np.abs(line / np.maximum(objective.sizes(point.x), 1)).max())
+        self._farthest = FARTHEST / float((np.abs(line) / np.maximum(np.abs(point.x), 1)).max())
         self.level, length, rise = self._reach(margin, 0.0, 1.0)
         # A long stride from level ground may have crossed a valley.
         for _ in range(30):
@@ -130,6 +131,7 @@ class Walk:
         rise = 0.0 if same(x, self._point.x) else self._objective.value_or_nan(x) - self._point.value
         if self._valley is not None and self._margin < rise < math.inf:
             x, value = self._valley.floor(x, self._point.value, self._margin)
+            self.is_curved |= value - self._point.value < rise / 2 - self._margin
             if (rise := value - self._point.value) <= self._margin:
                 self._line = (x - self._point.x) / length
         if rise < self._lowest:

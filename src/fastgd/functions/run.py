@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..solvers.box import Mask
 from ..solvers.driver import Method, Status, descend
 from ..solvers.lbfgs import LBFGS
 from ..solvers.newton import Newton
@@ -13,16 +14,17 @@ from ..solvers.objective import Point, Vector
 from ..solvers.update_rule import UpdateRule
 from ..solvers.vectors import conform, same
 from .convergence import Convergence, Precision
+from .curvature import diagonal_scaling
 from .inspection import inspect_ground
 from .local_model import Forecast, LocalModel
 from .methods import Curvature
 from .objective import UserObjective
+from .partial_model import PartialModel
 from .probes import falls_unexpectedly, gradient_disagrees
-from .trace import Trace
+from .trace import MOST_REMEMBERED, Trace
 
 ALWAYS_COMPLETE = 20  # variables, up to which the local model has an axis for each
-MOST_AXES = 300  # that it has if the run was long enough to afford them
-EARLY = 1e6  # a complete model's own steps finish a run, so L-BFGS hands over at this many times the gain
+EARLY = 1e6  # a model's own steps finish a run, so L-BFGS hands over at this many times the gain
 POLISH = (
     1e-8  # the share of the goal that they go on to where the least value is zero, and so shows every digit
 )
@@ -43,9 +45,12 @@ class Run:
         max_iter: int,
         callback: Callable[..., Any] | None,
         keep_path: bool,
+        wants_hessian: bool,
     ) -> None:
+        """`wants_hessian`: the caller will need all of the curvature at the last point."""
         self._objective, self._method, self._curvature = objective, method, curvature
-        self._tol, self._max_iter = tol, max_iter
+        self._tol, self._max_iter, self._wants_hessian = tol, max_iter, wants_hessian
+        self._n_merged = 0  # axes, which count against max_iter apart from the steps
         self._start = objective.evaluate(objective.x0)
         self.trace = Trace(objective, self._start, callback, keep_path)
         self.model: LocalModel | None = None  # the latest
@@ -57,7 +62,7 @@ class Run:
         )
         if isinstance(method, LBFGS) and tol is None:
             objective.one_sided_run = ONE_SIDED_RUN
-        if isinstance(method, LBFGS) and self._start.x.size <= ALWAYS_COMPLETE:
+        if isinstance(method, LBFGS) and not wants_hessian:
             self._convergence.slack = EARLY if objective.x0.dtype == np.float64 else 10
 
     def finish(self) -> Status:
@@ -117,7 +122,7 @@ class Run:
             # A given gradient still shows the way where the values no longer do.
             if is_hidden and (is_stuck or is_blocked or not objective.has_gradient):
                 is_enough = is_enough or precision.is_resolved(point, forecast, model)
-            if is_enough and ground.is_smooth:
+            if is_enough and ground.is_clear:
                 lower = None if model.is_complete else self._off_saddle()
                 return Status.CONVERGED if lower is None else self._escape(lower, status)
         if is_blocked and model.uses_chords:  # too coarse a model to give up on
@@ -133,16 +138,48 @@ class Run:
         return status
 
     def _model(self) -> LocalModel:
-        objective, point = self._objective, self.trace.point
-        affordable = MOST_AXES if objective.has_hessian else min(self.trace.n_iter, MOST_AXES)
-        is_complete = int(objective.free(point).sum()) <= max(ALWAYS_COMPLETE, affordable)
-        visited = self.trace.earlier if self.model is None else ()  # a second look needs finer measurements
-        self.model = model = LocalModel(objective, point, is_complete=is_complete)
-        rounding = objective.eps * float(np.abs(point.gradient) @ np.abs(point.x))
-        height = 100 * max(point.noise, rounding, self._precision.negligible_gain(point, 0.0))
-        height = height or 1e-6 * self._precision.negligible_gain(point, math.inf)
-        model.measure(self._start, visited, height)
+        """Measure a complete model if that costs little beside the run, and otherwise a partial one."""
+        objective, point, is_first = self._objective, self.trace.point, self.model is None
+        free = objective.free(point)
+        n_free, capacity = np.count_nonzero(free), max(MOST_REMEMBERED // free.size, 6)
+        affordable = math.inf if objective.has_hessian or self._wants_hessian else self.trace.n_iter
+        model: LocalModel
+        if n_free > max(ALWAYS_COMPLETE, min(affordable, capacity)):
+            model = PartialModel(
+                objective, point, free, min(capacity, n_free + 1), self._preconditioner(free)
+            )
+            negligible = self._precision.negligible_gain(point, math.inf)
+            model.follow_gradient(self._start, negligible, self._max_iter - self._n_merged)
+            self._n_merged += model.n_merged
+        else:
+            model = LocalModel(objective, point, free, n_free)
+            if objective.has_hessian and model.adopt_given_hessian(self._height()):
+                is_known = True
+            elif objective.has_gradient:  # a second look needs finer measurements
+                is_known = is_first and model.adopt_chords(self.trace.earlier)
+            else:
+                is_known = is_first and model.adopt_differences(self._height())
+            if not is_known:
+                model.measure()
+        self.model = model
         return model
+
+    def _height(self) -> float:
+        """Return a rise that matters to the run, and stands clear of the noise."""
+        point, negligible_gain = self.trace.point, self._precision.negligible_gain
+        rounding = self._objective.eps * float(np.abs(point.gradient) @ np.abs(point.x))
+        height = 100 * max(point.noise, rounding, negligible_gain(point, 0.0))
+        return height or 1e-6 * negligible_gain(point, math.inf)
+
+    def _preconditioner(self, free: Mask) -> Callable[[Vector], Vector]:
+        """Return the best inverse Hessian that the method has at hand."""
+        method, point = self._method, self.trace.point
+        if not isinstance(method, LBFGS):
+            return self._curvature.preconditioner(point)
+        if method.precondition is not None:
+            return method.precondition
+        squares = method.squares()
+        return diagonal_scaling(*(np.ones((2, 1)) if squares is None else squares * free))
 
     def _teach(self) -> None:
         """Hand the model's axes to L-BFGS. Those of a complete model replace its history."""
@@ -151,8 +188,8 @@ class Run:
             # A bound may block the walk along a flat line, and then only the history knows that way.
             if model.is_complete and not (model.flat_lines and self._objective.box is not None):
                 self._method.reset()
-            for axis in model.axes:
-                self._method.learn(conform(axis.line, x), conform(axis.change, x))
+            for line, change, length in zip(model.basis, model.changes, model.lengths, strict=True):
+                self._method.learn(conform(length * line, x), conform(length * change, x))
 
     def _follow(self, model: LocalModel) -> tuple[Forecast, bool, bool]:
         """Take the model's steps while they work as forecast.
@@ -175,17 +212,17 @@ class Run:
                 break  # another forecast would be dear, and show nothing
             left = model.forecast(point)
             moved |= fall > before.noise or left.gain < forecast.gain / 2
-            is_complete = model.is_complete and np.array_equal(self._objective.free(point), model.free)
+            same_face = self._objective.box is None or np.array_equal(self._objective.free(point), model.free)
             as_forecast = abs(fall - forecast.gain) <= forecast.gain / 10 + before.noise
-            if not (is_complete and as_forecast and not model.flat_lines and left.gain < forecast.gain / 30):
-                return forecast, moved, precision.is_enough(before, forecast) or (is_complete and is_hidden)
+            if not (same_face and as_forecast and not model.flat_lines and left.gain < forecast.gain / 30):
+                return forecast, moved, precision.is_enough(before, forecast) or (same_face and is_hidden)
             forecast, model.is_borne_out = left, True
         return forecast, moved, True
 
     def _downhill(self, forecast: Forecast) -> Point | None:
         """Return the end of the step, shortened until the value falls or its noise hides the gain."""
         objective, point = self._objective, self.trace.point
-        for length in 4.0 ** -np.arange(8):
+        for length in (4.0**-n for n in range(8)):
             x = objective.inside(point.x + length * forecast.step)
             if same(x, point.x):
                 break
@@ -224,7 +261,7 @@ class Run:
 
     def _lower_along(self, line: Vector, lengths: list[float]) -> Vector | None:
         objective, point = self._objective, self.trace.point
-        extent = np.abs(line / objective.sizes(point.x)).max()
+        extent = objective.extent(point.x, line)
         if not 0 < extent < math.inf:
             return None
         positions = (objective.inside(point.x + length / extent * line) for length in lengths)

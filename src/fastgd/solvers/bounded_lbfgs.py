@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._native._fastgd import History
 from .box import Box, steepest_step
 from .driver import Status
 from .lbfgs import LBFGS
@@ -19,18 +20,18 @@ class BoundedLBFGS(LBFGS):
         super().__init__(memory, precondition, n_threads=n_threads)
         self._box = box
 
-    def direction(self, point: Point) -> Vector:
-        """Return a step that stays in the box."""
-        box, step = self._box, super().direction(point)
-        if self._n_pairs:
-            history = self._history_for(point.x)
+    def _first_step(self, point: Point) -> Vector:
+        step = super()._first_step(point)
+        return step if self._box.room(point.x, step) >= 1 else steepest_step(point, self._box)
+
+    def _step(self, point: Point, history: History) -> Vector:
+        box, spare = self._box, np.empty_like(point.x)
+        if not box.holds_any(point) and box.room(point.x, step := super()._step(point, history)) >= 1:
             if self.precondition is not None:
-                history.direction(point.gradient, np.empty_like(step))  # to learn the diagonal
-            if history.keep_within(point.x, box.lower, box.upper, point.gradient, step):
-                return step
-        elif box.room(point.x, step) >= 1:
+                history.direction(point.gradient, spare)  # to learn the diagonal
             return step
-        return steepest_step(point, box)
+        is_found = history.keep_within(point.x, box.lower, box.upper, point.gradient, spare)
+        return spare if is_found else steepest_step(point, box)
 
     def _search(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
         return self._box.search(objective, point, direction)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._native._fastgd import box_project, box_room, box_snap
+from .._native._fastgd import box_clip, box_holds_any, box_project, box_room, box_snap
 from .driver import Status
 from .objective import Objective, Point, Vector
 from .search import wolfe
@@ -33,7 +33,7 @@ class Box:
 
     def clip(self, x: Vector) -> Vector:
         """Return the nearest position inside."""
-        return np.minimum(np.maximum(x, self.lower), self.upper)
+        return box_clip(conform(x, self.lower), self.lower, self.upper)
 
     def touches(self, x: Vector) -> Mask:
         """Say which variables are on a bound."""
@@ -42,6 +42,10 @@ class Box:
     def holds(self, x: Vector, gradient: Vector) -> Mask:
         """Say which variables a bound keeps from going downhill."""
         return ((x <= self.lower) & (gradient >= 0)) | ((x >= self.upper) & (gradient <= 0))
+
+    def holds_any(self, point: Point) -> bool:
+        """Say whether a bound keeps any variable from going downhill."""
+        return box_holds_any(point.x, self.lower, self.upper, point.gradient)
 
     def room(self, x: Vector, direction: Vector) -> float:
         """Return the largest multiple of `direction` that can be added to `x`."""

@@ -54,19 +54,27 @@ class LBFGS:
         if self._n_pairs:
             history.direction(change, zero)  # which also adds the pair to the learnt diagonal
 
+    def squares(self) -> Vector | None:
+        """Return the two sums from which the diagonal is learnt, if there are any yet."""
+        return None if self._history is None else self._history.squares()
+
     def direction(self, point: Point) -> Vector:
         """Return the quasi-Newton step."""
-        gradient, history = point.gradient, self._history_for(point.x)
+        history = self._history or self._history_for(point.x)
         # A point that `advance` did not produce may belong to another objective, so it forms no pair.
         last = self._last_step[0] if self._last_step and self._last_step[1] is point else point
-        learnt = self.precondition is None and self._rescale
-        fall, noise = last.value - point.value, last.noise if learnt else math.inf
-        self._n_pairs = history.observe(point.x, gradient, last.x, last.gradient, fall, noise)
-        self._last_step = None
-        if self._n_pairs == 0:
-            return -(unit(gradient) if learnt else self._apply(gradient))
-        direction = np.empty_like(gradient)
-        if learnt:
+        noise = last.noise if self.precondition is None and self._rescale else math.inf
+        fall, self._last_step = last.value - point.value, None
+        self._n_pairs = history.observe(point.x, point.gradient, last.x, last.gradient, fall, noise)
+        return self._step(point, history) if self._n_pairs else self._first_step(point)
+
+    def _first_step(self, point: Point) -> Vector:
+        is_learnt = self.precondition is None and self._rescale
+        return -(unit(point.gradient) if is_learnt else self._apply(point.gradient))
+
+    def _step(self, point: Point, history: History) -> Vector:
+        gradient, direction = point.gradient, np.empty_like(point.gradient)
+        if self.precondition is None and self._rescale:
             history.direction(gradient, direction)
             return direction
         history.first_loop(gradient, direction)

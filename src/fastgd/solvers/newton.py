@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .driver import Status
 from .objective import Objective, Point, Vector
-from .search import backtrack
+from .search import wolfe
 
 
 class Newton:
@@ -13,7 +13,7 @@ class Newton:
     def __init__(
         self,
         solve: Callable[[Point], Vector],
-        search: Callable[[Objective, Point, Vector], Point | Status] = backtrack,
+        search: Callable[[Objective, Point, Vector], Point | Status] = wolfe,
     ) -> None:
         self._solve = solve
         self._search = search

@@ -90,7 +90,7 @@ def _probe(objective: UserObjective, point: Point, line: Vector) -> tuple[Axis, 
 
 
 def _clear_of_noise(objective: UserObjective, point: Point, axis: Axis) -> Axis | None:
-    """Return the same axis at a length where the values confirm it, if they do within the variables' sizes."""
+    """Return the axis at a length where the values confirm it, if they do within the variables' sizes."""
     line = axis.line * math.sqrt(100 * objective.noise(point.value) / axis.curvature)
     extent = objective.extent(point.x, line)
     line = line * _fitting_length(objective, point, line / max(extent, 1)) / max(extent, 1)

@@ -33,9 +33,9 @@ def inspect_ground(
 ) -> Ground:
     """Walk wherever the model cannot vouch for the function."""
     negligible = precision.negligible_gain(point, forecast.gain)
-    margin, ground = max(4 * objective.noise(point.value), 10 * negligible, 1e-300), Ground()
+    margin, ground = max(4 * objective.noise(point.value), 2 * negligible, 1e-300), Ground()
     if model.flat_lines or model.weak:
-        is_noisy = margin > 10 * negligible
+        is_noisy = margin > 2 * negligible
         ground = _walk_doubtful_lines(objective, point, model, margin, is_noisy, precision.has_fallen(point))
         if ground.lower is not None:
             return ground
@@ -56,13 +56,15 @@ def _walk_doubtful_lines(
 ) -> Ground:
     """Walk both ways along each flat line and unconfirmed axis: straight, then on the valley's floor."""
     flat = sorted((_first_move(objective, point, line) for line in model.flat_lines), key=point.gradient.dot)
-    doubtful: list[tuple[Vector, int | None]] = [(line, None) for line in flat]
-    doubtful += [(_first_move(objective, point, model.basis[axis]), axis) for axis in reversed(model.weak)]
-    is_plateau, is_clear, all_level = False, True, bool(flat) and not model.lengths
+    weak = [_first_move(objective, point, model.basis[axis]) for axis in reversed(model.weak)]
+    axes = dict(enumerate(zip(model.basis, model.lengths, strict=True)))
+    # A flat line has no axis, and takes a place after them among the walls once it is seen to rise.
+    doubtful = [*enumerate(flat, len(axes)), *zip(reversed(model.weak), weak, strict=True)]
+    walls, is_plateau, is_clear, all_level = dict(axes), False, True, bool(flat) and not axes
     for on_floor, chosen in (False, doubtful), (True, doubtful[:MOST_VALLEYS]):
-        for line, axis in chosen:
-            walls = [other for other in range(len(model.lengths)) if other != axis]
-            valley = Valley(objective, model.basis[walls], np.take(model.lengths, walls)) if walls else None
+        for place, line in chosen:
+            others = [wall for other, wall in (walls if on_floor else axes).items() if other != place]
+            valley = Valley(objective, others) if others else None
             if on_floor and valley is None:
                 continue
             walks = []
@@ -73,12 +75,15 @@ def _walk_doubtful_lines(
             near, far = sorted(walks, key=lambda walk: walk.level)
             all_level &= near.level == math.inf
             is_plateau = is_plateau or _is_open(near, far)
-            if axis is None:
-                # Without a fall to go by, noise may hide the whole shape of the function.
-                is_plateau |= not has_fallen and WIDE < far.level < math.inf
-                is_clear &= not (far.level == 0 and -point.gradient @ line > 10 * margin)
-                # A walk loses a floor that turns sharply, and under noise cannot tell that from its end.
-                is_clear &= not (is_noisy and (near.is_curved or far.is_curved) and near.level < CURVE)
+            if place in axes:
+                continue
+            # Without a fall to go by, noise may hide the whole shape of the function.
+            is_plateau |= not has_fallen and WIDE < far.level < math.inf
+            is_clear &= not (far.level == 0 and -point.gradient @ line > 10 * margin)
+            # A walk loses a floor that turns sharply, and under noise cannot tell that from its end.
+            is_clear &= not (is_noisy and (near.is_curved or far.is_curved) and near.level < CURVE)
+            if not on_floor and 0 < far.level < math.inf:
+                walls[place] = line * (far.level / math.sqrt(margin)), 2 * math.sqrt(margin)
     return Ground(None, is_plateau or all_level, is_clear)
 
 

@@ -1,6 +1,7 @@
 """The floor of a valley: the function minimised along the local model's axes, its walls."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -15,10 +16,14 @@ MAX_STEPS = 20
 class Valley:
     """Brings a position that a straight line has carried up a wall back down to the floor."""
 
-    def __init__(self, objective: UserObjective, basis: Vector, lengths: Vector) -> None:
-        """The rows of `basis` are the walls' axes, each of curvature 1, as measured over `lengths`."""
-        self._objective, self._basis, self._lengths = objective, basis, lengths
-        self._origin = objective.x0
+    def __init__(self, objective: UserObjective, walls: list[tuple[Vector, float]]) -> None:
+        """Each wall is a move of curvature 1, and the length over which that was measured."""
+        self._objective, self._walls, self._origin = objective, walls, objective.x0
+        self._lengths = np.array([length for _, length in walls])
+
+    @cached_property
+    def _basis(self) -> Vector:
+        return np.array([line for line, _ in self._walls])
 
     def floor(self, x: Vector, level: float, margin: float) -> tuple[Vector, float]:
         """Descend from `x` until the value is `margin` below `level`, or plainly stays above that."""

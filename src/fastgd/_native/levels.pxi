@@ -90,7 +90,7 @@ def unpeel(codes, causes, kinds, targets, effects):
             effect[cause[i]] += change
 
 
-def sort_by_factor(codes, Py_ssize_t factor, numbers, starts, kinds):
+def sort_by_factor(codes, Py_ssize_t factor, numbers, starts, kinds, int n_threads):
     cdef Py_ssize_t n = codes.shape[0], width = codes.shape[1], n_kept = starts[len(starts) - 1]
     order, others = numpy.empty(n_kept, numpy.int64), numpy.empty((n_kept, width - 1), numpy.int32)
     places = starts.copy()
@@ -100,23 +100,26 @@ def sort_by_factor(codes, Py_ssize_t factor, numbers, starts, kinds):
     cdef int64_t *place = <int64_t *>address(places, len(places), sizeof(int64_t))
     cdef int64_t *row = <int64_t *>address(order, n_kept, sizeof(int64_t))
     cdef int32_t *other = int32s(others, n_kept * (width - 1))
-    cdef Py_ssize_t i = 1, f, at, group
-    cdef bint is_sorted
+    cdef Py_ssize_t i = 1, f, column, group
+    while n_kept == n and i < n and code[(i - 1) * width + factor] <= code[i * width + factor]:
+        i += 1
+    if n_kept == n and i >= n:
+        order = None
+    else:
+        with nogil:
+            for i in range(n):
+                if kind[i] != LEFT_OUT:
+                    group = number[code[i * width + factor]]
+                    row[place[group]] = i
+                    place[group] += 1
+        codes = gather(codes, order, n_threads)
+        code = int32s(codes, n_kept * width)
     with nogil:
-        while n_kept == n and i < n and code[(i - 1) * width + factor] <= code[i * width + factor]:
-            i += 1
-        is_sorted = n_kept == n and i >= n
-        for i in range(n):
-            if kind[i] == LEFT_OUT:
-                continue
-            at = i
-            if not is_sorted:
-                group = number[code[i * width + factor]]
-                at = place[group]
-                row[at], place[group] = i, at + 1
-            for f in range(width - 1):
-                other[at * (width - 1) + f] = number[code[i * width + f + (f >= factor)]]
-    return None if is_sorted else order, others
+        for f in range(width - 1):
+            column = f + (f >= factor)
+            for i in range(n_kept):
+                other[i * (width - 1) + f] = number[code[i * width + column]]
+    return order, codes, others
 
 
 cdef inline int32_t root_of(int32_t *parent, int32_t level) noexcept nogil:
@@ -126,17 +129,16 @@ cdef inline int32_t root_of(int32_t *parent, int32_t level) noexcept nogil:
     return level
 
 
-def connected_levels(codes, Py_ssize_t n_levels, Py_ssize_t factor, kinds):
+def connected_levels(codes, Py_ssize_t n_levels, Py_ssize_t factor):
     cdef Py_ssize_t n = codes.shape[0], width = codes.shape[1], i
     roots = numpy.arange(n_levels, dtype=numpy.int32)
     cdef const int32_t *code = int32s(codes, n * width)
-    cdef const unsigned char *kind = <unsigned char *>address(kinds, n, 1)
     cdef int32_t *parent = int32s(roots, n_levels)
     cdef int32_t a, b
     with nogil:
         for i in range(n):
             a, b = parent[code[i * width]], parent[code[i * width + factor]]
-            if a != b and kind[i] != LEFT_OUT:
+            if a != b:
                 a, b = root_of(parent, code[i * width]), root_of(parent, code[i * width + factor])
                 parent[a if a > b else b] = b if a > b else a
         for i in range(n_levels):

@@ -14,14 +14,14 @@ def unpeel(codes: _Array, causes: _Array, kinds: _Array, targets: _Array, effect
     """Move the effects of the `causes`, so that each peeled row's sum reaches its target or passes an end."""
 
 def sort_by_factor(
-    codes: _Array, factor: int, numbers: _Array, starts: _Array, kinds: _Array
-) -> tuple[_Array | None, _Array]:
-    """The rows that are kept, sorted by one factor, or None for all as they are; and their other codes.
+    codes: _Array, factor: int, numbers: _Array, starts: _Array, kinds: _Array, n_threads: int
+) -> tuple[_Array | None, _Array, _Array]:
+    """The kept rows sorted by one factor, or None for all as they are; their codes; and the other factors'.
 
-    `numbers` recodes the levels, and keeps the order of that factor's.
+    `numbers` recodes the levels for the last, and keeps the order of that factor's.
     """
 
-def connected_levels(codes: _Array, n_levels: int, factor: int, kinds: _Array) -> _Array:
+def connected_levels(codes: _Array, n_levels: int, factor: int) -> _Array:
     """For each level, the lowest that rows connect it to through the first factor and this one."""
 
 def sum_effects(codes: _Array, effects: _Array) -> _Array: ...

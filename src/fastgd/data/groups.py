@@ -20,7 +20,8 @@ def number_values(column: Column) -> Factor:
     if wide.kind == "i" and len(column):  # numbers that are close together are their own codes
         low, high = int(column.min()), int(column.max())
         if high - low < len(column) // 2:
-            low, kept = 0 if low == 1 else low, np.int32 if column.itemsize == 4 else wide
+            low = 0 if low == 1 else low
+            kept = wide if column.itemsize == 8 and column.flags.c_contiguous else np.int32  # spares a copy
             codes = np.subtract(column, low, dtype=wide) if low else np.require(column, kept, ["C", "A"])
             factor = Factor(codes, (np.arange(high - low + 1) + low).astype(column.dtype))
             vars(factor)["has_missing"] = False  # which saves a look at every row

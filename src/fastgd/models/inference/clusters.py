@@ -29,7 +29,7 @@ def ways_of(block: Block) -> tuple[Factor, ...]:
     labels = block.clusters
     assert labels is not None
     columns = [labels[name] for name in labels.dtype.names] if labels.dtype.names else [labels]
-    ways = map(number_values, map(np.ascontiguousarray, columns))
+    ways = map(number_values, columns)
     # Only a row without weight can lack a label, and it adds nothing to the cluster that it is put in.
     return tuple(replace(way, codes=np.maximum(way.codes, 0)) if way.has_missing else way for way in ways)
 

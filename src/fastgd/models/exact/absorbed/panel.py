@@ -35,6 +35,8 @@ class Panel:
 
     Attributes:
         counts: For each level, how many rows it has here.
+        moved: The block's row for each row here, or None if they are all in place.
+        codes: Each row's level in each factor.
         y, prior: The responses, and the weights or None.
     """
 
@@ -43,14 +45,14 @@ class Panel:
         assert block.groups is not None and block.y is not None
         self._codes, self._bounds = block.groups, np.cumsum([0, *design.source.schema.absorbed_sizes])
         self.ends = _ends(block.y, design.family)
-        self._kinds = self.ends.copy()
+        kinds = self.ends.copy()
         if block.weight is not None:
-            self._kinds[block.weight == 0] = LEFT_OUT
+            kinds[block.weight == 0] = LEFT_OUT
         if block.rows is not None:
-            self._kinds[np.isin(np.arange(block.n_rows), block.rows, invert=True)] = LEFT_OUT
+            kinds[np.isin(np.arange(block.n_rows), block.rows, invert=True)] = LEFT_OUT
         if left_out is not None:
-            self._kinds[left_out] = LEFT_OUT
-        peeled, self.counts = peel(self._codes, int(self._bounds[-1]), self._kinds)
+            kinds[left_out] = LEFT_OUT
+        peeled, self.counts = peel(self._codes, int(self._bounds[-1]), kinds)
         self.peeled, self._causes = np.ascontiguousarray(peeled.T)
         self.n_singletons = int(np.count_nonzero(self.ends[self.peeled] == INSIDE))
         self.n_separated = len(self.peeled) - self.n_singletons
@@ -64,8 +66,11 @@ class Panel:
         numbers = np.zeros(len(self.counts), np.int32)
         numbers[self.groups], numbers[self.levels] = np.arange(len(self.groups)), np.arange(len(self.levels))
         starts = np.concatenate([[0], np.cumsum(self.counts[self.groups], dtype=np.int64)])
-        self._order, others = sort_by_factor(self._codes, largest, numbers, starts, self._kinds)
-        self.solver = SchurSolver(starts, others, len(self.levels), design.kernel.n_threads)
+        n_threads = design.kernel.n_threads
+        self.moved, self.codes, others = sort_by_factor(
+            self._codes, largest, numbers, starts, kinds, n_threads
+        )
+        self.solver = SchurSolver(starts, others, len(self.levels), n_threads)
         self.n_rows = len(others)
         self.y = self.take(block.y)
         self.prior = None if block.weight is None else self.take(block.weight)
@@ -73,11 +78,11 @@ class Panel:
     @property
     def order(self) -> Array:
         """The block's row for each row here."""
-        return np.arange(self.n_rows) if self._order is None else self._order
+        return np.arange(self.n_rows) if self.moved is None else self.moved
 
     def sorted(self, values: Array) -> Array:
         """Of some values for each row of the block, those of the rows here. It may be the same array."""
-        return values if self._order is None else gather(values, self._order, self.design.kernel.n_threads)
+        return values if self.moved is None else gather(values, self.moved, self.design.kernel.n_threads)
 
     def take(self, values: Array) -> Array:
         """The same as contiguous float64."""
@@ -134,7 +139,7 @@ class Panel:
         """Make each later factor's first level zero, in each set that it and the first factor connect."""
         bounds = self._bounds
         for factor in range(1, len(bounds) - 1):
-            roots = connected_levels(self._codes, len(effects), factor, self._kinds)
+            roots = connected_levels(self.codes, len(effects), factor)
             own = slice(bounds[factor], bounds[factor + 1])
             sets, firsts = np.unique(roots[own], return_index=True)
             shift = np.zeros(len(effects))

@@ -99,15 +99,21 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
         newton.squares_of(step, np.append(coef * newton.slopes.free, 1)) if family.is_quadratic else np.nan
     )
     add_lines(predictors, -coef, projected[:-1], predictors, n_threads)
-    others = {name: getattr(block, name) for name in ("groups", "clusters", "own_offset")}
-    others = {name: panel.sorted(values) for name, values in others.items() if values is not None}
-    columns = tuple(projected[:-1]) or None
-    block = Block(panel.n_rows, columns, y=panel.y, weight=panel.prior, offset=predictors, **others)
+    block = Block(
+        panel.n_rows,
+        tuple(projected[:-1]) or None,
+        y=panel.y,
+        weight=panel.prior,
+        offset=predictors,
+        clusters=None if block.clusters is None else panel.sorted(block.clusters),
+        groups=panel.codes,
+        own_offset=None if block.own_offset is None else panel.sorted(block.own_offset),
+    )
     layout = Layout(len(coef), len(coef), False, np.zeros(len(coef)), np.ones(len(coef)))
     source = MemorySource(design.source.schema, block)
     return Within(
         Design(source, design.kernel._replace(layout=layout), prepared=True),
-        panel._order,
+        panel.moved,
         panel.n_levels,
         n_singletons,
         n_separated,

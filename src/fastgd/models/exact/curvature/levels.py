@@ -79,8 +79,9 @@ class LevelInverse:
             np.arange(len(self._others)),
         )
         starts = np.concatenate([[0], np.cumsum(counts[largest, self._groups])])
-        self._order, others = sort_by_factor(codes, largest, numbers, starts, np.zeros(len(codes), np.uint8))
-        return SchurSolver(starts, others, len(self._others), self._design.kernel.n_threads)
+        kinds, n_threads = np.zeros(len(codes), np.uint8), self._design.kernel.n_threads
+        self._order, _, others = sort_by_factor(codes, largest, numbers, starts, kinds, n_threads)
+        return SchurSolver(starts, others, len(self._others), n_threads)
 
     def invert(self, weights: Array, ridge: Array, held: Array | None = None) -> LinearMap:
         """Z' diag(weights) Z + diag(ridge), but for the `held` coordinates; valid until the next call."""

@@ -42,7 +42,7 @@ NEARLY_PERFECT = 0.01  # of the null model's loss; what gaps are a share of, if 
 class _Choice(NamedTuple):
     price: float
     n_rows: int
-    coordinates: Array | None  # None to solve for all of them by conjugate gradients, which is no bound
+    coordinates: Array
 
 
 class _Gap(NamedTuple):
@@ -66,8 +66,10 @@ class GapBound:
         self._patience = 1.0
         self.is_exhausted = False
 
-    def at(self, point: Evaluation, exact: Inverse | None, *, at_any_price: bool = False) -> Certificate:
-        """`exact` inverts the whole Hessian at the point, if the solver has that."""
+    def at(
+        self, point: Evaluation, exact: Inverse | None, estimate: float, *, at_any_price: bool = False
+    ) -> Certificate:
+        """`exact` inverts the whole Hessian, if the solver can; `estimate` is the solver's own decrement."""
         loss, design = self._loss, self._loss.design
         if exact is not None:
             # The rows' test costs a pass, which for files or a cluster a sample at hand may spare.
@@ -77,6 +79,9 @@ class GapBound:
                     if certificate.meets(self._tol):
                         return certificate
             return self._relative(point, self._gap(point, design.n_rows, np.arange(design.shape[1]), exact))
+        if not self._is_affordable:  # no bound, so either of two estimates may veto
+            found = self._gap(point, design.n_rows, None)
+            return self._relative(point, found._replace(gap=max(found.gap, estimate / 2)))
         budget = self._patience * (loss.n_passes * loss.costs.one_pass / 8 + NEGLIGIBLE)
         self._patience *= 4
         best = _Gap(math.inf)
@@ -86,14 +91,12 @@ class GapBound:
             best = min(self._gap(point, *choice[1:]), best, key=lambda found: found.gap)
             if (certificate := self._relative(point, best)).meets(self._tol):
                 return certificate
-        self.is_exhausted = self._is_affordable
+        self.is_exhausted = True
         return self._relative(point, best)
 
     @cached_property
     def _choices(self) -> list[_Choice]:
         loss, n_rows = self._loss, self._loss.design.n_rows
-        if not self._is_affordable:
-            return [_Choice(0, n_rows, None)]
         n_outputs, everything = len(loss.unknowns.outputs), np.arange(loss.design.shape[1])
         choices = []
 
@@ -125,6 +128,7 @@ class GapBound:
     def _gap(
         self, point: Evaluation, n_rows: int, coordinates: Array | None, inverse: Inverse | None = None
     ) -> _Gap:
+        """Without `coordinates`, all are solved for by conjugate gradients, which gives no bound."""
         loss, design = self._loss, self._loss.design
         if n_rows < design.n_rows:
             found = self._from_step(point, design.sample(n_rows, 0), coordinates, None)
@@ -171,7 +175,8 @@ class GapBound:
     def _invert(self, point: Evaluation, rows: Design, coordinates: Array | None) -> Inverse:
         loss = self._loss
         if coordinates is None:
-            return IterativeInverse(loss, point, rows)
+            weak = self._invert(point, rows, loss.searched).solve if len(loss.searched) else None
+            return IterativeInverse(loss, point, rows, weak)
         unknowns = Unknowns((rows.shape[0], len(coordinates)), loss.unknowns.reference)
         blocks = block_hessian(rows, point.x, coordinates, Request(brief=True, pairs=unknowns.pairs))
         matrix = unknowns.assemble(blocks, point.sums.weight, loss.penalty.l2[coordinates])

@@ -68,7 +68,7 @@ class Descent:
         def certify(*, at_any_price: bool = False) -> Outcome:
             exact = loss.evaluate_on(loss.design, point.x, Request()) if point.request.single else point
             inverse = solver.inverse_at(exact)
-            return Outcome(exact, bound.at(exact, inverse, at_any_price=at_any_price), inverse)
+            return Outcome(exact, bound.at(exact, inverse, decrement, at_any_price=at_any_price), inverse)
 
         while True:
             decrement, unit = solver.decrement(point), loss.squared_standard_error(point)

@@ -9,7 +9,7 @@ from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.curvature.dense import DenseInverse, importance
 from fastgd.models.exact.search import LineSearch
 from fastgd.models.exact.smooth import SmoothLoss
-from fastgd.models.problem.objective import Evaluation, fits_float32, largest_change
+from fastgd.models.problem.objective import FLOAT32_NOISE, Evaluation, fits_float32, largest_change
 from fastgd.models.problem.passes import Request, Sums
 from fastgd.solvers.factorisation import EPSILON, TRUSTED
 from fastgd.solvers.lbfgs import LBFGS
@@ -92,7 +92,8 @@ class Newton:
             self._updates = self._updates or LBFGS(precondition=self._inverse.solve, rescale=False)
             found = self._updates.advance(loss, point, self.direction)
             reached = found if isinstance(found, Evaluation) else None
-        if reached is None and not (self._source is point and point.request.is_whole_hessian):
+        was_exact = self._source is point and point.request.is_whole_hessian and not loss.request.single
+        if reached is None and not was_exact:
             self._turn_exact(point)
             return self._search(point, -self._inverse.solve(point.gradient))
         return reached
@@ -121,6 +122,8 @@ class Newton:
         # Only a point that cannot be the last may be evaluated roughly.
         contraction = min(self._decrement / (self._last_decrement or math.inf), 1.0) or 1e-6
         is_far = contraction * self._decrement > max(10 * aim, 1e-12 * point.value)
+        # A point in float64 is compared with the next so finely that its rounding must not hide the gain.
+        is_far &= point.request.single or self._decrement > FLOAT32_NOISE * point.value
         rcond, weight = self.rcond if is_far and loss.survives_float32(point) else 0.0, point.sums.weight
         if is_small and not is_slow:
             is_quicker = loss.stats.epsilon > EPSILON or loss.design.layout.n_dense <= NARROW

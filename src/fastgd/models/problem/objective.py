@@ -11,6 +11,8 @@ from fastgd.models.problem.passes import Request, Sums
 from fastgd.models.problem.penalty import Penalty
 from fastgd.solvers.objective import Point
 
+FLOAT32_NOISE = 1e-5  # of a value from a pass in float32
+
 
 def largest_change(step: Array, max_abs: Array) -> float:
     """The most that a step moves any predictor through one coordinate, given their largest sizes."""
@@ -44,7 +46,7 @@ class Evaluation(Point):
         residual = math.sqrt(size) if self.is_quadratic else self.unit + size
         if not self.is_quadratic:  # a huge coefficient has saturated its rows
             blur = min(blur, 1e-5)
-        return (1e-5 if self.request.single else 1e-9) * size + residual * blur
+        return (FLOAT32_NOISE if self.request.single else 1e-9) * size + residual * blur
 
     @property
     def fits_float32(self) -> bool:

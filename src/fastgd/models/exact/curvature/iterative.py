@@ -1,5 +1,6 @@
 """Approximate inverse Hessians for problems too wide to factor the exact one at each step."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ from fastgd.models.exact.certificate import NO_COORDINATES
 from fastgd.models.exact.curvature.costs import ROWS_PER_UNKNOWN, costs_of
 from fastgd.models.exact.curvature.dense import importance
 from fastgd.models.exact.curvature.levels import PRICE, LinearMap
-from fastgd.models.exact.smooth import SmoothLoss
+from fastgd.models.exact.smooth import CLOSE, SmoothLoss
 from fastgd.models.problem.curvatures import block_hessian
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
@@ -189,23 +190,30 @@ def strongest(strength: Array, count: int) -> Array:
 
 
 class IterativeInverse:
-    """Solves with the Hessian of some rows by conjugate gradients, to about a digit of the decrement.
+    """Solves with the Hessian of some rows by conjugate gradients.
+
+    They go on until the residual is negligible in itself, since weak directions hide in it.
 
     Attributes:
         flat: The coordinates without curvature. Combinations of them go unseen.
     """
 
-    def __init__(self, loss: SmoothLoss, point: Evaluation, rows: Design) -> None:
+    def __init__(self, loss: SmoothLoss, point: Evaluation, rows: Design, weak: LinearMap | None) -> None:
+        """`weak` solves for the coordinates that are known to nearly cancel."""
         if point.sums.diagonal is None:
             point = loss.evaluate_on(rows, point.x, Request(diagonal=True))
         assert point.sums.diagonal is not None
-        self._precondition = Preconditioner(loss).at(point)
+        diagonal = Preconditioner(loss).at(point)
+        self._precondition = diagonal if weak is None else lambda vector: diagonal(vector) + weak(vector)
+        self._negligible = CLOSE * loss.squared_standard_error(point)
         self._product = partial(loss.multiply, point, rows=None if rows is loss.design else rows)
         self._is_dead = (point.sums.diagonal + loss.penalty.l2 == 0) & ~loss.held
         self.flat = np.flatnonzero(self._is_dead.any(axis=0))
 
     def solve(self, vector: Array) -> Array:
-        return -conjugate_gradient(self._product, vector, self._precondition, rtol=0.1, max_iter=200)
+        size = max(float(vector @ self._precondition(vector)), self._negligible)
+        rtol = 0.1 * math.sqrt(self._negligible / size) if size else 0.1
+        return -conjugate_gradient(self._product, vector, self._precondition, rtol=rtol, max_iter=200)
 
     def misses(self, gradient: Array) -> bool:
         return bool(gradient[self._is_dead.ravel()].any())

@@ -5,6 +5,15 @@
 
 enum { WORK_PER_LOSS = 240 }; /* as long as so many multiply-adds take */
 
+/* How far a row is from the end of its loss's tail. A small loss alone may be an ordinary good fit, unless it
+ * falls to zero only there; and in the steepest tails, the curvature is far larger than the loss. */
+INLINE vec unsaturation(fg_family family, terms row, vec y) {
+    if (family == FG_SQUARED_HINGE) return row.loss;
+    const vec derivatives = vmax(vabs(row.slope), vabs(row.curvature));
+    if (family != FG_BINOMIAL_PROBIT && family != FG_BINOMIAL_CLOGLOG) return derivatives;
+    return vselect(y * (1 - y) == 0, row.loss, derivatives);
+}
+
 INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, const real *y, real *eta,
                           real *slope, real *curvature) {
     const tile t = *from;
@@ -14,11 +23,8 @@ INLINE real single_losses(const tile *from, fg_family family, fg_loss loss, cons
         vec weight = weights_at(&t, i), predictor = vload(eta + i) + vload(t.offset + i);
         terms row = family_terms(family, &loss, predictor, vload(y + i));
         vmask counts = (vmask)(weight > 0);
-        if (loss.cutoff > 0) {
-            /* The hinge's curvature does not fade as a row nears a perfect fit. */
-            vec size = family == FG_SQUARED_HINGE ? row.loss : vmax(vabs(row.slope), vabs(row.curvature));
-            counts &= ~(vmask)(weight * size < (real)loss.cutoff);
-        }
+        if (loss.cutoff > 0)
+            counts &= ~(vmask)(weight * unsaturation(family, row, vload(y + i)) < (real)loss.cutoff);
         total += vkeep(counts, weight * row.loss);
         vstore(eta + i, predictor);
         vstore(slope + i, vkeep(counts, weight * row.slope));

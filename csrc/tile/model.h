@@ -76,8 +76,8 @@ typedef struct {
      * has its own column of y, or, for the hinge, its own class. */
     int n_outputs;
     bool expected; /* where the loss is not convex, give its expected curvature, which is positive */
-    /* Leaves out saturated rows: those whose weighted slope and curvature are both below this, or for the
-     * hinge, whose weighted loss is. Softmax leaves out each wrong class whose weighted probability is. */
+    /* Leaves out saturated rows: those whose weight times `unsaturation` is below this. Softmax leaves out
+     * each wrong class whose weighted probability is. */
     double cutoff;
     double smoothing; /* the width over which the quantile loss's kink is rounded off */
 } fg_loss;

@@ -182,3 +182,17 @@ def test_a_bounded_loss_gives_up_on_an_extreme_row_only_if_that_is_better(
     X, y = container(np.r_[X, [[sentinel, 0, 0]]]), np.r_[y, 1]
     np.testing.assert_allclose(model.fit(X, y).coef_, expected, atol=1e-4)
     assert abs(model.fit(X, y, np.r_[np.ones(1000), 1e4]).coef_[0]) < 1e-4
+
+
+@pytest.mark.parametrize("n", [200, 100_000])
+@pytest.mark.parametrize(("n_rare", "label"), [(1, 1), (3, 1), (1, 0)])
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_rare_level_with_one_outcome_is_named_under_every_link(link, n_rare, label, n):
+    rng = np.random.default_rng(0)
+    X, y = np.c_[rng.standard_normal(n), np.arange(n) < n_rare], 1.0 * (rng.random(n) < 0.4)
+    y[:n_rare] = label
+    with pytest.warns(fastgd.SeparationWarning, match=r"by x1\."):
+        model = GLM("binomial", link).fit(X, y)
+    assert model.converged_ and model.n_iter_ < 15
+    others = GLM("binomial", link).fit(X[n_rare:, :1], y[n_rare:])
+    assert model.coef_[0] == pytest.approx(others.coef_[0], abs=1e-5)

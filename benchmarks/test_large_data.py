@@ -101,8 +101,10 @@ def test_dask_fastgd(race, on_workers):
     assert_optimal(race(group, "fastgd", lambda: fastgd.LogisticRegression().fit(X, y)), parts)
 
 
-def test_dask_ml(race, on_workers):
+def test_dask_ml(race, on_workers, request):
     group, X, y, parts = on_workers
+    if is_large := len(X) > 1_000_000:
+        request.applymarker(pytest.mark.slow)
     newton = Python(
         setup="""
             import dask.array as da
@@ -130,6 +132,6 @@ def test_dask_ml(race, on_workers):
         margins = [(X @ np.ravel(coef) + intercept, y) for X, y in parts]
         return np.mean([np.logaddexp(0, eta) - y * eta for eta, y in margins])
 
-    peer = race(group, "dask-ml newton", newton, target=8 if len(X) > 1_000_000 else None)
+    peer = race(group, "dask-ml newton", newton, target=8 if is_large else None)
     ours = fastgd.LogisticRegression().fit(X, y)
     assert loss(ours.coef_, ours.intercept_) == pytest.approx(loss(*peer), rel=1e-8)

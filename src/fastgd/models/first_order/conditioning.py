@@ -1,5 +1,7 @@
 """The coordinates of first-order steps: columns centred, scaled and, where cheap, decorrelated."""
 
+import math
+from collections.abc import Callable
 from copy import replace
 from dataclasses import dataclass
 
@@ -10,7 +12,7 @@ from fastgd.data.block import Array
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
 from fastgd.models.problem.layout import Layout
-from fastgd.models.problem.passes import Moments, Request
+from fastgd.models.problem.passes import Moments
 from fastgd.solvers.factorisation import Cholesky
 
 MOST_PROMOTED = 128  # up to this many columns, sparse ones are treated as dense within tiles
@@ -148,8 +150,8 @@ def _decorrelated(plain: Conditioner, gram: Array, variance: Array, batch_size: 
     np.fill_diagonal(matrix, 1)
     # Mixing costs each step as much as a batch with a row for each column.
     bearable = WORTH_MIXING * max(1, len(matrix) / batch_size)
-    # A quick proof of mildness: no eigenvalue exceeds the norm, and none is below this shift.
-    if Cholesky(matrix, jitter=-np.linalg.norm(matrix, 1) / bearable).rcond > 0:
+    # A quick test of mildness: no eigenvalue is below this shift.
+    if Cholesky(matrix, jitter=-_power_iteration(matrix.dot, len(matrix)) / bearable).rcond > 0:
         return plain
     values, vectors = eigh(matrix, driver="evd", check_finite=False)
     if values[-1] <= values[0] * bearable:
@@ -177,11 +179,17 @@ def top_eigenvalue(sample: Design, conditioner: Conditioner) -> float:
     layout, top = conditioner.layout, 1.0
     if conditioner.mixing is None and layout.n_dense > layout.has_intercept:
         sample = _dense_part(sample).with_family(GAUSSIAN)
-        zero, vector = np.zeros(sample.shape), 1 + np.cos(np.arange(layout.n_dense))
-        for _ in range(4):  # power iteration
-            vector = sample.multiply(zero, vector[None] / (np.linalg.norm(vector) or 1))[0]
-        top = float(np.linalg.norm(vector)) / sample.differentiate(zero, Request(brief=True)).weight
+        zero, block = np.zeros(sample.shape), sample.block
+        top = _power_iteration(lambda vector: sample.multiply(zero, vector[None])[0], layout.n_dense)
+        top /= sample.n_rows if block.weight is None else float(block.counted(block.weight).sum(dtype=float))
     return top + conditioner.sparse_top
+
+
+def _power_iteration(product: Callable[[Array], Array], n: int) -> float:
+    vector = 1 + np.cos(np.arange(n))
+    for _ in range(4):
+        vector = product(vector / (math.sqrt(vector.dot(vector)) or 1))
+    return math.sqrt(vector.dot(vector))
 
 
 def _dense_part(design: Design) -> Design:

@@ -10,7 +10,7 @@ from fastgd.data.block import Array
 from fastgd.errors import DivergenceError
 from fastgd.models.first_order.conditioning import top_eigenvalue
 from fastgd.models.first_order.referee import Referee
-from fastgd.models.first_order.setup import mean_curvature, model_step, raise_divergence, set_up
+from fastgd.models.first_order.setup import curvature_of, model_step, raise_divergence, set_up
 from fastgd.models.first_order.trainer import (
     MOST_RETRIES,
     Rates,
@@ -48,19 +48,12 @@ class _Run:
         self.setup = setup = set_up(design, settings, warm, batch_size)
         self.design, self.settings, self.progress = setup.objective.design, settings, progress
         setup.objective.request = Request(diagonal=settings.has_l1, curvature=design.can_keep_curvature)
-        self.trainer = Trainer(
-            rule,
-            setup.conditioner,
-            setup.objective.penalty,
-            settings,
-            batch_size,
-            setup.moments.weight / design.n_rows,
-        )
-        self.sampled_start = setup.sampled.first_usable([setup.start, setup.null])
-        at_null = (
-            self.sampled_start if setup.start is setup.null else setup.sampled.evaluate(setup.null.ravel())
-        )
-        self.null_value = at_null.value
+        penalty, mean_weight = setup.objective.penalty, setup.moments.weight / design.n_rows
+        self.trainer = Trainer(rule, setup.conditioner, penalty, settings, batch_size, mean_weight)
+        self.sampled_start = start = setup.sampled.first_usable([setup.start, setup.null])
+        self.null_value = (
+            start if setup.start is setup.null else setup.sampled.evaluate(setup.null.ravel())
+        ).value
         self.steps_per_epoch = -(-design.n_rows // batch_size)
         self.trainer.single = self._float32_will_do()
         self.max_epochs = settings.max_iter or max(MOST_EPOCHS, MOST_STEPS // max(self.steps_per_epoch, 25))
@@ -115,10 +108,11 @@ class _Run:
             n_steps = n_epochs * self.steps_per_epoch
             # Longer rounds travel further with shorter steps, and shorter steps leave less noise.
             step = caution * min(longest, 3 / math.sqrt(n_steps))
-            curvature = mean_curvature(sample, best.x)
+            start = best if best.request.brief else setup.sampled.evaluate(best.x)
             trainer.single &= best.value > 1e-5 * self.null_value
-            rate = trainer.rate_for(step, curvature, noise_dispersion(sample, best.mean_loss), n_steps)
-            point = self._round(best, rate, n_epochs)
+            dispersion = noise_dispersion(sample, best.mean_loss)
+            rate = trainer.rate_for(step, curvature_of(start.sums), dispersion, n_steps)
+            point = self._round(start, rate, n_epochs)
             if point is None:
                 del self.losses[done:]
                 if (caution := caution / 4) < 4.0**-MOST_RETRIES:
@@ -130,21 +124,18 @@ class _Run:
         return best.x.reshape(self.design.shape), best_value
 
     def _round(self, start: Evaluation, rate: float, n_epochs: int) -> Evaluation | None:
-        """The point reached, or None if it is far worse than the start."""
+        """The point reached, or None if it is far worse on the sample than the start."""
         trainer, n_rows = self.trainer, self.design.n_rows
         trainer.restart(start.x)
         for epoch in range(n_epochs):
             loss = self._epoch(partial(_falling, rate * (1 - epoch / n_epochs), rate / (n_epochs * n_rows)))
             if not loss <= 1e3 * max(start.value, self.null_value) + start.noise:
                 return None
-        # Compared on the sample, where values are cheap.
-        sampled, coef = self.setup.sampled, trainer.coef
-        before = start if start is self.sampled_start else sampled.evaluate(start.x)
-        point = sampled.evaluate(coef.ravel())
-        if not point.value <= 1.2 * before.value + 1e-9 * self.null_value + start.noise:
+        point = self.setup.sampled.evaluate(trainer.coef.ravel())
+        if not point.value <= 1.2 * start.value + 1e-9 * self.null_value + start.noise:
             return None
         if self.tol > 0 or (self.settings.has_l1 and self.settings.precondition):
-            point = self._judge(coef, may_snap=self.settings.has_l1)
+            point = self._judge(point.x, may_snap=self.settings.has_l1)
         return point if math.isfinite(point.value) else None
 
     def _epoch(self, rates: Rates) -> float:

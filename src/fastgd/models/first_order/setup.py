@@ -67,15 +67,8 @@ def set_up(design: Design, settings: Settings, warm: Array | None, batch_size: f
     penalty = Penalty.of(settings, design)
     null = null_model(sample)
     start = first_coefficients(design, settings, warm, null)
-    return Setup(
-        PenalisedLoss(design, penalty),
-        PenalisedLoss(sample, penalty, brief=True),
-        conditioner,
-        moments,
-        start,
-        null,
-        stored_epsilon(sample.block),
-    )
+    objective, sampled = PenalisedLoss(design, penalty), PenalisedLoss(sample, penalty, brief=True)
+    return Setup(objective, sampled, conditioner, moments, start, null, stored_epsilon(sample.block))
 
 
 def _measured(design: Design, settings: Settings) -> tuple[Design, Design, Moments]:

@@ -19,6 +19,8 @@ from fastgd.models.first_order.trainer import Trainer
 from fastgd.models.problem.column_stats import measure_finite
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
+from fastgd.models.problem.objective import PenalisedLoss
+from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.settings import Settings
 
 LEAST_SHARED = 1 << 17  # entries; fewer are best kept in one core's cache
@@ -140,11 +142,23 @@ class SparseBatch:
             dense, layout=self.design.layout, scale=scale, row_norm=dense.row_norm + row_norm, sparse_top=top
         )
 
-    def coef(self, intercepts: Array) -> Array:
-        """Of all the batch's coordinates."""
-        coef, raw = self._values.coef, np.concatenate([self._history.dense_coef, intercepts[:, None]], axis=1)
-        coef[:, : self._dense_layout.n_dense] = self._dense_layout.from_raw(raw)
-        return coef
+    def start(self, intercepts: Array, penalty: Penalty) -> Array:
+        """The coefficients of all the batch's coordinates.
+
+        One that was learnt from a few tiny values would be wild on a large one. So a column whose size has
+        leapt is held to its earlier effect, if that fits better.
+        """
+        coef, n_dense = self._values.coef, self._dense_layout.n_dense
+        raw = np.concatenate([self._history.dense_coef, intercepts[:, None]], axis=1)
+        coef[:, :n_dense] = self._dense_layout.from_raw(raw)
+        if not self._has_leapt:
+            return coef
+        before, now, tempered = self._values.max_abs, self._moments[2], coef.copy()
+        assert before is not None
+        leapt = np.flatnonzero((now > LEAP * before) & (before > 0))
+        tempered[:, n_dense + leapt] *= before[leapt] / now[leapt]
+        loss = PenalisedLoss(self.design, penalty, brief=True)
+        return coef if loss.evaluate(coef).value <= loss.evaluate(tempered).value else tempered
 
     def state(self, of_dense: list[Array | None]) -> list[Array | None]:
         """A copy of the optimizer's, for all the batch's coordinates."""
@@ -152,20 +166,6 @@ class SparseBatch:
             if array is not None:
                 array[:, : self._dense_layout.n_dense] = head
         return [None if array is None else array.copy() for array in self._values.state]
-
-    def tempered(self, coef: Array) -> Array | None:
-        """With each column whose size has leapt held to its earlier effect; None if there is no such column.
-
-        A coefficient that was learnt from a few tiny values would be wild on a large one.
-        """
-        if not self._has_leapt:
-            return None
-        before, now = self._values.max_abs, self._moments[2]
-        assert before is not None
-        leapt = np.flatnonzero((now > LEAP * before) & (before > 0))
-        coef = coef.copy()
-        coef[:, self._dense_layout.n_dense + leapt] *= before[leapt] / now[leapt]
-        return coef
 
     def finish(self, coef: Array, trainer: Trainer) -> tuple[Array, SparseHistory]:
         """The intercepts and the history once the trainer's last epoch has reached `coef`."""

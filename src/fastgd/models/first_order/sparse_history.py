@@ -95,8 +95,7 @@ class SparseHistory:
         columns = np.flatnonzero(self._written().record_of != 0) if only is None else only.astype(np.int64)
         wanted = np.empty((len(coef), len(columns)))
         read_history(self._written(), ColumnValues(columns, wanted, [None] * 3), n_threads)
-        for row, of_row in zip(coef, wanted, strict=True):
-            row[columns] = of_row
+        coef[:, columns] = wanted
         coef[:, self.dense_columns] = self.dense_coef
         return coef
 

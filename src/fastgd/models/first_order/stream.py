@@ -137,8 +137,8 @@ def observe(
         gram = conditioning.dense_gram(design if is_cheap else sample)
     elif gram is not None and (is_cheap or not is_steady or n_rows < AMPLE_ROWS * base.n_dense):
         gram = gram + conditioning.dense_gram(design if is_cheap else sample)
+    sums: dict[str, Any] = {"moments": moments, "gram": gram, "n_rows": n_rows}
     if earlier is not None and is_steady:
-        sums: dict[str, Any] = {"moments": moments, "gram": gram, "n_rows": n_rows}
         return Stream(**vars(earlier) | sums)
 
     curvature = mean_curvature(sample, null_model(sample)) if earlier is None else earlier.curvature
@@ -151,10 +151,7 @@ def observe(
     else:
         conditioner = conditioning.identity(base, moments)
     sample = sample.with_layout(sample.layout.scaled_like(conditioner.layout))
-    learned: dict[str, Any] = {
-        "moments": moments,
-        "gram": gram,
-        "n_rows": n_rows,
+    learned = sums | {
         "conditioner": conditioner,
         "conditioned_weight": moments.weight,
         "safe_ranges": GROWTH * ranges,

@@ -177,15 +177,12 @@ class _Batch:
     def _start(self, sampled: PenalisedLoss) -> Evaluation:
         if earlier := self.earlier:
             if self.sparse is not None:
-                coef = self.sparse.coef(earlier.intercepts)
+                coef = self.sparse.start(earlier.intercepts, sampled.penalty)
             else:
                 assert earlier.coef is not None
-                raw = np.concatenate([earlier.coef, earlier.intercepts[:, None]], axis=1)
-                coef = self.design.layout.from_raw(raw)
-            if self.sparse is not None and (tempered := self.sparse.tempered(coef)) is not None:
-                on_all_rows = PenalisedLoss(self.design, sampled.penalty, brief=True)
-                if not on_all_rows.evaluate(coef).value <= on_all_rows.evaluate(tempered).value:
-                    coef = tempered
+                coef = self.design.layout.from_raw(
+                    np.concatenate([earlier.coef, earlier.intercepts[:, None]], 1)
+                )
             if math.isfinite((start := sampled.evaluate(coef.ravel())).value):
                 return start
         null = null_model(self.sample)

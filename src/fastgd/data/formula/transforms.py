@@ -61,9 +61,10 @@ def _basis_spline(
         )
     all_knots = _state["knots"]
     if not (all_knots[degree] < all_knots[degree + 1] and all_knots[-degree - 2] < all_knots[-degree - 1]):
+        shown = list(map(float, all_knots[degree:-degree]))
         raise ValueError(
-            f"its knots must lie strictly within its range, but are {list(map(float, all_knots[degree:-degree]))} "
-            "with the ends. Lower df, or give knots=."
+            f"its knots must lie strictly within its range, but are {shown} with the ends. Lower df, or give "
+            "knots=."
         )
     return spline_basis(x, np.array(all_knots, np.float64), degree, include_intercept).T
 

@@ -97,7 +97,8 @@ class _Search:
             if found <= 2 * least:  # most rows fit exactly, so the others do not pull them away
                 return replace(solution, parameter=least)
             miss = math.log(found) - t
-            low, high = (t, high) if miss > 0 else (low, t)
+            if solution.converged:  # or else its residuals may point the wrong way
+                low, high = (t, high) if miss > 0 else (low, t)
             if abs(miss) <= tolerance or high - low <= tolerance:
                 return solution
             step = miss
@@ -105,7 +106,7 @@ class _Search:
                 slope = (miss - last[1]) / (t - last[0])
                 step /= max(-slope, min(abs(miss) / LONGEST_STEP, 1))
             target = max(t + step, math.log(least))
-            target = target if low < target < high else (low + high) / 2
+            target = target if low < target < high else (t + (high if miss > 0 else low)) / 2
             warm = solution.raw
             if last is not None:  # while no row crosses it, the coefficients are linear in the threshold
                 warm = warm + (last[2] - warm) * np.clip(

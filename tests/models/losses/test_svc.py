@@ -118,3 +118,13 @@ def test_a_missing_value_in_wide_rows_is_named():
     X.data[X.indptr[7]] = np.nan
     with pytest.raises(ValueError, match="row 7"):
         LinearSVC().fit(X, y)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_hard_margin_on_wide_raw_columns_is_reached(seed):
+    """In such large units the penalty is next to nothing, and so is the optimum."""
+    rng = np.random.default_rng(seed)
+    X, sign = rng.standard_normal((30, 26)) * 10 ** rng.uniform(2, 4, 26), rng.choice([-1, 1], 30)
+    model = LinearSVC().fit(X, sign)
+    assert model.converged_
+    assert (sign * model.decision_function(X)).min() == pytest.approx(1, abs=1e-4)

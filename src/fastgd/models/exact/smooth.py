@@ -46,7 +46,7 @@ class SmoothLoss(PenalisedLoss):
         point = super().evaluate_on(design, x, request)
         if (limit := design.family.greatest_slope) == math.inf:
             if point.value < 0.1 and not point.is_quadratic:  # perhaps only because y is in small units
-                point.unit = min(1.0, 10 * self.null.value)
+                point.unit = min(point.unit, 10 * self.null.value)
         elif point.gradient.size:
             point.gradient[np.abs(point.gradient) < EPSILON * limit * self.stats.max_abs] = 0
         return point

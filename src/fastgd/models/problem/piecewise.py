@@ -142,6 +142,9 @@ class SquaredHinge(Piecewise):
     def greatest_curvature(self) -> float:
         return 2.0
 
+    def typical_slope(self, mean_loss: float) -> float:
+        return 2 * math.sqrt(abs(mean_loss))
+
     def best_constants(self, y: Array, weight: Array | None, offset: Array | float) -> Array:
         first = int(self.parameter)
         totals = np.bincount(y.astype(np.intp), weight, first + self.n_outputs)

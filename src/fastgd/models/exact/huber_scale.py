@@ -70,6 +70,11 @@ def _by_whole_steps(l2: Array, rows: Design, settings: Settings, warm: Array | N
     return Solution(rows.layout.to_raw(points[0]), values, converged=len(points) > 1)
 
 
+def _typical_terms(design: Design, coef: Array) -> float:
+    """The size of the terms in the median row's residual. Random factors keep them from cancelling."""
+    return median_size(design, coef * np.random.default_rng(0).standard_normal(coef.shape))
+
+
 @dataclass
 class _Search:
     """Finds where log(factor * median size / threshold) is zero."""
@@ -94,9 +99,12 @@ class _Search:
             coef = design.layout.from_raw(solution.raw)
             found = self.factor * median_size(design, coef)
             least = self.least + float(np.abs(coef[0]) @ self.least_per_coef)
-            if found <= 2 * least:  # most rows fit exactly, so the others do not pull them away
+            if found <= 2 * least:  # but one huge value may have set that
+                least = min(least, self.least + LEAST * _typical_terms(design, coef))
+            # If most rows fit exactly, the others do not pull them away. A penalty may.
+            if found <= 2 * least and not settings.alpha:
                 return replace(solution, parameter=least)
-            miss = math.log(found) - t
+            miss = math.log(max(found, least)) - t
             if solution.converged:  # or else its residuals may point the wrong way
                 low, high = (t, high) if miss > 0 else (low, t)
             if abs(miss) <= tolerance or high - low <= tolerance:

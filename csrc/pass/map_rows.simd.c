@@ -42,13 +42,21 @@ INLINE vec best_class(table eta, ptrdiff_t i, vec *top) {
     return best;
 }
 
+INLINE void copy_labels(const real *classes, ptrdiff_t n, const int64_t *positions, const fg_row_map map,
+                        size_t bytes) {
+    for (ptrdiff_t i = 0; i < n; i++)
+        memcpy((char *)map.out + positions[i] * bytes, map.labels + (int)classes[i] * bytes, bytes);
+}
+
 static void write_labels(const tile *t, table eta, const int64_t *positions, const fg_row_map *map) {
-    const double *labels = map->labels;
-    double *restrict out = map->out;
     vec top;
     for (ptrdiff_t i = 0; i < t->count; i += LANES) vstore(eta.data + i, best_class(eta, i, &top));
-    for (ptrdiff_t i = 0, n = t->count; i < n; i++)
-        memcpy(out + positions[i], labels + (int)eta.data[i], sizeof *out);
+    switch (map->label_bytes) { /* a constant size needs no call */
+        case 1: copy_labels(eta.data, t->count, positions, *map, 1); break;
+        case 4: copy_labels(eta.data, t->count, positions, *map, 4); break;
+        case 8: copy_labels(eta.data, t->count, positions, *map, 8); break;
+        default: copy_labels(eta.data, t->count, positions, *map, map->label_bytes);
+    }
 }
 
 /* Each is minus the loss that its class would have. For two classes, the second goes to `slope`. */

@@ -47,7 +47,8 @@ typedef enum {
 } fg_row_result;
 typedef struct {
     const double *coef, *intercepts; /* the latter, one for each output, are added to the predictors */
-    const double *labels;
+    const char *labels;
+    ptrdiff_t label_bytes; /* of each; also of each result, if those are labels */
     fg_row_result result;
     double *out;
     ptrdiff_t width;

@@ -73,7 +73,8 @@ cdef extern from "pass/pass.h" nogil:
     ctypedef struct fg_row_map:
         const double *coef
         const double *intercepts
-        const double *labels
+        const char *labels
+        Py_ssize_t label_bytes
         fg_row_result result
         double *out
         Py_ssize_t width
@@ -315,10 +316,12 @@ cdef class Problem:
         memset(&row_map, 0, sizeof(row_map))
         row_map.coef = doubles(coef, self.size)
         row_map.intercepts = doubles(intercepts, problem.loss.n_outputs)
-        row_map.labels = doubles(labels, max(2, problem.loss.n_outputs))
+        cdef Py_ssize_t itemsize = labels.itemsize if result == "label" else sizeof(double)
+        row_map.labels = <char *>address(labels, max(2, problem.loss.n_outputs), itemsize)
+        row_map.label_bytes = itemsize
         row_map.result = ROW_RESULTS[result]
         row_map.width = self.row_width(result)
-        row_map.out = doubles(out, problem.block.n_rows * row_map.width)
+        row_map.out = <double *>address(out, problem.block.n_rows * row_map.width, itemsize)
         row_map.finite = True
         with nogil:
             status = fg_map_rows(FG_FLOAT64)(&problem, &row_map)

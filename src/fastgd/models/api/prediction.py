@@ -28,7 +28,9 @@ class Predictor:
 
     def __call__(self, block: Block, labels: Array | None = None) -> Array:
         problem = Kernel(self.family, Layout.plain(self.schema, block, False), self.n_threads).bind(block)
-        out = np.empty((block.n_rows, problem.row_width(self.result)))
+        out = np.empty(
+            (block.n_rows, problem.row_width(self.result)), float if labels is None else labels.dtype
+        )
         if not problem.map_rows(self.coef, self.intercepts, self.result, out, labels):
             raise_if_not_finite(block, self.schema)
         return out[:, 0] if out.shape[1] == 1 and self.schema.n_targets is None else out
@@ -37,11 +39,11 @@ class Predictor:
         return block.y - self(block)
 
     def class_indices(self, block: Block) -> Array:
-        return self(block, np.arange(max(2, self.family.n_outputs), dtype=np.int64)).view(np.int64)
+        return self(block, np.arange(max(2, self.family.n_outputs), dtype=np.int64))
 
     def labels(self, block: Block) -> Array:
         classes = self.schema.classes
         assert classes is not None
-        if classes.dtype.kind in "iuf" and classes.itemsize == 8:  # which the kernel can copy itself
-            return self(block, classes.copy()).view(classes.dtype)
+        if classes.dtype.kind in "biuf":  # which the kernel can copy itself
+            return self(block, classes.copy())
         return classes.take(self.class_indices(block))

@@ -177,3 +177,23 @@ def test_two_way_clusters_of_any_width_and_order(width, is_sorted):
     bread = np.linalg.inv(X.T * weight @ X)
     assert summary.cluster_counts == tuple(counts[:2])
     assert_close(summary.cov, bread @ middle @ bread * (kept.sum() - 1) / (kept.sum() - width))
+
+
+@pytest.mark.parametrize("labels", [int, str])
+def test_many_shuffled_rows_at_any_thread_count(labels):
+    """Enough rows for several tasks to sort them and to sum their scores."""
+    rng, n_rows = np.random.default_rng(0), 150_000
+    person, firm = rng.permutation(n_rows) // 5, rng.integers(300, size=n_rows)
+    x, noise = rng.normal(size=(2, n_rows)) + rng.normal(size=(2, 300))[:, firm]
+    table = pd.DataFrame({"person": person, "x": x, "y": x + noise + person % 7})
+    model, ways = LinearRegression(formula="y ~ x | person").fit(table), (person, firm.astype(labels))
+    alone, together = (
+        model.set_params(n_threads=n).summary(table, cov="cluster", clusters=ways) for n in (1, 3)
+    )
+    assert np.array_equal(alone.std_errors, together.std_errors) and alone.cluster_counts == (30_000, 300)
+
+    x, y = (table[["x", "y"]] - table.groupby("person").transform("mean")).to_numpy().T
+    scores = pd.Series(x * (y - x * (x @ y) / (x @ x)))
+    squares = [(scores.groupby(keys).sum() ** 2).sum() for keys in (person, firm, [person, firm])]
+    variance = (squares[0] + squares[1] - squares[2]) / (x @ x) ** 2 * 300 / 299 * (n_rows - 1) / (n_rows - 2)
+    np.testing.assert_allclose(alone.std_errors**2, variance, rtol=1e-9)

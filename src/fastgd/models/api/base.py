@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from fastgd.data import Block, Schema, Source, open_source
 from fastgd.data.block import Array
 from fastgd.data.missing import NoRowsError
 from fastgd.data.schema import Reference
-from fastgd.errors import CollinearityWarning, SeparationWarning, warn
 from fastgd.models.api import absorbing
+from fastgd.models.api.findings import warn_of
 from fastgd.models.api.fitted import FittedModel
 from fastgd.models.api.fitting import fit_design
 from fastgd.models.first_order.stream import AnyStream
@@ -55,7 +54,7 @@ class LinearModel(FittedModel):
         settings = Settings.of(self)
         source = self._open_first(X, y, sample_weight, offset, settings)
         fit = self._solve(self._design(source, settings), settings)
-        self._warn(fit.solution, source.schema)
+        warn_of(fit.solution, source.schema)
         self._keep(fit, None)
         return self
 
@@ -186,33 +185,6 @@ class LinearModel(FittedModel):
         known = {name: column for column, name in enumerate(self._schema.names())}
         columns = np.array([known.get(name, -2) for name in schema.names()] + [-1])
         return raw.take(columns, axis=1) * (columns != -2)
-
-    def _warn(self, solution: Solution, schema: Schema) -> None:
-        def listed(columns: Array) -> str:
-            names = [*schema.names(), "the intercept"]
-            columns = np.sort(columns[columns < schema.n_columns] if len(columns) > 1 else columns)
-            more = f" and {len(columns) - 20} more" if len(columns) > 20 else ""
-            return ", ".join(names[column] for column in columns[:20]) + more
-
-        absorbing.warn_of_separated_rows(solution, schema)
-        if len(solution.collinear) and schema.absorbed:
-            warn(absorbing.COLLINEAR.format(listed(solution.collinear)), CollinearityWarning)
-        elif len(solution.collinear):
-            warn(
-                f"These columns are constant or combinations of others: {listed(solution.collinear)}. "
-                "The data do not determine their coefficients, so the smallest that fit were chosen; "
-                "predictions are not affected. Drop the redundant columns, or set alpha > 0.",
-                CollinearityWarning,
-            )
-        if len(solution.separated):
-            warn(
-                f"The outcomes of some rows are predicted perfectly by {listed(solution.separated)}. "
-                "The best coefficients for these are infinite, so the fit stopped once the predictions had "
-                "settled. For finite ones, set alpha > 0.",
-                SeparationWarning,
-            )
-        if solution.trouble:
-            warn(f"The fit did not converge. {solution.trouble}", ConvergenceWarning)
 
     def _keep(self, fit: Fit, stream: AnyStream | None) -> None:
         design, solution = fit.design, fit.solution

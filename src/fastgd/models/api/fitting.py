@@ -1,18 +1,23 @@
 """Hands a design to the solver that was asked for."""
 
 from copy import replace
+from functools import partial
 
 import numpy as np
 
 from fastgd._native.blas import serial_blas
 from fastgd.data.block import Array
-from fastgd.models.api.stages import fit_in_stages
 from fastgd.models.exact.absorbed.fit import fit_absorbed
 from fastgd.models.exact.fit import fit_exact
+from fastgd.models.exact.huber_scale import fit_huber
+from fastgd.models.exact.independent import fit_independent
+from fastgd.models.exact.quantile.fit import fit_quantile
 from fastgd.models.first_order.gradient_descent import fit_gradient_descent
 from fastgd.models.first_order.mini_batch import fit_mini_batch
+from fastgd.models.first_order.piecewise import descend_on_quantile
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.narrowing import narrowed
+from fastgd.models.problem.piecewise import Huber, Quantile
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Settings, Solution
 
@@ -21,7 +26,8 @@ LEAST_NARROWED = 4096  # columns
 
 def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
     if not design.family.is_plain:
-        return fit_in_stages(design, settings, warm, verbose, fit_design)
+        with serial_blas(design.n_rows, design.shape[1]):
+            return _fit_in_stages(design, settings, warm, verbose)
     in_epochs = settings.solver in MINI_BATCH_SOLVERS
     fit = fit_mini_batch if in_epochs else fit_gradient_descent if settings.solver == "gd" else fit_exact
     fit = fit_absorbed if design.source.schema.absorbed else fit
@@ -35,6 +41,19 @@ def fit_design(design: Design, settings: Settings, warm: Array | None, verbose: 
         raw = np.zeros((design.shape[0], design.layout.n_columns + 1))
         raw[:, columns] = solution.raw
         return replace(solution, raw=raw)
+
+
+def _fit_in_stages(design: Design, settings: Settings, warm: Array | None, verbose: bool | str) -> Solution:
+    """The fits that are made of several fits of a plain loss."""
+    refit = partial(fit_design, verbose=verbose)
+    if isinstance(design.family, Huber):
+        return fit_huber(design, settings, warm, refit)
+    if not isinstance(design.family, Quantile):
+        return fit_independent(design, settings, warm, refit)
+    if settings.solver in ("gd", *MINI_BATCH_SOLVERS):
+        return descend_on_quantile(design, settings, warm, refit)
+    with Progress(verbose, design.n_rows, "step", settings.max_iter) as progress:
+        return fit_quantile(design, settings, warm, progress, partial(fit_design, verbose=False))
 
 
 def used_part(design: Design, settings: Settings) -> tuple[Design, Array | None]:

@@ -13,6 +13,7 @@ from fastgd.data.block import Array
 from fastgd.errors import warn
 from fastgd.models.api.absorbing import AS_COLUMNS
 from fastgd.models.api.base import Fit, LinearModel
+from fastgd.models.api.findings import warn_of
 from fastgd.models.api.fitting import fit_design, used_part
 from fastgd.models.api.path import Path
 from fastgd.models.exact.grid import checked_grid
@@ -66,7 +67,7 @@ class SelectionMixin(LinearModel):
             raise ValueError(f"A path cannot absorb effects. {AS_COLUMNS}")
         design = model._for_path(model._design(source, settings), settings, grid)
         fit = model._fit_path(design, settings, grid, cv, deepens=False)
-        model._warn(copy.replace(fit.solutions[0], trouble=None), source.schema)
+        warn_of(copy.replace(fit.solutions[0], trouble=None), source.schema)
         model._keep(Fit(design, fit.solutions[0]), None)
         return Path(model, model._arrays(fit, source.schema))
 

@@ -11,14 +11,9 @@ from fastgd.models.api.base import LinearModel
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.settings import Settings
 lazy from fastgd.models.inference.analysis import summarise
+lazy from fastgd.models.inference.equations import EstimatingEquation
 lazy from fastgd.models.inference.first_pass import REFIT
-lazy from fastgd.models.inference.fitted import (
-    Arrangement,
-    EstimatingEquation,
-    Fitted,
-    Request,
-    checked_level,
-)
+lazy from fastgd.models.inference.fitted import Arrangement, Fitted, Request, checked_level
 lazy from fastgd.models.inference.intervals import Intervals
 lazy from fastgd.models.inference.residuals import Residuals
 lazy from fastgd.models.inference.summary import Summary

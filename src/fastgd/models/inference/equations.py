@@ -1,4 +1,9 @@
-"""The estimating equations of Huber and quantile regression, which stand in for a likelihood."""
+"""The estimating equations of Huber and quantile regression, which stand in for a likelihood.
+
+Each solves sum(score(residual) * x) = 0. Its `curvature` is the score's derivative, or an estimate of that of
+its expectation. It `corrects` if the score is continuous, so that the equation holds exactly and Huber's
+small-sample correction applies.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +14,8 @@ import numpy as np
 from fastgd.data.block import Array
 
 _NORMAL = NormalDist()
+
+type EstimatingEquation = HuberEquation | QuantileEquation
 
 
 @dataclass(frozen=True)

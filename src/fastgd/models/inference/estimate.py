@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.models.inference.fitted import EstimatingEquation
+from fastgd.models.inference.equations import EstimatingEquation
 from fastgd.models.inference.gram import Gram, Partition, weighted_gram
 from fastgd.models.problem import passes
 from fastgd.models.problem.design import Kernel

@@ -64,10 +64,6 @@ def _sum_block(estimate: Estimate, request: Request, null_predictor: float, bloc
     return Totals(sums, hessian, response, pearson, n_certain)
 
 
-def _total_weight(block: Block) -> float:
-    return block.n_rows if block.weight is None else float(block.weight.sum(dtype=np.float64))
-
-
 def _sum_curvatures(estimate: Estimate, block: Block) -> Array:
     """The weighted sums of an M-estimator's curvatures and their squares, and the total weight."""
     assert estimate.equation
@@ -94,12 +90,12 @@ class FirstPass:
         )
         self.absorbed: Within | None = None
         if design.source.schema.absorbed:
-            self.unprojected = design = (
-                design if design.in_memory else Design(in_memory(design.source), design.kernel)
-            )
+            if not design.in_memory:
+                design = Design(in_memory(design.source), design.kernel)
+            self.unprojected, weight = design, design.block.weight
             # The penalty is that of the fit, which saw every row, and the columns as given.
-            raw_penalty = Penalty.of(fitted.settings, design)
-            raw_penalty = raw_penalty.times(design.reduce_blocks(_total_weight) if raw_penalty.has_l2 else 1)
+            total = design.n_rows if weight is None else float(weight.sum(dtype=np.float64))
+            raw_penalty = Penalty.of(fitted.settings, design).times(total)
             self.absorbed = within(design, fitted.raw, fitted.effects_in_regressors, raw_penalty)
             design = self.absorbed.design
         self.stats = column_stats(design, pilot_rows(design), fitted.settings.alpha)
@@ -164,9 +160,7 @@ class FirstPass:
     def typical_score(self) -> float:
         """The scores' scatter as a multiple of the information, if the model's variance holds."""
         response = self.totals.response
-        if (
-            self.design.family.is_categorical and not response.n_proportions
-        ):  # the mean then fixes the variance
+        if self.design.family.is_categorical and not response.n_proportions:  # the mean fixes the variance
             return response.squared_weight / self.totals.sums.weight
         return self.totals.pearson / self.df_resid / self.estimate.mean_curvature
 

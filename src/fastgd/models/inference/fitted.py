@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Protocol
 
 import numpy as np
 
 from fastgd.data import Schema
 from fastgd.data.block import Array
+from fastgd.models.inference.equations import EstimatingEquation
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.settings import Settings
@@ -61,23 +61,6 @@ def checked_level(level: float) -> float:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
     return float(level)
-
-
-class EstimatingEquation(Protocol):
-    """An M-estimator, which solves sum(score(residual) * x) = 0. It must be picklable.
-
-    Attributes:
-        corrects: Whether the score is continuous, so that the equation holds exactly and Huber's
-            small-sample correction applies.
-    """
-
-    @property
-    def corrects(self) -> bool: ...
-
-    def score(self, residual: Array) -> Array: ...
-
-    def curvature(self, residual: Array) -> Array:
-        """The score's derivative, or terms whose mean estimates that of its expectation. Never negative."""
 
 
 @dataclass(frozen=True, eq=False)

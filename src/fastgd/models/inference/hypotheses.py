@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse, special
 lazy from formulaic.errors import FormulaicError
@@ -13,7 +12,7 @@ lazy from formulaic.utils.constraints import LinearConstraints
 
 from fastgd.data.block import Array, Csr
 from fastgd.models.inference.algebra import eigenpairs
-from fastgd.models.inference.tables import as_html, as_text
+from fastgd.models.inference.tables import as_frame, as_html, as_text
 from fastgd.solvers.factorisation import Cholesky
 
 REDUNDANT = 1e-10  # an eigenvalue of the restrictions' correlations
@@ -59,9 +58,7 @@ class TermTests(dict[str, WaldTest]):
         columns = {
             name: [getattr(test, name) for test in self.values()] for name in ("statistic", "df", "p_value")
         }
-        return nw.maybe_set_index(
-            nw.from_dict({"term": list(self), **columns}, backend=backend), "term"
-        ).to_native()
+        return as_frame({"term": list(self), **columns}, backend)
 
     def _cells(self) -> list[list[str]]:
         law = "F" if any(test.df_denominator is not None for test in self.values()) else "chi2"

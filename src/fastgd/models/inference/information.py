@@ -147,7 +147,10 @@ class Information:
             return
 
         factor = _sound_factor(matrix, self.diagonal > 0)
-        if not self._is_penalised and not (factor and self.diagonal.all()):
+        if factor and min(self.diagonal.tolist()) > 0:
+            self.root = factor.inverse_root()
+            return
+        if not self._is_penalised:
             gram = matrix / weight if stats.design.family.is_quadratic else None
             self.null_space = find_null_space(stats.design, weight, stats.epsilon, gram)
             redundant = np.zeros(layout.n_coordinates, bool)

@@ -11,7 +11,6 @@ import numpy as np
 from fastgd._native._fastgd import Problem
 from fastgd.data import Block
 from fastgd.data.block import Array
-from fastgd.models.exact.absorbed.within import Within
 from fastgd.models.inference.estimate import Estimate
 from fastgd.models.inference.fitted import Request
 from fastgd.models.inference.gram import Gram, weighted_gram
@@ -25,25 +24,23 @@ from fastgd.models.problem.families import GAUSSIAN
 FULL_LEVERAGE = 1 - 1e-9  # such a row's residual is rounding error, which HC3 would blow up
 
 
-def row_scatter(
-    design: Design, estimate: Estimate, information: Information, request: Request, absorbed: Within | None
-) -> Middle:
+def row_scatter(design: Design, estimate: Estimate, information: Information, request: Request) -> Middle:
     leverage = None
     if request.cov == "HC3":
-        of_effects = None if absorbed is None else _variance_of_effects(estimate, design.block, absorbed)
+        of_effects = _variance_of_effects(estimate, design.block) if design.source.schema.absorbed else None
         leverage = _Leverage(estimate, information.root, information.level_variances, of_effects)
     scatter = _RowScatter(estimate, request.weights_repeat, leverage)
     gram = design.reduce_blocks(scatter.gram)
     return information.project(gram, lambda rows: design.reduce_blocks(partial(scatter.products, rows)))
 
 
-def _variance_of_effects(estimate: Estimate, block: Block, absorbed: Within) -> Array:
-    if len(absorbed.n_levels) > 1:
+def _variance_of_effects(estimate: Estimate, block: Block) -> Array:
+    assert block.groups is not None
+    if block.groups.shape[1] > 1:
         raise ValueError(
             "cov='HC3' needs each row's leverage, which is known only with one absorbed factor. "
             "Use cov='HC1', or clusters."
         )
-    assert block.groups is not None
     totals = np.bincount(block.groups[:, 0], estimate.curvatures(block))
     return (1 / np.where(totals > 0, totals, np.inf))[block.groups[:, 0]]
 

@@ -104,7 +104,7 @@ class ErrorAnalysis:
 
     def _of_rows(self) -> Errors:
         first = self.first
-        scatter = row_scatter(first.design, first.estimate, self.information, self.request, first.absorbed)
+        scatter = row_scatter(first.design, first.estimate, self.information, self.request)
         factor = first.n_obs / first.df_resid if self.request.cov == "HC1" else 1
         errors = self._with(self.inverse.around(scatter * factor, self.information))
         errors.unseen = self._unseen(scatter, row_numbers)
@@ -127,14 +127,10 @@ class ErrorAnalysis:
             if first.absorbed:
                 confined = confined_columns(first.unprojected, first.absorbed.order, way.codes)
                 errors.unseen[first.arrangement.places(confined)] = True
-        if (
-            n_ways > 1
-            and not first.is_perfect
-            and (negative := ~errors.unseen & (errors.variances < 0)).any()
-        ):
-            errors.raise_to(
-                self.inverse.around(one_way_sum, self.information).variances(), negative, REPAIR_NOTE
-            )
+        negative = ~errors.unseen & (errors.variances < 0)
+        if n_ways > 1 and negative.any() and not first.is_perfect:
+            one_way = self.inverse.around(one_way_sum, self.information)
+            errors.raise_to(one_way.variances(), negative, REPAIR_NOTE)
         return errors
 
     def _cluster_terms(

@@ -6,7 +6,6 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import special
 
@@ -14,7 +13,7 @@ from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import LARGEST_BESIDE_LARGER_DATA, LARGEST_HESSIAN
 from fastgd.models.inference.covariance import Covariance
 from fastgd.models.inference.hypotheses import TermTests, WaldTest, read_restrictions
-from fastgd.models.inference.tables import as_html, as_text, tagged
+from fastgd.models.inference.tables import as_frame, as_html, as_text, tagged
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -187,8 +186,7 @@ class Summary:
         if exponentiate:
             with np.errstate(over="ignore"):
                 columns |= {name: np.exp(columns[name]) for name in ("coef", "lower", "upper")}
-        frame = nw.from_dict({"name": self.names, **columns}, backend=backend)
-        return nw.maybe_set_index(frame, "name").to_native()
+        return as_frame({"name": self.names, **columns}, backend)
 
     def _all_zero(self, places: Array) -> WaldTest:
         places = places[np.isfinite(self.std_errors[places])]

@@ -35,8 +35,8 @@ def weighted_quantile(values: Array, weight: Array | None, share: float) -> floa
 def _at_weight(values: Array, weight: Array | None, wanted: float, total: float) -> float:
     slack = 1e-14 * total  # for rounding in the sums of weights
     if weight is None:
-        ends = math.ceil(wanted - slack) - 1, math.floor(wanted + slack)
-        low, high = np.sort(values).take(ends, mode="clip").tolist()
+        places = math.ceil(wanted - slack) - 1, math.floor(wanted + slack)
+        low, high = np.sort(values).take(places, mode="clip").tolist()
         return float(low + high) / 2
     order = np.flatnonzero(weight)
     order = order[np.argsort(values[order])]

@@ -52,9 +52,9 @@ class Settings:
             names = ", ".join(EXACT_SOLVERS + MINI_BATCH_SOLVERS)
             raise ValueError(f"solver must be one of {names}; got {solver!r}.")
         for name in ("fit_intercept", "precondition", "shuffle", "warm_start", "standardize"):
-            if not isinstance(getattr(model, name), bool | np.bool_):
+            if not isinstance(getattr(model, name), (bool, np.bool_)):
                 raise ValueError(f"{name} must be True or False; got {getattr(model, name)!r}.")
-        if not isinstance(model.solver_options, Mapping | None):
+        if not (model.solver_options is None or isinstance(model.solver_options, Mapping)):
             raise ValueError(f"solver_options must be a dict; got {model.solver_options!r}.")
         selection = model.alpha if isinstance(model.alpha, str) else None
         if selection not in (None, "cv", "cv1se"):
@@ -133,12 +133,15 @@ class Settings:
                 raise ValueError(f"solver={self.solver!r} has no option {option!r}.")
 
 
+# The checks name a built-in type before its abstract base, which is many times slower to test.
+
+
 def _is_auto(value: object) -> bool:
     return value is None or (isinstance(value, str) and value == "auto")
 
 
 def _number(name: str, value: Any, most: float = math.inf) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) <= most and math.isfinite(value)):
+    if not (isinstance(value, (float, Real)) and 0 <= float(value) <= most and math.isfinite(value)):
         limits = "that is finite and not negative" if most == math.inf else f"from 0 to {most}"
         raise ValueError(f"{name} must be a number {limits}; got {value!r}.")
     return float(value)
@@ -151,7 +154,7 @@ def _count(name: str, value: Any) -> int:
 
 
 def _seed(random_state: Any) -> int:
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
+    if isinstance(random_state, (int, Integral)) and int(random_state) >= 0:
         return int(random_state)
     if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
         raise ValueError(f"random_state must be None, a seed or a NumPy generator; got {random_state!r}.")

@@ -62,7 +62,7 @@ def _weigh_by_expectation(newton: Newton, design: Design, coef: Array) -> None:
     newton.weights[:] = expected
 
 
-def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | None = None) -> Within:
+def within(design: Design, raw: Array, known: Array | None, penalty: Penalty) -> Within:
     """Project by the curvature at `raw`. The design is in memory, and its offset holds the fitted effects.
 
     `known` is the fit's `Effects.in_regressors`. Columns that the `penalty` holds are never redundant.
@@ -74,7 +74,7 @@ def within(design: Design, raw: Array, known: Array | None, penalty: Penalty | N
     for is_first in (True, False):
         if not panel.n_rows:
             raise ValueError("The absorbed effects fit all these rows perfectly, so they give no errors.")
-        newton = Newton(panel, Slopes(penalty or Penalty(np.zeros(len(coef)))), design.kernel.expected)
+        newton = Newton(panel, Slopes(penalty), design.kernel.expected)
         predictors = panel.take(block.offset) + coef @ newton.means
         add_lines(predictors, coef, newton.lines[:-1], predictors, n_threads)
         if family.is_quadratic:

@@ -28,8 +28,8 @@ class RowMatrix:
     def __init__(self, design: Design, units: Array | None) -> None:
         self._block, layout, n_rows = design.block, design.layout, design.n_rows
         self._units, self._n_skipped, self._n_dense = units, int(layout.has_intercept), layout.n_stored_dense
-        entries = sparse_coordinates(layout, design.block)
-        self._entries = None if entries is None else design.block.counted(entries)
+        entries, rows = sparse_coordinates(layout, design.block), design.block.rows
+        self._entries = entries if entries is None or rows is None else entries[rows]
         self.origin = np.zeros(layout.n_columns)
         if self._entries is not None:
             self.origin[self._n_dense :] = self._entries[[0]].toarray()[0] * self._n_skipped

@@ -73,7 +73,7 @@ class InteriorPoint:
         over, under = lesser + np.maximum(r, 0), lesser - np.minimum(r, 0)
         states = np.column_stack([over, under, products / under, products / over])
         self.over, self.under, self.place, self.rest = states.T
-        self._path = CentralPath(states, program.target, program.low, program.width, program.l2.any())
+        self._path = CentralPath(states, program.target, program.low, program.width, bool(program.l2.any()))
 
     def run(self, tolerance: float, max_iter: int, goes_on: Callable[[Array], bool]) -> Answer:
         """`tolerance` is a share of a typical residual. `goes_on` is given each step from the start."""

@@ -19,6 +19,12 @@ typedef struct {
  * columns, going on from `ends`. Repeated entries are summed, and rows without weight are left empty. */
 FG_FLOAT64_KERNEL(fg_status, fg_copy_columns, (fg_problem * problem, fg_columns *columns))
 
+/* The cell of the image that holds most of an unknown's curvature, and its share of that. */
+typedef struct {
+    int64_t cell;
+    double share;
+} fg_peak;
+
 /* Unknown k * n_chosen + j is output k's coefficient of column chosen[j].
  *
  * With several outputs, a row's C is diag(c) - c c' / sum(c), as for softmax. `image` has a line of n_rows
@@ -39,6 +45,7 @@ typedef struct {
     const int64_t *scaled_starts;
     double *scaled, *diagonal, *image;
     double *overlap; /* the intercept's line of H */
+    fg_peak *peaks;
 } fg_column_hessian;
 
 FG_FLOAT64_KERNEL(void, fg_column_diagonal, (const fg_column_hessian *h))

@@ -1,6 +1,9 @@
 /* A sweep forth and back is a step of symmetric Gauss-Seidel. Each is followed by the best move in the plane
  * of its own change and the change before. While the same unknowns stay free, that is the method of
- * conjugate gradients with the sweeps as its preconditioner; and when they do not, nothing has to restart. */
+ * conjugate gradients with the sweeps as its preconditioner; and when they do not, nothing has to restart.
+ *
+ * Rare columns often have most of their curvature in one row, and those that share that row are then nearly
+ * parallel. So one of them leads: it makes up for each move of the others, which parts them. */
 #include "lasso/columns.h"
 
 #include <stdlib.h>
@@ -19,7 +22,7 @@ typedef struct {
     const double *values;
 } column;
 
-static column stored_column(const fg_column_hessian *h, ptrdiff_t unknown) {
+INLINE column stored_column(const fg_column_hessian *h, ptrdiff_t unknown) {
     const fg_columns *c = h->columns;
     const ptrdiff_t output = h->n_outputs == 1 ? 0 : unknown / h->n_chosen, line = output * c->n_rows;
     const ptrdiff_t j = h->chosen[unknown - output * h->n_chosen], at = j - c->n_dense;
@@ -34,21 +37,24 @@ INLINE column column_of(const fg_column_hessian *h, ptrdiff_t unknown) {
 }
 
 /* Runs `statement` for each entry z of a column, in row i. Four `lane`s keep sums from waiting on each other.
- */
-#define EACH_ENTRY_OF(c, row_of_e, statement)           \
-    {                                                   \
-        ptrdiff_t e = 0;                                \
-        while (e + 4 <= c.n) UNROLL                     \
-        for (int lane = 0; lane < 4; lane++, e++) {     \
-            const ptrdiff_t i = row_of_e;               \
-            const double z = c.values[e];               \
-            statement;                                  \
-        }                                               \
-        for (const int lane = 0; e + lane < c.n; e++) { \
-            const ptrdiff_t i = row_of_e;               \
-            const double z = c.values[e];               \
-            statement;                                  \
-        }                                               \
+ * Hiding `e` stops compilers from vectorising, whose many cases cost short columns more than they gain. */
+#define EACH_ENTRY_OF(c, row_of_e, statement)                  \
+    {                                                          \
+        ptrdiff_t e = 0;                                       \
+        while (e + 4 <= c.n) {                                 \
+            UNROLL for (int lane = 0; lane < 4; lane++, e++) { \
+                const ptrdiff_t i = row_of_e;                  \
+                const double z = c.values[e];                  \
+                statement;                                     \
+            }                                                  \
+            __asm__("" : "+r"(e));                             \
+        }                                                      \
+        for (const int lane = 0; e + lane < c.n; e++) {        \
+            const ptrdiff_t i = row_of_e;                      \
+            const double z = c.values[e];                      \
+            statement;                                         \
+            __asm__("" : "+r"(e));                             \
+        }                                                      \
     }
 #define EACH_ENTRY(c, statement)                       \
     if (c.rows) EACH_ENTRY_OF(c, c.rows[e], statement) \
@@ -58,12 +64,12 @@ INLINE double total(const double *sum) { return (sum[0] + sum[1]) + (sum[2] + su
 
 INLINE ptrdiff_t line_of_sums(const fg_column_hessian *h) { return h->n_outputs * h->columns->n_rows; }
 
-/* The column's entry in H step. */
-INLINE double correlate(const fg_column_hessian *h, column c) {
-    const double *image = h->image + c.line, *curvature = h->curvature + c.line;
+/* The column's entry in H step, given the step's image. */
+INLINE double correlate(const fg_column_hessian *h, column c, const double *lines) {
+    const double *image = lines + c.line, *curvature = h->curvature + c.line;
     double sum[4] = {0};
     if (h->n_outputs > 1) {
-        const double *sums = h->image + line_of_sums(h), *inverse = h->inverse + line_of_sums(h);
+        const double *sums = lines + line_of_sums(h), *inverse = h->inverse + line_of_sums(h);
         EACH_ENTRY(c, sum[lane] += z * (image[i] + curvature[i] * inverse[i] * sums[i]))
     } else if (!c.rows) return dot(c.values, image, c.n);
     else EACH_ENTRY_OF(c, c.rows[e], sum[lane] += z * image[i])
@@ -87,17 +93,24 @@ static void measure_columns(void *context, int task, int thread) {
     for (ptrdiff_t j = n * task / N_TASKS; j < n * (task + 1) / N_TASKS; j++) {
         const column c = stored_column(h, j);
         const double *curvature = h->curvature + c.line, *inverse = h->inverse + line_of_sums(h);
-        double sum[4] = {0};
+        double sum[4] = {0}, largest = 0;
+        ptrdiff_t peak = 0;
+#define COUNT(term)                    \
+    const double added = term;         \
+    sum[lane] += added;                \
+    peak = added > largest ? i : peak; \
+    largest = added > largest ? added : largest
         if (h->n_outputs == 1) {
             double *restrict scaled = h->scaled + h->scaled_starts[j], overlap[4] = {0};
-            EACH_ENTRY(c, const double entry = scaled[e] = z * curvature[i]; sum[lane] += entry * entry;
-                       overlap[lane] += entry * curvature[i])
+            EACH_ENTRY(c, const double value = scaled[e] = z * curvature[i]; COUNT(value * value);
+                       overlap[lane] += value * curvature[i])
             h->overlap[j] = total(overlap);
         } else {
-            EACH_ENTRY(c,
-                       sum[lane] += z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON))
+            EACH_ENTRY(c, COUNT(z * z * curvature[i] * fmax(1 + curvature[i] * inverse[i], DBL_EPSILON)))
         }
+#undef COUNT
         h->diagonal[j] = total(sum);
+        h->peaks[j] = (fg_peak){c.line + peak, largest / h->diagonal[j]};
     }
 }
 
@@ -114,11 +127,19 @@ typedef struct {
 } direction;
 
 typedef struct {
+    ptrdiff_t other; /* counted from 1 */
+    double value;
+} entry;
+
+typedef struct {
     fg_subproblem *s;
     const fg_column_hessian *h;
     ptrdiff_t n_cells, n_visited; /* of an image; and in `visited` */
     ptrdiff_t *visited;
     direction swept, earlier, further;
+    ptrdiff_t *leaders; /* by the cell of their peak, or -1 */
+    entry *links;       /* each unknown's entry of H with its last leader */
+    double *blank;      /* an image of zeros */
     double n_read;
     /* In a sweep the intercept follows each move, as if the columns were centred. Otherwise their shared mean
      * would couple them all. `owed` is its change, which is not yet in the image; `give` is 1 / its
@@ -126,27 +147,80 @@ typedef struct {
     double give, owed;
 } descent;
 
+INLINE double overlap_of(const descent *d, ptrdiff_t j) { return d->give > 0 ? d->h->overlap[j] : 0; }
+
 INLINE void move(descent *d, ptrdiff_t j, column c, double to) {
     const double change = to - d->s->step[j];
     add_image(d->h, c, change, d->h->image);
     d->s->step[j] = to, d->swept.step[j] += change;
+    d->owed -= change * (overlap_of(d, j) * d->give);
+}
+
+INLINE double slope_of(descent *d, ptrdiff_t j, column c) {
+    const fg_subproblem *s = d->s;
+    d->n_read += (double)(c.rows ? c.n : c.n / 4) + 20;
+    return s->gradient[j] + correlate(d->h, c, d->h->image) + d->owed * overlap_of(d, j) +
+           s->ridge[j] * s->step[j];
+}
+
+/* What is left of unknown j's curvature once others have `taken` some, if that is more than rounding error.
+ */
+INLINE double curvature_of(const descent *d, ptrdiff_t j, double taken) {
+    const double diagonal = d->h->diagonal[j], least = 1e-8 * diagonal;
+    const double left = diagonal - overlap_of(d, j) * overlap_of(d, j) * d->give - taken;
+    return (left > least ? left : least) + d->s->ridge[j];
+}
+
+static double link_of(descent *d, ptrdiff_t j, ptrdiff_t leader) {
+    if (d->links[j].other != leader + 1) {
+        const column of_leader = column_of(d->h, leader);
+        add_image(d->h, of_leader, 1, d->blank);
+        d->links[j] = (entry){leader + 1, correlate(d->h, column_of(d->h, j), d->blank)};
+        add_image(d->h, of_leader, -1, d->blank);
+    }
+    return d->links[j].value - overlap_of(d, j) * overlap_of(d, leader) * d->give;
+}
+
+/* The best value of unknown j if its leader makes up for the move, as far as that can go. Moves the leader.
+ */
+INLINE double best_with(descent *d, ptrdiff_t j, ptrdiff_t leader, double slope) {
+    const fg_subproblem *s = d->s;
+    const column c = column_of(d->h, leader);
+    const double link = link_of(d, j, leader), ratio = link / curvature_of(d, leader, 0),
+                 side = fg_side(s, leader);
+    slope -= ratio * (slope_of(d, leader, c) + side * s->l1[leader]);
+    const double best = fg_best_alone(s, j, slope, curvature_of(d, j, ratio * link)),
+                 change = ratio * (s->step[j] - best);
+    const double stop = fg_stop(s, leader, side, change), room = stop - s->step[leader];
+    const bool stops = fabs(change) > fabs(room);
+    move(d, leader, c, stops ? stop : s->step[leader] + change);
+    return stops ? s->step[j] - room / ratio : best;
 }
 
 /* Says whether the unknown was within its tolerance. */
-INLINE bool update(descent *d, ptrdiff_t j) {
-    fg_subproblem *s = d->s;
+static bool update(descent *d, ptrdiff_t j) {
+    const fg_subproblem *s = d->s;
     const column c = column_of(d->h, j);
-    const double overlap = d->give > 0 ? d->h->overlap[j] : 0, diagonal = d->h->diagonal[j];
-    const double slope = s->gradient[j] + correlate(d->h, c) + d->owed * overlap + s->ridge[j] * s->step[j];
-    const double centred = diagonal - overlap * overlap * d->give, least = 1e-8 * diagonal;
-    const double steepest = fg_steepest(s, j, slope),
-                 curvature = (centred > least ? centred : least) + s->ridge[j];
-    d->n_read += (double)(c.rows ? c.n : c.n / 4) + 20;
-    if (steepest == 0 || !(curvature > 0)) return true;
-    const double best = fg_best_alone(s, j, slope, curvature);
-    d->owed -= (best - s->step[j]) * overlap * d->give;
+    const double slope = slope_of(d, j, c), start = s->step[j];
+    const double curvature = curvature_of(d, j, 0);
+    double best = fg_best_alone(s, j, slope, curvature);
+    if (best == start || !(curvature > 0)) return true;
+    const bool is_settled = !(fabs(best - start) * curvature > s->tolerance[j]);
+    const ptrdiff_t leader = j == d->h->intercept ? -1 : d->leaders[d->h->peaks[j].cell];
+    if (leader >= 0 && leader != j && !fg_is_held(s, leader)) best = best_with(d, j, leader, slope);
     move(d, j, c, best);
-    return !(fabs(steepest) > s->tolerance[j]);
+    return is_settled;
+}
+
+/* Among the free unknowns that peak in one row, the one with most of its curvature there leads. */
+static void choose_leaders(descent *d) {
+    const fg_peak *peaks = d->h->peaks;
+    for (ptrdiff_t j = 0; j < d->s->n; j++) d->leaders[peaks[j].cell] = -1;
+    for (ptrdiff_t j = 0; j < d->s->n; j++) {
+        ptrdiff_t *leader = d->leaders + peaks[j].cell;
+        if (j == d->h->intercept || fg_is_held(d->s, j)) continue;
+        if (peaks[j].share > (*leader < 0 ? 0 : peaks[*leader].share)) *leader = j;
+    }
 }
 
 static void remove_from(const descent *d, direction from, ptrdiff_t j) {
@@ -159,6 +233,7 @@ static bool sweep(descent *d, bool held_too) {
     const fg_subproblem *s = d->s;
     const double *image = d->h->image;
     if (held_too) {
+        choose_leaders(d);
         d->n_visited = 0;
         for (ptrdiff_t j = 0; j < s->n; j++)
             if (s->lower[j] < s->upper[j]) d->visited[d->n_visited++] = j;
@@ -268,9 +343,11 @@ static void extrapolate(descent *d) {
 
 double VARIANT(fg_column_descent)(fg_subproblem *s, const fg_column_hessian *h, double budget) {
     const ptrdiff_t n_cells = (h->n_outputs + (h->n_outputs > 1)) * h->columns->n_rows, size = s->n + n_cells;
-    double *room = calloc(3 * size + 1, sizeof(double));
+    double *room = calloc(3 * size + n_cells + 1, sizeof(double));
     descent d = {s, h, n_cells, 0, malloc((s->n + 1) * sizeof(ptrdiff_t)), .n_read = -1};
-    if (room && d.visited) {
+    d.leaders = malloc((n_cells + 1) * sizeof(ptrdiff_t)), d.links = calloc(s->n + 1, sizeof(entry));
+    if (room && d.visited && d.leaders && d.links) {
+        d.blank = room + 3 * size;
         d.swept = (direction){room, room + s->n};
         d.earlier = (direction){room + size, room + size + s->n};
         d.further = (direction){room + 2 * size, room + 2 * size + s->n};
@@ -279,12 +356,13 @@ double VARIANT(fg_column_descent)(fg_subproblem *s, const fg_column_hessian *h, 
         for (ptrdiff_t round = 0, settled = true; !fg_interrupted(&s->interrupt, 0); round++) {
             const bool held_too = settled || round < 3 || round % ROUNDS_BETWEEN_FULL_SWEEPS == 0;
             settled = sweep(&d, held_too);
-            if ((settled && held_too) || d.n_read >= budget) break;
+            if (settled && held_too) break;
             extrapolate(&d);
+            if (d.n_read >= budget) break;
         }
         fg_restore_float_mode(mode);
     }
-    free(room), free(d.visited);
+    free(room), free(d.visited), free(d.leaders), free(d.links);
     return d.n_read;
 }
 

@@ -24,7 +24,8 @@ typedef struct {
 } fg_subproblem;
 
 static inline double fg_clamp(double x, double low, double high) {
-    return x < low ? low : x > high ? high : x;
+    const double raised = x < low ? low : x; /* in two steps, which need no branch */
+    return raised > high ? high : raised;
 }
 
 /* Whether unknown j rests at its kink or a bound. The others are free. */

@@ -38,6 +38,8 @@ cdef extern from "lasso/columns.h" nogil:
         int32_t *rows
         double *values
         int n_threads
+    ctypedef struct fg_peak:
+        pass
     ctypedef struct fg_column_hessian:
         const fg_columns *columns
         Py_ssize_t n_chosen, n_outputs
@@ -50,6 +52,7 @@ cdef extern from "lasso/columns.h" nogil:
         double *overlap
         double *diagonal
         double *image
+        fg_peak *peaks
     ctypedef fg_status fg_copy_columns_kernel(fg_problem *, fg_columns *) noexcept
     ctypedef void fg_column_diagonal_kernel(const fg_column_hessian *) noexcept
     ctypedef double fg_column_descent_kernel(fg_subproblem *, const fg_column_hessian *, double) noexcept
@@ -226,8 +229,9 @@ cdef class ColumnHessian:
         self.diagonal, image = numpy.empty(n_outputs * len(chosen)), numpy.zeros(n_cells)
         lengths = columns.lengths[chosen] * (n_outputs == 1)
         starts, scaled = lengths.cumsum() - lengths, numpy.empty(lengths.sum())
-        overlap = numpy.zeros(len(chosen))
-        self.held = [columns, chosen, curvature, inverse, image, starts, scaled, overlap]
+        overlap, peaks = numpy.zeros(len(chosen)), numpy.empty(len(self.diagonal), "i8, f8")
+        self.held = [columns, chosen, curvature, inverse, image, starts, scaled, overlap, peaks]
+        self.c.peaks = <fg_peak *>address(peaks, len(peaks), sizeof(fg_peak))
         self.c.intercept, self.c.overlap = intercept, doubles(overlap, len(chosen))
         self.c.scaled_starts = <int64_t *>address(starts, len(chosen), sizeof(int64_t))
         self.c.scaled = doubles(scaled, len(scaled))

@@ -3,6 +3,7 @@ from .diagonals import *
 from .effects import *
 from .epochs import *
 from .ftrl import *
+from .gap import *
 from .hinge import *
 from .history import *
 from .interior import *

@@ -15,14 +15,14 @@ from fastgd.data.subsets import RowSubset
 from fastgd.models.exact.fit import Prepared
 from fastgd.models.exact.grid import lasso_grid, ridge_grid
 from fastgd.models.exact.l1.fit import goal_of, separated_columns, solutions_of
-from fastgd.models.exact.l1.loss import GRAM, Quadratic
+from fastgd.models.exact.l1.loss import Quadratic
 from fastgd.models.exact.l1.models import losses, restricted
 from fastgd.models.exact.l1.path import PathSolver
 from fastgd.models.exact.l1.solver import Goal, Solver
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.folds import Folds
-from fastgd.models.problem.passes import Request, Sums
+from fastgd.models.problem.passes import GRAM, Request, Sums
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.settings import Settings, Solution

@@ -69,8 +69,9 @@ class Batch:
         working, coef, step = self._working, self.coef[chosen], self.step[chosen] * self.scale[chosen]
         along = None if self._quadratic is None else self._quadratic.along(step, self.value[chosen])
         cost, image = along or working.hessian.anchor.shifts(coef, step, working.base.weight)
-        penalty, v = self._unit.times(self._alphas[chosen]), self.gradient[chosen] + image
-        return duality_gap(coef, self.loss[chosen], penalty, v, cost, self._noise[chosen])
+        penalties, v = map(self._unit.times, self._alphas[chosen, 0, 0]), self.gradient[chosen] + image
+        gaps = map(duality_gap, coef, self.loss[chosen], penalties, v, cost, self._noise[chosen], strict=True)
+        return np.fromiter(gaps, float)
 
     def screen(self, n_models: int, strips: list[Design]) -> tuple[Array, Array]:
         """For the first models: about the gradient in all coordinates, and which outside would leave zero."""

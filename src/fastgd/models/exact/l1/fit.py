@@ -35,7 +35,9 @@ def fit_l1(design: Design, settings: Settings, warm: Array | None, progress: Pro
 
 def goal_of(settings: Settings, default: Goal) -> Goal:
     goal, tol = replace(default, max_iter=settings.max_iter or default.max_iter), settings.tol
-    return goal if tol is None else Goal(tol, tol, tol, 0, goal.max_iter)
+    if tol is not None:
+        goal = Goal(tol, tol, tol, 0, goal.max_iter)
+    return replace(goal, gap=goal.gap / (1 + goal.gap))  # the certificate's share is of the optimum
 
 
 def solutions_of(

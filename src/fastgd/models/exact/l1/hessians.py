@@ -18,6 +18,7 @@ from fastgd.solvers.lapack import cholesky
 
 JITTER = 1e-12  # of a Gram matrix's diagonal: more than its rounding error, so that it can be factored
 MOST_REFINEMENTS = 50
+PICKING = 3  # the dense columns that could be read for the price of picking out one
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Anchor:
     rows: Design
     coef: Array
     weight: float
-    curvature: Array | None
+    curvature: Array | None = None
 
     def multiply(
         self, direction: Array, coordinates: Array | None = None, part: Design | None = None
@@ -77,8 +78,7 @@ class Hessian(ABC):
     @cached_property
     def _part(self) -> Design | None:
         rows = self.anchor.rows
-        # Picking out a dense column costs about as much as reading three.
-        return None if 3 * len(self.coordinates) > rows.shape[1] else restricted(rows, self.coordinates)
+        return None if PICKING * len(self.coordinates) > rows.shape[1] else restricted(rows, self.coordinates)
 
 
 class GramHessian(Hessian):
@@ -100,16 +100,13 @@ class GramHessian(Hessian):
     def measure(cls, rows: Design, coef: Array, coordinates: Array) -> tuple[GramHessian, Iterate]:
         """With the point itself, as these rows and coordinates see it."""
         pairs = np.transpose(np.tril_indices(len(coef), -1) if len(coef) > 1 else ([0], [0]))
-        keeps_curvature = rows.can_keep_curvature and not rows.family.is_quadratic
-        request = Request(pairs=pairs.astype(np.int32, order="C"), curvature=keeps_curvature)
+        request = Request(pairs=pairs.astype(np.int32, order="C"))
         inside = coef.take(coordinates, axis=1)
         sums = restricted(rows, coordinates).differentiate(inside, request)
         assert sums.hessian is not None
         blocks = np.divide(sums.hessian, sums.weight or 1.0, out=sums.hessian)
         matrix = blocks[0] if len(coef) == 1 else _softmax_matrix(blocks, pairs, len(coef))
-        return cls(Anchor(rows, coef, sums.weight, sums.curvature), coordinates, matrix), Iterate.of(
-            inside, sums
-        )
+        return cls(Anchor(rows, coef, sums.weight), coordinates, matrix), Iterate.of(inside, sums)
 
     def solve(self, sub: Subproblem, max_sweeps: float) -> float:
         slope = sub.gradient + self.matrix.dot(sub.step) if sub.step.any() else sub.gradient.copy()
@@ -200,9 +197,7 @@ class SparseHessian(Hessian):
         curvature = at.curvature / at.weight
         if len(curvature) > 1 and design.block.weight is not None:
             weight = design.block.counted(design.block.weight)
-            curvature = np.where(
-                weight > 0, curvature * weight, 0.0
-            )  # of probabilities, which have no weights
+            curvature = np.where(weight > 0, curvature * weight, 0.0)  # probabilities have no weights
         if columns.n_rows > design.n_rows:  # a fold, to which the other rows add nothing
             curvature, counted = np.zeros((len(curvature), columns.n_rows)), curvature
             curvature[:, design.block.rows] = counted
@@ -226,10 +221,10 @@ class ImplicitHessian(Hessian):
 
     method = "proximal Newton by conjugate gradients"
 
-    def __init__(self, design: Design, at: Iterate, coordinates: Array, diagonal: Array) -> None:
-        """`diagonal` is that of the summed loss, in all coordinates."""
+    def __init__(self, design: Design, at: Iterate, coordinates: Array) -> None:
         super().__init__(Anchor(design, at.coef, at.weight, at.curvature), coordinates)
-        self.diagonal = diagonal.take(coordinates, axis=1).ravel() / at.weight
+        assert at.diagonal is not None
+        self.diagonal = at.diagonal.take(coordinates, axis=1).ravel() / at.weight
         self._followed: tuple[Subproblem, Array] | None = None
 
     def solve(self, sub: Subproblem, max_sweeps: float) -> float:

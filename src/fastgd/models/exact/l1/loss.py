@@ -12,7 +12,6 @@ from fastgd.models.problem.passes import Request, Sums
 
 # A Gram matrix stands in for a pass while the terms that cancel are at most this many times the loss.
 MOST_CANCELLATION = 1e6
-GRAM = Request(pairs=np.zeros((1, 2), np.int32))
 
 
 @dataclass(slots=True)
@@ -21,7 +20,7 @@ class Iterate:
 
     Attributes:
         weight: The total of the rows' weights.
-        curvature: Each row's, if these are kept. See `Request`.
+        curvature, diagonal: As in `Sums`, if the pass was asked for them.
     """
 
     coef: Array
@@ -29,11 +28,14 @@ class Iterate:
     gradient: Array
     weight: float
     curvature: Array | None = None
+    diagonal: Array | None = None
 
     @classmethod
     def of(cls, coef: Array, sums: Sums) -> Iterate:
         weight = sums.weight or math.nan
-        return cls(coef, sums.loss / weight, sums.gradient / weight, sums.weight, sums.curvature)
+        return cls(
+            coef, sums.loss / weight, sums.gradient / weight, sums.weight, sums.curvature, sums.diagonal
+        )
 
     @property
     def is_finite(self) -> bool:
@@ -85,19 +87,19 @@ class MeanLoss:
     """Evaluates by a pass over the rows, or, once least squares is known as a `quadratic`, without one.
 
     Attributes:
-        keeps_curvature: Whether a pass should keep the rows' curvatures.
+        request: What a pass should also compute, for the Hessian at its point.
     """
 
     def __init__(self, design: Design) -> None:
         self.design = design
         self.quadratic: Quadratic | None = None
-        self.keeps_curvature = False
+        self.request = Request()
 
     def at(self, coef: Array) -> Iterate:
         quadratic = self.quadratic
         if quadratic is not None and (known := quadratic.at(coef)) is not None:
             return Iterate(coef, float(known[0]), known[1], quadratic.known.weight)
-        found = Iterate.of(coef, self.design.differentiate(coef, Request(curvature=self.keeps_curvature)))
+        found = Iterate.of(coef, self.design.differentiate(coef, self.request))
         if quadratic is not None and found.is_finite:
             quadratic.known = found
         return found

@@ -135,7 +135,7 @@ class PathSolver:
         everything, quadratic = np.arange(design.shape[1]), self._solver.loss.quadratic
         if quadratic is not None:
             if kept is None:
-                anchor = Anchor(design, quadratic.known.coef, quadratic.known.weight, None)
+                anchor = Anchor(design, quadratic.known.coef, quadratic.known.weight)
                 hessian = GramHessian(anchor, everything, quadratic.gram)
                 kept = self._working = WorkingSet(everything, design, hessian, self._known())
             return kept

@@ -11,16 +11,16 @@ from fastgd.data.block import Array
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.l1.gap import duality_gap, gradient_noise
 from fastgd.models.exact.l1.hessians import GramHessian, Hessian
-from fastgd.models.exact.l1.loss import GRAM, Iterate, MeanLoss, Quadratic
+from fastgd.models.exact.l1.loss import Iterate, MeanLoss, Quadratic
 from fastgd.models.exact.l1.search import LineSearch
 from fastgd.models.exact.l1.subproblem import Subproblem
 from fastgd.models.exact.l1.working_sets import WorkingSets
 from fastgd.models.problem.column_stats import ColumnStats
-from fastgd.models.problem.passes import Request
+from fastgd.models.problem.passes import GRAM, Request
 from fastgd.models.problem.penalty import Penalty
 
 LONGEST_STEP = 30  # in a predictor, unless the coefficient is larger still
-DAMPED_ABOVE = 1e-4  # the decrement, as a share of the objective
+TRUSTED_STEP = 3  # the same for a rough step
 ROUGH = 0.1  # the share of the steepest slope that an iterative solve may leave, far from the optimum
 PATIENCE = 20  # steps near the optimum that gain nothing visible
 
@@ -150,14 +150,12 @@ class Solver:
         finest = goal.gap / 2  # of the slopes that a subproblem leaves, as a share of their L1 weights
         sets.begin_solve()
         while True:
-            hessian = sets.hessian(at, penalty, is_far=DAMPED_ABOVE * value < before < math.inf)
+            hessian = sets.hessian(at, penalty)
             is_iterative = not isinstance(hessian, GramHessian)
             is_cheap = sets.price + sets.one_pass < goal.cheap or self.loss.quadratic is not None
             aim = goal.cheap_decrement if is_cheap else goal.decrement
             precision = min(finest, 1e-2 * aim**0.5 if is_cheap else 1e-2)
-            if (
-                is_iterative and goal.gap < math.inf
-            ):  # one accurate solve gives both the bound and the last step
+            if is_iterative and goal.gap < math.inf:  # one accurate solve gives the bound and the last step
                 aim = max(aim, goal.gap / 2)
             sub, noise = self._subproblem(at, value, penalty, hessian, precision, aim)
             if is_iterative:
@@ -172,9 +170,8 @@ class Solver:
             gap = None
             if is_near or is_last:
                 gap = self._gap(at, value, penalty, hessian, sub, noise, goal.gap)
-                is_done = gap <= goal.gap * value and not (
-                    is_iterative and decrement > goal.decrement * value
-                )
+                has_last_step = is_iterative and decrement > goal.cheap_decrement * value
+                is_done = gap <= goal.gap * value and not has_last_step
                 if is_done or is_last or (not goal.gap and contraction > 0.25):
                     break
                 lower, finest = max(lower, value - gap), finest / 3
@@ -191,7 +188,7 @@ class Solver:
             was_fresh = hessian.anchor.coef is at.coef
             at, last_value, before = found[0], value, decrement
             value = at.loss + penalty(at.coef)
-            n_idle = 0 if value < last_value * (1 - 1e-14) else n_idle + 1
+            n_idle = 0 if value < last_value * (1 - 1e-14) or 0 < contraction < 0.5 else n_idle + 1
             curve.append(value)
             if on_step is not None:
                 on_step(value)
@@ -221,34 +218,44 @@ class Solver:
             sub.tolerance += np.sqrt(min(aim, 1e-10) * abs(value) / len(noise) * sub.ridge) * (sub.l1 == 0)
         if not self.design.family.is_quadratic:
             # Where its rows are saturated a coefficient has no curvature, and would stand still or leap.
-            reach = LONGEST_STEP * self.design.family.predictor_unit
-            longest = np.maximum(np.abs(sub.coef) / 2, reach / self.stats.max_abs[coordinates]).ravel()
+            longest = np.maximum(np.abs(sub.coef) / 2, LONGEST_STEP * self._unit_steps(hessian)).ravel()
             excess = np.maximum(np.abs(sub.steepest(sub.gradient)) - sub.tolerance, 0)
             sub.ridge += np.maximum(excess / longest - diagonal - sub.ridge, 0)
         return sub, noise
 
+    def _unit_steps(self, hessian: Hessian) -> Array:
+        """The change in each coefficient that moves a predictor by up to one unit."""
+        return self.design.family.predictor_unit / self.stats.max_abs[hessian.coordinates]
+
     def _solve_iteratively(
         self, sub: Subproblem, hessian: Hessian, value: float, before: float, aim: float
     ) -> None:
-        """Roughly, unless the step proves small enough to be the last. `before` is the last decrement."""
+        """Roughly, unless the step proves small enough to be the last, or the model is exact and easy.
+
+        `before` is the last decrement.
+        """
         tight, size = sub.tolerance.copy(), np.sqrt(hessian.diagonal + sub.ridge) + 1e-300
         is_bare = np.tile(sub.penalty.unpenalised, len(sub.coef))
         level = float((tight / size).min(where=~is_bare, initial=np.inf))
         usual = np.where(is_bare, np.maximum(tight, level * size), tight) if level < np.inf else tight
+        is_quadratic = self.design.family.is_quadratic
         steepest = float((np.abs(sub.steepest(sub.gradient)) / size).max())
-        sub.tolerance[:] = np.maximum(
-            usual, (ROUGH if before > 1e-2 * value else ROUGH / 5) * steepest * size
-        )
-        sweeps = hessian.solve(sub, self.sets.rough_sweeps(before / value if value > 0 else 1.0))
-        if sub.decrement <= aim * value:
+        share = ROUGH if before > 1e-2 * value else ROUGH / 5
+        sub.tolerance[:] = np.maximum(usual, share * steepest * size)
+        # The model does not see the saturated rows that a long step would wake.
+        trusted = np.maximum(np.abs(sub.coef), TRUSTED_STEP * self._unit_steps(hessian)).ravel()
+        allowance = self.sets.rough_sweeps(before / value if value > 0 else 1.0)
+        with sub.within(np.inf if is_quadratic else trusted):
+            sweeps = hessian.solve(sub, allowance)
+        is_exact = is_quadratic and len(hessian.coordinates) == self.design.shape[1]
+        if sub.decrement <= aim * value or (is_exact and sweeps + 1 <= allowance):
             sub.tolerance[:] = usual
             sweeps += hessian.solve(sub, self.sets.max_sweeps)
-            if level < np.inf and is_bare.any():
-                # The gap needs the unpenalised slopes to vanish. They settle while the others stand still.
-                bounds, sub.tolerance[:] = sub.terms[4:6].copy(), tight
-                sub.lower[~is_bare] = sub.upper[~is_bare] = sub.step[~is_bare]
+        if sub.decrement <= aim * value and level < np.inf and is_bare.any():
+            # The gap needs the unpenalised slopes to vanish. They settle while the others stand still.
+            sub.tolerance[:] = tight
+            with sub.within(np.where(is_bare, np.inf, 0)):
                 hessian.solve(sub, self.sets.max_sweeps)
-                sub.terms[4:6] = bounds
         self.sets.record(sweeps)
 
     def _gap(
@@ -264,22 +271,17 @@ class Solver:
         if enough == math.inf:
             return value
 
+        def spread(values: Array) -> Array:
+            whole = np.zeros(self.design.shape)
+            whole[:, hessian.coordinates] = values.reshape(len(whole), -1)
+            return whole
+
         def gap_with(v: Array, cost: float) -> float:
-            if len(hessian.coordinates) == v.shape[1]:
-                return float(duality_gap(at.coef, at.loss, penalty, v, cost, noise.reshape(v.shape)))
-            matters = penalty.pull(v) > penalty.l1_weights
-            matters[hessian.coordinates] = True
-            kept = np.flatnonzero(matters)
-            blur = np.zeros((len(v), len(kept)))
-            blur[:, kept.searchsorted(hessian.coordinates)] = noise.reshape(len(v), -1)
-            return float(
-                duality_gap(at.coef[:, kept], at.loss, penalty.restricted(kept), v[:, kept], cost, blur)
-            )
+            return duality_gap(at.coef, at.loss, penalty, v, cost, spread(noise))
 
         gap, quadratic = value, self.loss.quadratic
         if sub.step.any():
-            step = np.zeros((1, *self.design.shape))
-            step[0][:, hessian.coordinates] = sub.step.reshape(len(at.coef), -1)
+            step = spread(sub.step)[None]
             along = None if quadratic is None else quadratic.along(step, value)
             cost, image = along or hessian.anchor.shifts(at.coef[None], step, at.weight)
             gap = min(gap, gap_with(at.gradient + image[0], cost[0]))

@@ -1,6 +1,7 @@
 """The subproblem of proximal Newton: a quadratic model of the loss, plus the penalty, on a working set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,15 @@ class Subproblem:
         is_held = is_loose & (np.arange(n_classes)[:, None] == diagonal.reshape(n_classes, -1).argmax(axis=0))
         noise += (is_held * n_classes * total).reshape(noise.shape)
         self.lower[is_held.reshape(noise.shape)] = self.upper[is_held.reshape(noise.shape)] = 0
+
+    @contextmanager
+    def within(self, reach: Array | float) -> Iterator[None]:
+        """Meanwhile no unknown may move further than that from where it is."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        np.maximum(lower, self.step - reach, out=self.lower)
+        np.minimum(upper, self.step + reach, out=self.upper)
+        yield
+        self.lower[:], self.upper[:] = lower, upper
 
     def steepest(self, slope: Array) -> Array:
         """The subgradient nearest to zero, where `slope` is gradient + H step."""

@@ -1,13 +1,13 @@
 """Which coordinates a step may move, and which form of their Hessian costs least."""
 
-from copy import replace
 from functools import cached_property
 
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
+from fastgd.models.exact.curvature.costs import NEGLIGIBLE, ROWS_PER_UNKNOWN, Costs
 from fastgd.models.exact.l1.hessians import (
+    PICKING,
     Anchor,
     ColumnCopy,
     GramHessian,
@@ -25,7 +25,7 @@ FIRST_WORKING_SET = 64
 NEARLY_ENTERING = 0.85  # of a coordinate's L1 weight
 USUAL_SWEEPS, MOST_SWEEPS = 10, 3000  # in an iterative solve
 COUNTED_ENTRIES = 50_000
-SAMPLE_SHARE, ROWS_PER_UNKNOWN = 1 / 16, 300  # the least for a Hessian from some of the rows
+SAMPLE_SHARE = 1 / 16  # the least for a Hessian from some of the rows
 
 
 class WorkingSets:
@@ -47,22 +47,20 @@ class WorkingSets:
         self._kept: GramHessian | None = None
         self._may_sample = not design.family.is_quadratic
         self._wasted = 0.0  # on steps that a new matrix would have saved
-        self._sweeps, self._last_size = 0.0, 0
-        self._diagonal: Array | None = None
-        self._curvature: Array | None = None  # of the rows, in the last sparse Hessian
+        self._sweeps, self._last_size, self._is_growing = 0.0, 0, False
         self.whole_price = self.gram_price(self._everything, self.rows_for(design.size))
+        # What choosing working sets would cost, some of it in Python.
         n_passes = 4 + n_solves / 2 if design.family.is_quadratic else 0.5
-        self.takes_all = self.whole_price < max(n_passes * self.one_pass, NEGLIGIBLE / 10)
+        self.takes_all = self.whole_price < n_passes * self.one_pass + 4 * NEGLIGIBLE
 
-    def hessian(self, at: Iterate, penalty: Penalty, is_far: bool) -> Hessian:
-        """At a point whose curvatures it may fill in, and which may be far from the optimum."""
+    def hessian(self, at: Iterate, penalty: Penalty) -> Hessian:
+        """At a point whose curvatures it may fill in."""
         design, kept = self._design, self._kept
         if kept is not None and len(kept.coordinates) == design.shape[1]:
             return kept
         if self._loss.quadratic is not None:
-            self._kept = GramHessian(
-                Anchor(design, at.coef, at.weight, None), self._everything, self._loss.quadratic.gram
-            )
+            anchor = Anchor(design, at.coef, at.weight)
+            self._kept = GramHessian(anchor, self._everything, self._loss.quadratic.gram)
             self.price = self.whole_price
             return self._kept
         coordinates = self._everything
@@ -77,10 +75,11 @@ class WorkingSets:
             rows = self.rows_for(design.shape[0] * len(coordinates))
             price, sweep = self.gram_price(coordinates, rows), self.sweep_price(coordinates)
             n_matrices = 1 if design.family.is_quadratic or not self._has_columns else 2  # that a fit needs
-            if price > max(sweep * max(USUAL_SWEEPS, self._sweeps / n_matrices), NEGLIGIBLE / 10):
+            n_sweeps = USUAL_SWEEPS / 2 if self._is_growing else USUAL_SWEEPS  # such a set serves one step
+            if price > max(sweep * max(n_sweeps, self._sweeps / n_matrices), NEGLIGIBLE / 10):
                 self.max_sweeps = min(max(price / sweep, 3 * USUAL_SWEEPS), MOST_SWEEPS)
                 self._kept, self.price = None, np.inf
-                return self._iterative(at, coordinates, is_far)
+                return self._iterative(at, coordinates)
             if self._n_solves > 1 and design.family.is_quadratic:  # room for the alphas to come
                 roomy = self._choose(pull, active, penalty.l1_weights, 0.0)
                 coordinates = roomy if self.gram_price(roomy, rows) < np.inf else coordinates
@@ -88,10 +87,11 @@ class WorkingSets:
                 coordinates = self._everything
         rows = self.rows_for(design.shape[0] * len(coordinates))
         self._kept = None  # so that two matrices are never held
+        self._loss.request = Request()
         kept, _ = GramHessian.measure(rows, at.coef, coordinates)
         if rows is not design and not (kept.anchor.weight > 0 and np.isfinite(kept.diagonal).all()):
             self._may_sample = False
-            return self.hessian(at, penalty, is_far)
+            return self.hessian(at, penalty)
         design.raise_if_too_large(self._spread(kept))
         self._kept, self.price, self._wasted = kept, self.gram_price(coordinates, rows), 0.0
         if design.family.is_quadratic and len(coordinates) == design.shape[1]:
@@ -115,7 +115,7 @@ class WorkingSets:
 
     def rough_sweeps(self, decrement: float) -> float:
         """What to spend on a step, given the last one's decrement as a share of the objective."""
-        usual = USUAL_SWEEPS / 2 * min(max(decrement, 1e-10), 1) ** -0.2
+        usual = USUAL_SWEEPS / 3 * min(max(decrement, 1e-10), 1) ** -0.2
         return min(max(usual, self._sweeps / 10), self.max_sweeps)
 
     def charge(self, contraction: float) -> None:
@@ -123,7 +123,9 @@ class WorkingSets:
 
         `contraction` is the share of the decrement that a step with it left.
         """
-        self._wasted += self.one_pass * min(1.0, 10 * contraction**0.5) + NEGLIGIBLE / 200
+        if (kept := self._kept) is not None and kept.anchor.rows is not self._design:
+            contraction -= 4 * len(kept.matrix) / kept.anchor.rows.n_rows  # which any sample would leave
+        self._wasted += self.one_pass * min(1.0, 10 * max(contraction, 0) ** 0.5) + NEGLIGIBLE / 200
         if self._wasted > self.price:
             self.distrust(False)
 
@@ -137,10 +139,9 @@ class WorkingSets:
         """Make the next Hessian exact, and say whether the last one was not."""
         kept = self._kept
         if kept is None:
-            was_damped = self._curvature is not None and self._curvature is not at.curvature
             may_switch = self.max_sweeps < MOST_SWEEPS and self._sweeps < 4 * MOST_SWEEPS
-            self._curvature, self._sweeps = None, self._sweeps if was_damped else 4.0 * MOST_SWEEPS
-            return was_damped or may_switch
+            self._sweeps = 4.0 * MOST_SWEEPS
+            return may_switch
         if self._design.family.is_quadratic:
             return False
         self.distrust(True)
@@ -152,11 +153,14 @@ class WorkingSets:
     def rows_for(self, n_unknowns: int) -> Design:
         """Rows enough for a Hessian of so many unknowns."""
         design = self._design
-        n_rows = max(int(SAMPLE_SHARE * design.n_rows), ROWS_PER_UNKNOWN * n_unknowns)
+        # A matrix that serves many solves is worth more rows.
+        n_rows = int(
+            max(SAMPLE_SHARE * design.n_rows, ROWS_PER_UNKNOWN * (1 + self._n_solves**0.5) * n_unknowns)
+        )
         if not self._may_sample or 3 * n_rows > design.n_rows or self.one_pass < NEGLIGIBLE:
             return design
         rows = design.sample(n_rows, 1)
-        return rows if rows.n_rows > ROWS_PER_UNKNOWN / 10 * n_unknowns else design
+        return rows if rows.n_rows > ROWS_PER_UNKNOWN * n_unknowns else design
 
     def _choose(self, pull: Array, active: Array, l1: Array, threshold: float) -> Array:
         """The active coordinates, and those whose pull is most above `threshold` times their weight."""
@@ -167,6 +171,7 @@ class WorkingSets:
         room = max(
             FIRST_WORKING_SET * (8 if self._has_columns else 1), n_active * (growth if is_growing else 1)
         )
+        self._is_growing = is_growing and room < min(len(entering), self._design.n_rows / 4)
         if len(entering) > room:
             score = (pull[entering] - l1[entering]) * self._inverse_size[entering]
             entering = entering[np.argpartition(-score, room)[:room]]
@@ -176,25 +181,20 @@ class WorkingSets:
         self._last_size = n_active + len(entering)
         return np.flatnonzero(chosen)
 
-    def _iterative(self, at: Iterate, coordinates: Array, is_far: bool) -> Hessian:
+    def _iterative(self, at: Iterate, coordinates: Array) -> Hessian:
         design = self._design
-        self._loss.keeps_curvature = design.can_keep_curvature
-        if at.curvature is None and design.can_keep_curvature:
-            at.curvature = self._loss.at(at.coef).curvature
+        request = Request(diagonal=not self._has_columns, curvature=design.can_keep_curvature)
+        self._loss.request = request
+        if at.curvature is None and at.diagonal is None:
+            found = self._loss.at(at.coef)
+            at.curvature, at.diagonal = found.curvature, found.diagonal
         hessian: Hessian
         if self._has_columns:
-            assert at.curvature is not None
-            # A row that one step has saturated would otherwise not resist the next, which then overshoots.
-            before = self._curvature if is_far else None
-            self._curvature = at.curvature if before is None else np.maximum(at.curvature, before / 2)
-            hessian = SparseHessian(
-                design, replace(at, curvature=self._curvature), coordinates, self.columns.get()
-            )
+            hessian = SparseHessian(design, at, coordinates, self.columns.get())
         else:
-            if self._diagonal is None or not design.family.is_quadratic:
-                self._diagonal = design.differentiate(at.coef, Request(brief=True, diagonal=True)).diagonal
-            assert self._diagonal is not None
-            hessian = ImplicitHessian(design, at, coordinates, self._diagonal)
+            # With every coordinate, one subproblem is the whole of least squares.
+            takes_all = design.family.is_quadratic and design.shape[1] < design.n_rows / 4
+            hessian = ImplicitHessian(design, at, self._everything if takes_all else coordinates)
         design.raise_if_too_large(self._spread(hessian))
         return hessian
 
@@ -213,7 +213,9 @@ class WorkingSets:
             return np.inf
         n_dense, entries = self._widths(coordinates)
         block = n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 20 * entries + 50) + 35
-        read = self.one_pass * rows.n_rows / self._design.n_rows * min(1, (3 * n_dense + 1) / (part + 1))
+        read = (
+            self.one_pass * rows.n_rows / self._design.n_rows * min(1, (PICKING * n_dense + 1) / (part + 1))
+        )
         return read + rows.n_rows * block * n_outputs * (n_outputs + 1) / 2 + size**2 * (size / 6 + 100)
 
     def step_price(self, coordinates: Array) -> float:
@@ -231,7 +233,9 @@ class WorkingSets:
         if self._has_columns:
             return design.shape[0] * (design.n_rows * (10 * n_dense + 30 * entries) + 400 * len(coordinates))
         share = (
-            min(1, 3 * n_dense / design.shape[1]) if design.in_memory and design.layout.is_all_dense else 1
+            min(1, PICKING * n_dense / design.shape[1])
+            if design.in_memory and design.layout.is_all_dense
+            else 1
         )
         return self.one_pass * share + NEGLIGIBLE / 10
 

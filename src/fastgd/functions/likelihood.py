@@ -57,8 +57,8 @@ def mle(
     the observed information, -hess at the maximum. Without a proper maximum, a RuntimeWarning gives the cause
     and the standard errors are NaN.
 
-    ``bounds`` are as in `minimize`. A parameter that ends on one is marked in ``at_bound`` and has no
-    standard error; those of the others treat it as known.
+    ``bounds``, ``tol`` and ``max_iter`` are as in `minimize`. A parameter that ends on a bound is marked in
+    ``at_bound`` and has no standard error; those of the others treat it as known.
 
     >>> counts = np.array([2, 4, 3, 7])
     >>> fit = mle(lambda rate: counts * np.log(rate) - rate, 1.0)

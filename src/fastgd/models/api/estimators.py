@@ -58,10 +58,13 @@ class LinearRegression(_Regressor):
         formula: The model in terms of a table's columns, such as "y ~ bs(x, df=5) + a * b | firm". It is code
             that runs.
         absorb: Names of factors to absorb as fixed effects, like those after a formula's bar.
+        categorical: Names or positions of columns of numbers or dates to take as categories, as text is.
+        missing: "raise" refuses missing values, "drop" leaves their rows out, and "indicate" fills them in
+            and adds a coefficient that marks them.
         alpha: The strength of the penalty; or "cv" or "cv1se" to choose it by cross-validation, which sets
             `alpha_` and `path_`.
         l1_ratio: The penalty's share that is L1: 0 for ridge, 1 for the lasso.
-        cv: For that choice: a number of folds, or a scikit-learn splitter.
+        cv: The folds for alpha="cv": a number, a scikit-learn splitter, or a list of (train, test) indices.
         standardize: Whether to penalise each coefficient per standard deviation of its column.
         penalty_factor: A factor of each column's penalty, as a list or a dict by name; 0 for no penalty.
         bounds: (low, high) for every coefficient, or a list or dict of those; None is no limit.
@@ -71,7 +74,7 @@ class LinearRegression(_Regressor):
         lr: For "gd" and the mini-batch solvers: "auto", a number, or a function of the step count.
         batch_size: Rows in each mini-batch step; 1 is stochastic descent.
         max_iter: The most iterations, or epochs for a mini-batch solver.
-        tol: Stop when the objective is estimated to be within this share of its optimum. 0 runs `max_iter`.
+        tol: Stop when the objective is within this share of its optimum. 0 runs `max_iter`.
         precondition: Whether to scale, centre and decorrelate the columns internally, and to start near the
             optimum. With this and `shuffle` off, the iterates are the textbook's, from zero.
         shuffle: Whether mini-batch solvers visit the rows in a new order in each epoch.
@@ -86,6 +89,9 @@ class LinearRegression(_Regressor):
         fixed_effects_, n_singletons_, n_separated_: With absorbed effects: each level's, and the rows left
             out because they were alone in a level or were predicted perfectly.
         n_iter_, converged_, loss_curve_: How the fit went; the curve has the objective after each iteration.
+        gap_: A bound on how far the objective is above its optimum, as a share of that; NaN if there is none.
+        method_: The method that ran.
+        n_dropped_: How many rows were left out for missing values.
 
     Example:
         >>> model = LinearRegression().fit([[0], [500], [1000]], [1, 1001, 2001])

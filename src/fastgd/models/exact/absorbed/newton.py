@@ -108,7 +108,7 @@ class Newton:
             root = root_from_rows(found.residuals, self.weights)
             if is_first:
                 root[:, :-1] *= self.squares > 0  # a projection from `known` effects leaves a trace of them
-                slopes.free = ~redundant_columns(root[:, :-1], self._rounding(), slopes.penalty.unpenalised)
+                slopes.free = ~redundant_columns(root[:, :-1], self._rounding(), slopes.penalty)
         else:
             root = root_from_gram(gram)
         change = slopes.step(coef, root)

@@ -53,19 +53,19 @@ def root_from_gram(gram: Array) -> Array:
     return root
 
 
-def redundant_columns(root: Array, rounding: Array, among: Array) -> Array:
-    """A mask of the columns `among` which each adds nothing to the effects and to those before it.
+def redundant_columns(root: Array, rounding: Array, penalty: Penalty) -> Array:
+    """A mask of the unpenalised columns that add nothing to the effects and to unbounded ones before them.
 
     `root` is of the columns with the effects projected out, and `rounding` is the norm of each one's error.
     """
-    redundant, rest, mix = np.zeros(len(among), bool), root.T.copy(), np.eye(len(among))
-    for j in np.flatnonzero(among):
-        if (size := np.linalg.norm(rest[j])) > np.abs(mix[j]) @ rounding:
+    redundant, rest, mix = np.zeros(len(rounding), bool), root.T.copy(), np.eye(len(rounding))
+    for j in np.flatnonzero(penalty.unpenalised):
+        if not (size := np.linalg.norm(rest[j])) > np.abs(mix[j]) @ rounding:
+            redundant[j] = True
+        elif penalty.bounds is None or np.isinf(penalty.bounds[:, j]).all():
             shares = rest[j + 1 :] @ (rest[j] / size) / size
             rest[j + 1 :] -= np.outer(shares, rest[j])
             mix[j + 1 :] -= np.outer(shares, mix[j])
-        else:
-            redundant[j] = True
     return redundant
 
 

@@ -10,7 +10,7 @@ from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.models.exact.certificate import Certificate, conclude, why_it_stopped
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE, Costs
-from fastgd.models.problem.column_stats import column_stats, pilot_rows
+from fastgd.models.problem.column_stats import column_stats
 from fastgd.models.problem.derived import derived
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.families import GAUSSIAN
@@ -22,6 +22,7 @@ from fastgd.solvers.factorisation import EPSILON, Cholesky
 
 ILL_CONDITIONED = 1e-9  # beyond this, a single target's solver is needed to tell collinear columns from weak
 MOST_PASSES = 4
+CENTRING_ROWS = 2048  # no model is fitted to them, so they need not grow with the columns
 
 
 def fit_independent(design: Design, settings: Settings, warm: Array | None, refit: Refit) -> Solution:
@@ -67,7 +68,7 @@ def joined(parts: list[Solution]) -> Solution:
 def _with_one_factor(design: Design, settings: Settings) -> Solution | None:
     """Least squares: one pass gives the Gram matrix and every target's gradient. None if that will not do."""
     settings.refuse_options_except()
-    stats = column_stats(design, pilot_rows(design), settings.alpha)
+    stats = column_stats(design, design.sample(CENTRING_ROWS, 0), settings.alpha)
     design, size = stats.design, stats.design.shape[1]
     costs = Costs(design, stats.entries_per_row)
     whole_gram = design.n_rows * costs.hessian_row(1) + size**3 / 3

@@ -81,6 +81,35 @@ def test_one_record(race, flights, form, contender):
     )
 
 
+@pytest.mark.parametrize("form", ["dict", "one-row pandas frame"])
+def test_one_record_with_a_spline(race, flights, form):
+    table = flights[0]
+    model = fastgd.LinearRegression(formula=f"{Y} ~ bs(hour, df=5) + dep_delay + carrier").fit(table)
+    row = table[FEATURES][:1]
+    X = row.to_dict("records")[0] if form == "dict" else row
+    found = race(f"predict with a spline for a {form}", "fastgd", lambda: model.predict(X))
+    assert found == pytest.approx(model.predict(table[:2])[:1])
+
+
+@pytest.mark.parametrize("contender", ["fastgd", "pandas first, then fastgd"])
+def test_first_fit_from_csv(race, flights, contender):
+    table, folder, _ = flights
+    path = folder / "flights.csv"
+
+    def fit():
+        X = (
+            fastgd.scan_csv(path, FEATURES)
+            if contender == "fastgd"
+            else pd.read_csv(path, usecols=list(table))
+        )
+        return fastgd.LinearRegression().fit(X, Y)
+
+    model = race("least squares on flights from CSV, against reading it into memory", contender, fit)
+    assert model.predict(table) == pytest.approx(
+        fastgd.LinearRegression().fit(table, Y).predict(table), abs=1e-6
+    )
+
+
 @pytest.fixture(scope="module", params=[2, pytest.param(6, marks=pytest.mark.slow)], ids=["2M", "6M"])
 def many_levels(request, tmp_path_factory):
     """The larger file is too large to be kept in memory, and so is read in each pass."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fastgd import LogisticRegression
 from fastgd.data import open_source, scan_parquet, streaming, table_file
 
 ROLES = ("count", "weight", "log_years")
@@ -101,6 +102,21 @@ def test_only_the_columns_needed_are_read(claims, folder, monkeypatch):
     power = open_source(scan_parquet(folder), schema=schema).map(lambda block: block.dense[0])
     assert read == [["power", "fuel"]] * 3
     np.testing.assert_array_equal(power, claims["power"])
+
+
+def test_the_certificate_costs_no_pass_of_its_own(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.standard_normal((20_000, 2)), columns=["a", "b"])
+    table.assign(y=table["a"] > rng.logistic(size=len(table))).to_parquet(tmp_path / "rows.parquet")
+    read, iter_batches = [], pq.ParquetFile.iter_batches
+
+    def spy(self, *args, columns, **kwargs):
+        read.append("a" in columns)
+        return iter_batches(self, *args, columns=columns, **kwargs)
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", spy)
+    model = LogisticRegression().fit(scan_parquet(tmp_path), "y")
+    assert model.converged_ and sum(read) == 2 + model.n_iter_  # the sample, the start, and each step
 
 
 def test_vectors_in_memory(claims, folder, whole):

@@ -56,6 +56,16 @@ def test_a_label_unseen_in_training_scores_as_a_miss(simulate):
     assert model.score(X[:4], np.r_[model.predict(X[:3]), 7]) == 0.75
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", ">i4", "f4", "f8", "U3", "O"])
+def test_predicted_labels_keep_their_type(dtype, simulate):
+    X, y = simulate()
+    labels = y.astype(int).astype(dtype)
+    model = LogisticRegression().fit(X, labels)
+    expected = np.unique(labels)[(X @ model.coef_[0] + model.intercept_ > 0).astype(int)]
+    assert model.predict(X).dtype == model.classes_.dtype
+    np.testing.assert_array_equal(model.predict(X), expected)
+
+
 def test_balanced_classes_have_equal_total_weight(simulate):
     X, y = simulate()
     weight = np.where(y == 1, 0.5 / y.mean(), 0.5 / (1 - y.mean()))

@@ -12,6 +12,7 @@
 #if FG_BITS == 64
 
 enum { STEP_ROWS = 16, COUNT_BITS = 8, MOST_COUNTED = 127, AT_ONCE = 256, WORK_BETWEEN_POLLS = 1 << 20 };
+enum { SHUFFLED_RUN = 4 }; /* neighbouring rows, which are packed together */
 
 /* In units where each column's largest value is 1. CAUTION is the slope that a column starts out with. */
 static const double RATE = 1.8, CAUTION = 0.5, INTERCEPT_RATE = 2;
@@ -335,7 +336,7 @@ fg_status VARIANT(fg_ftrl_steps)(fg_problem *problem, fg_ftrl *model, fg_ftrl_ca
     const ptrdiff_t n_rows = problem->block.n_rows;
     stepper s = {problem, model, call, .loss_share = problem->loss.family == FG_GAUSSIAN ? SQUARES_SHARE : 1};
     tabulate_sizes(model->typical_size, s.least_size);
-    bool has_room = !call->shuffle || fg_shuffle(&s.order, n_rows, 1, call->seed);
+    bool has_room = !call->shuffle || fg_shuffle(&s.order, n_rows, SHUFFLED_RUN, call->seed);
     for (int i = 0; i < N_STAGES; i++)
         has_room = has_room && tile_init(&s.stages[i].rows, problem, STEP_ROWS, 0);
     has_room = has_room && advance(&s, 0) && advance(&s, STEP_ROWS);

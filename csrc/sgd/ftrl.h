@@ -11,11 +11,18 @@
 typedef struct {
     int64_t tally; /* the last call that used the column, above a byte that counts its values */
     double max_abs;
-    struct {
-        double pull; /* the summed gradients, less each step's proximal term */
-        double root; /* of the summed squares of the gradients */
-    } outputs[];
-} fg_ftrl_record;
+} fg_ftrl_size;
+
+typedef struct {
+    double pull; /* the summed gradients, less each step's proximal term */
+    double root; /* of the summed squares of the gradients */
+} fg_ftrl_sums;
+
+/* Each column has a size, and sums for each output. They lie apart because different threads write them. */
+typedef struct {
+    fg_ftrl_size *sizes;
+    fg_ftrl_sums *sums;
+} fg_ftrl_records;
 
 /* Over the rows so far that have weight. */
 typedef struct {
@@ -26,7 +33,7 @@ typedef struct {
 
 typedef struct {
     /* In order of first use, and then zeros, with room for every column. The first stands for the unused. */
-    char *records;
+    fg_ftrl_records records;
     int32_t *record_of; /* each column */
     ptrdiff_t n_records;
     int n_outputs;
@@ -38,20 +45,18 @@ typedef struct {
     int64_t number; /* of the call, from 1 */
     double l2, l1;
     double *intercepts;        /* for each output; NULL without an intercept */
-    double *intercept_squares; /* of each one's slopes; for least squares, of y's distances from it */
+    double *intercept_squares; /* of its summed slopes; for least squares, of y's distances from it */
     bool shuffle;
     uint64_t seed;
 
-    /* Each column that the call has used, with its record as it was. They need room for one more. */
+    /* Each column that the call has used, with its record as it was. */
     int32_t *used;
-    char *before;
+    fg_ftrl_records before;
     ptrdiff_t n_used;
 
     double loss;    /* out: the weighted sum, each row's from before its step; not finite if a step was not */
     double penalty; /* out: on the columns that this block adds to `used`, as it finds them */
 } fg_ftrl_call;
-
-static inline size_t fg_ftrl_record_bytes(int n_outputs) { return 2 * sizeof(double) * (1 + n_outputs); }
 
 /* Steps through a block, whose only dense coordinate may be the intercept. No row may repeat a column. */
 FG_FLOAT64_KERNEL(fg_status, fg_ftrl_steps, (fg_problem *, fg_ftrl *, fg_ftrl_call *))

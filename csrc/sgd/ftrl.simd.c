@@ -11,7 +11,7 @@
 
 #if FG_BITS == 64
 
-enum { STEP_ROWS = 16, COUNT_BITS = 8, MOST_COUNTED = 127, AT_ONCE = 256, WORK_BETWEEN_POLLS = 1 << 20 };
+enum { STEP_ROWS = 16, WINDOW_STEPS = 4, COUNT_BITS = 8, MOST_COUNTED = 127, AT_ONCE = 256 };
 enum { SHUFFLED_RUN = 4 }; /* neighbouring rows, which are packed together */
 
 /* In units where each column's largest value is 1. CAUTION is the slope that a column starts out with. */
@@ -54,325 +54,361 @@ INLINE double larger(double a, double b) {
     return (scale_bits){.bits = first > second ? first : second}.value;
 }
 
-/* Records are visited at random, so each is looked up a step before it is needed, and fetched meanwhile. */
-enum { NOW, NEXT, AFTER_NEXT, N_STAGES };
-
+/* A step's rows, with all that does not depend on the coefficients. Arrays have an element for each entry. */
 typedef struct {
-    tile rows;
-    ptrdiff_t n_entries;
-    fg_space places; /* of each entry's record; then as much scratch */
-} stage;
+    _Alignas(CACHE_LINE) tile rows;
+    ptrdiff_t n_entries, n_firsts;
+    double *value, *size;
+    int32_t *place;  /* of the column's record */
+    int32_t *firsts; /* the entries whose columns the call had not used before */
+    closed_form form;
+    double weight_so_far;
+    fg_space space;
+} step;
 
-/* The arrays have an element for each entry of a step, and the last three a row of them for each output. */
+/* Each window of steps goes through these stages in turn. They write to different memory, so threads can work
+ * on three windows at once, and the result is that of one thread. */
+typedef enum { LEARN, PACK, PREPARE, N_STAGES } stage;
+
 typedef struct {
     const fg_problem *problem;
-    fg_ftrl *model;
     fg_ftrl_call *call;
-    fg_order order;
     double loss_share;
-    double least_size[MOST_COUNTED + 1];
-    stage stages[N_STAGES];
-    table eta, slope, curvature;
-    ptrdiff_t capacity;
-    double *value, *size, *is_first;
-    double *pull, *root, *coef;
-    void *memory;
-} stepper;
+    step *window[N_STAGES];
+    step steps[N_STAGES * WINDOW_STEPS];
+    _Atomic bool out_of_memory;
 
-static void lay_out(stepper *s, arena *memory) {
-    const int n_outputs = s->model->n_outputs;
-    table *tables[] = {&s->eta, &s->slope, &s->curvature};
-    double **shared[] = {&s->value, &s->size, &s->is_first}, **by_output[] = {&s->pull, &s->root, &s->coef};
-    for (int i = 0; i < 3; i++) {
-        *tables[i] = (table){TAKE(memory, double, n_outputs *STEP_ROWS), STEP_ROWS, n_outputs};
-        *shared[i] = TAKE(memory, double, s->capacity);
-        *by_output[i] = TAKE(memory, double, n_outputs * s->capacity);
+    struct {
+        _Alignas(CACHE_LINE) fg_order order;
+        ptrdiff_t position;
+    } packer;
+
+    struct {
+        _Alignas(CACHE_LINE) fg_ftrl model;
+        ptrdiff_t n_used;
+        double least_size[MOST_COUNTED + 1];
+        fg_space found; /* the record that each entry of a step met */
+    } preparer;
+
+    struct {
+        _Alignas(CACHE_LINE) fg_ftrl_sums *sums;
+        fg_ftrl_sums *before; /* where the next column's are logged */
+        table eta, slope, curvature;
+        table pull, root, coef; /* for each entry */
+        fg_space space;
+        double loss, penalty;
+    } learner;
+} pipeline;
+
+/* False when out of memory. */
+static bool pack(pipeline *p, step *s) {
+    const ptrdiff_t first = p->packer.position, left = p->problem->block.n_rows - first;
+    tile *rows = &s->rows;
+    s->n_entries = 0;
+    if ((rows->count = left < STEP_ROWS ? left : STEP_ROWS) == 0) return true;
+    p->packer.position += rows->count;
+    fg_rows_at(&p->packer.order, first, rows->count, false, rows->rows);
+    if (!tile_pack(rows, p->problem)) return false;
+    const ptrdiff_t n = s->n_entries = rows->start[rows->count], room = padded(n) + LANES;
+    if (!fg_reserve(&s->space, 2 * room * (sizeof(double) + sizeof(int32_t)))) return false;
+    s->value = s->space.items, s->size = s->value + room;
+    s->place = (int32_t *)(s->size + room), s->firsts = s->place + room;
+    memcpy(s->value, rows->value, n * sizeof(double));
+    vstore(s->value + n, vsplat(0)), vstore(s->size + n, vsplat(0));
+    memset(s->place + n, 0, LANES * sizeof(int32_t));
+    /* Rows without weight leave no trace, unless they are not finite. */
+    for (ptrdiff_t i = 0; i < rows->count; i++)
+        for (ptrdiff_t e = rows->start[i]; rows->weight[i] == 0 && e < rows->start[i + 1]; e++)
+            s->value[e] *= 0;
+    return true;
+}
+
+/* Adds a record for each column that has none. That comes second, so that no look-up waits for another. */
+static void find_records(fg_ftrl *model, const step *s) {
+    const int32_t *index = s->rows.index;
+    int32_t *record_of = model->record_of, *restrict place = s->place, *restrict unknown = s->firsts;
+    ptrdiff_t n_unknown = 0, n_records = model->n_records;
+    for (ptrdiff_t e = 0, n = s->n_entries; e < n; e++) place[e] = record_of[index[e]];
+    for (ptrdiff_t e = 0, n = s->n_entries; e < n; e++) {
+        __builtin_prefetch(model->records.sizes + place[e], 1, 2);
+        unknown[n_unknown] = (int32_t)e, n_unknown += place[e] == 0;
     }
-}
-
-static bool make_room(stepper *s, ptrdiff_t n_entries) {
-    if (n_entries + LANES <= s->capacity) return true;
-    free(s->memory);
-    s->capacity = padded(n_entries + n_entries / 4) + LANES;
-    arena memory = {0};
-    lay_out(s, &memory);
-    const bool has_room = arena_allocate(&memory);
-    if (has_room) lay_out(s, &memory);
-    s->memory = memory.memory;
-    return has_room;
-}
-
-INLINE fg_ftrl_record *record_at(char *records, ptrdiff_t place, int n_outputs) {
-    return (fg_ftrl_record *)(records + place * fg_ftrl_record_bytes(n_outputs));
-}
-
-/* A column that has no record yet gets the place 0, so that no look-up waits for another. */
-static void look_up(const fg_ftrl *model, const stage *of) {
-    const int32_t *index = of->rows.index, *record_of = model->record_of;
-    int32_t *restrict place = of->places.items;
-    for (ptrdiff_t e = 0, n = of->n_entries; e < n; e++) place[e] = record_of[index[e]];
-}
-
-static void add_records(fg_ftrl *model, const stage *of) {
-    int32_t *place = of->places.items, *unknown = place + of->n_entries,
-            n_records = (int32_t)model->n_records;
-    ptrdiff_t n_unknown = 0;
-    for (ptrdiff_t e = 0, n = of->n_entries; e < n; e++)
-        unknown[n_unknown] = (int32_t)e, n_unknown += !place[e];
     for (ptrdiff_t i = 0; i < n_unknown; i++) {
-        int32_t *record = model->record_of + of->rows.index[unknown[i]];
-        if (*record == 0) *record = n_records++;
+        int32_t *record = record_of + index[unknown[i]];
+        if (*record == 0) *record = (int32_t)n_records++;
         place[unknown[i]] = *record;
     }
     model->n_records = n_records;
 }
 
-/* Also logs each record at its first use, and adds the entry to its column's size. */
-INLINE void read_records(const stepper *from, int n_outputs) {
-    const ptrdiff_t stride = from->capacity, bytes = fg_ftrl_record_bytes(n_outputs);
-    const int64_t this_call = from->call->number << COUNT_BITS;
-    const stage *now = from->stages + NOW, *next = from->stages + NEXT;
-    const int32_t *index = now->rows.index, *place = now->places.items, *upcoming = next->places.items;
-    const double *value = from->value, *least_size = from->least_size;
-    double *size = from->size, *is_first = from->is_first, *pull = from->pull, *root = from->root;
-    int32_t *used = from->call->used;
-    char *records = from->model->records, *before = from->call->before;
-    ptrdiff_t n_used = from->call->n_used;
-    for (ptrdiff_t e = 0, n = now->n_entries, n_upcoming = next->n_entries; e < n; e++) {
-        fg_ftrl_record *record = record_at(records, place[e], n_outputs);
-        if (e < n_upcoming) __builtin_prefetch(record_at(records, upcoming[e], n_outputs));
-        const scale_bits entry = {.bits = (scale_bits){value[e]}.bits & INT64_MAX};
-        const int64_t tally = record->tally, counted = (tally & MOST_COUNTED) + (entry.bits > 0);
+/* Adds each entry to its column's size, and keeps the record as the entry found it. */
+static void update_sizes(const pipeline *p, const step *s) {
+    const int64_t this_call = p->call->number << COUNT_BITS;
+    const int32_t *place = s->place;
+    const scale_bits *value = (scale_bits *)s->value;
+    const double *least_size = p->preparer.least_size;
+    fg_ftrl_size *records = p->preparer.model.records.sizes, *found = p->preparer.found.items;
+    double *size = s->size;
+    for (ptrdiff_t e = 0, n = s->n_entries; e < n; e++) {
+        const fg_ftrl_size was = found[e] = records[place[e]];
+        const scale_bits entry = {.bits = value[e].bits & INT64_MAX};
+        const int64_t counted = (was.tally & MOST_COUNTED) + (entry.bits > 0);
         const int64_t count = counted < MOST_COUNTED ? counted : MOST_COUNTED;
-        const int64_t first = (tally - this_call) >> 63;
-        used[n_used] = index[e];
-        memcpy(before + n_used * bytes, record, bytes);
-        n_used -= first, is_first[e] = (scale_bits){.bits = first}.value;
-        const double max_abs = larger(entry.value, record->max_abs);
-        record->tally = this_call | count, record->max_abs = max_abs;
+        const double max_abs = larger(entry.value, was.max_abs);
+        records[place[e]] = (fg_ftrl_size){this_call | count, max_abs};
         size[e] = larger(max_abs, least_size[count]);
-        for (int k = 0; k < n_outputs; k++)
-            pull[k * stride + e] = record->outputs[k].pull, root[k * stride + e] = record->outputs[k].root;
     }
-    from->call->n_used = n_used;
 }
 
-/* Rows without weight leave no trace, unless they are not finite. */
-static void count_rows(stepper *s) {
-    const tile *rows = &s->stages[NOW].rows;
-    fg_ftrl_totals *totals = &s->model->totals;
-    memcpy(s->value, rows->value, rows->start[rows->count] * sizeof(double));
-    for (ptrdiff_t i = 0; i < rows->count; i++) {
-        totals->n_rows += rows->weight[i] > 0;
-        for (ptrdiff_t e = rows->start[i]; rows->weight[i] == 0 && e < rows->start[i + 1]; e++)
-            s->value[e] *= 0;
-    }
-    const double weight = tile_weight(rows), share = weight * s->loss_share;
-    totals->weight += weight, totals->l2 += share * s->call->l2, totals->l1 += share * s->call->l1;
+static void log_first_uses(pipeline *p, step *s) {
+    const int64_t this_call = p->call->number << COUNT_BITS;
+    const fg_ftrl_size *found = p->preparer.found.items;
+    const int32_t *index = s->rows.index;
+    fg_ftrl_size *restrict before = p->call->before.sizes + p->preparer.n_used;
+    int32_t *restrict firsts = s->firsts, *restrict used = p->call->used + p->preparer.n_used;
+    ptrdiff_t n_firsts = 0;
+    for (ptrdiff_t e = 0, n = s->n_entries; e < n; e++)
+        firsts[n_firsts] = (int32_t)e, n_firsts += found[e].tally < this_call;
+    for (ptrdiff_t i = 0; i < n_firsts; i++) used[i] = index[firsts[i]], before[i] = found[firsts[i]];
+    p->preparer.n_used += s->n_firsts = n_firsts;
 }
 
-static void predict(const stepper *s, closed_form form, int k) {
-    const tile *rows = &s->stages[NOW].rows;
-    const double *pull = s->pull + k * s->capacity, *root = s->root + k * s->capacity;
-    const double *value = s->value, *size = s->size, *is_first = s->is_first;
-    const double half_l2 = s->call->l2 / 2, l1 = s->call->l1;
-    double *restrict coef = s->coef + k * s->capacity;
-    vec penalty = {0};
-    for (ptrdiff_t e = 0, n = s->stages[NOW].n_entries; e < n; e += LANES) {
-        const vec w = coefficient(form, vload(pull + e), vload(root + e), vload(size + e));
-        vstore(coef + e, w);
-        penalty = vfma(vkeep(vload(is_first + e), vabs(w)), vabs(w) * half_l2 + l1, penalty);
+static void measure(pipeline *p, step *s) {
+    const tile *rows = &s->rows;
+    fg_ftrl_totals *totals = &p->preparer.model.totals;
+    for (ptrdiff_t i = 0; i < rows->count; i++) totals->n_rows += rows->weight[i] > 0;
+    update_sizes(p, s);
+    log_first_uses(p, s);
+    vec squares = {0};
+    for (ptrdiff_t e = 0; e < s->n_entries; e += LANES) {
+        const vec share = vload(s->value + e) / (vload(s->size + e) + DBL_MIN);
+        squares = vfma(share, share, squares);
     }
-    s->call->penalty += vsum(penalty);
-    for (ptrdiff_t i = 0; i < rows->count; i++) {
+    const double weight = tile_weight(rows), share = weight * p->loss_share;
+    totals->squares += vsum(squares), totals->weight += weight;
+    totals->l2 += share * p->call->l2, totals->l1 += share * p->call->l1;
+    s->form = closed_form_of(&p->preparer.model), s->weight_so_far = totals->weight;
+}
+
+/* Logs the sums at their first use, and then reads those of each entry. */
+INLINE void read_sums(pipeline *p, const step *s, int n_outputs) {
+    const fg_ftrl_sums *sums = p->learner.sums;
+    const int32_t *place = s->place;
+    const table pull = p->learner.pull, root = p->learner.root;
+    fg_ftrl_sums *restrict before = p->learner.before;
+    for (ptrdiff_t i = 0, n = s->n_firsts; i < n; i++)
+        for (int k = 0; k < n_outputs; k++) *before++ = sums[(ptrdiff_t)place[s->firsts[i]] * n_outputs + k];
+    p->learner.before = before;
+    for (ptrdiff_t e = 0, n = padded(s->n_entries); e < n; e++)
+        for (int k = 0; k < n_outputs; k++) {
+            const fg_ftrl_sums of_entry = sums[(ptrdiff_t)place[e] * n_outputs + k];
+            table_row(pull, k)[e] = of_entry.pull, table_row(root, k)[e] = of_entry.root;
+        }
+}
+
+static void predict(pipeline *p, const step *s, int k) {
+    const double *pull = table_row(p->learner.pull, k), *root = table_row(p->learner.root, k);
+    const double *value = s->value, *size = s->size;
+    const closed_form form = s->form;
+    double *restrict coef = table_row(p->learner.coef, k), squares = 0, sizes = 0;
+    for (ptrdiff_t e = 0, n = s->n_entries; e < n; e += LANES)
+        vstore(coef + e, coefficient(form, vload(pull + e), vload(root + e), vload(size + e)));
+    for (ptrdiff_t i = 0; i < s->n_firsts; i++)
+        squares += coef[s->firsts[i]] * coef[s->firsts[i]], sizes += fabs(coef[s->firsts[i]]);
+    p->learner.penalty += (p->call->l2 ? p->call->l2 / 2 * squares : 0) + p->call->l1 * sizes;
+    for (ptrdiff_t i = 0; i < s->rows.count; i++) {
         vec sum = {0};
-        ptrdiff_t e = rows->start[i];
-        const ptrdiff_t end = rows->start[i + 1];
+        ptrdiff_t e = s->rows.start[i];
+        const ptrdiff_t end = s->rows.start[i + 1];
         for (; e + LANES <= end; e += LANES) sum = vfma(vload(value + e), vload(coef + e), sum);
         sum += vkeep(vfirst(end - e), vload(value + e) * vload(coef + e));
-        table_row(s->eta, k)[i] = vsum(sum) + (s->call->intercepts ? s->call->intercepts[k] : 0);
+        table_row(p->learner.eta, k)[i] = vsum(sum) + (p->call->intercepts ? p->call->intercepts[k] : 0);
     }
 }
 
-static double total_slope(const stepper *s, int k) {
+static double total_slope(const pipeline *p, const step *s, int k) {
     double total = 0;
-    for (ptrdiff_t i = 0; i < s->stages[NOW].rows.count; i++) total += table_row(s->slope, k)[i];
+    for (ptrdiff_t i = 0; i < s->rows.count; i++) total += table_row(p->learner.slope, k)[i];
     return total;
 }
 
-static void step_logit_intercept(const stepper *s, closed_form form, int k) {
-    if (!s->call->intercepts) return;
-    const double slope = total_slope(s, k), squares = s->call->intercept_squares[k] += slope * slope;
-    s->call->intercepts[k] -= INTERCEPT_RATE * slope / (sqrt(squares) + form.caution / CAUTION + DBL_MIN);
+static void step_logit_intercept(pipeline *p, const step *s, int k) {
+    if (!p->call->intercepts) return;
+    const double slope = total_slope(p, s, k), squares = p->call->intercept_squares[k] += slope * slope;
+    p->call->intercepts[k] -= INTERCEPT_RATE * slope / (sqrt(squares) + s->form.caution / CAUTION + DBL_MIN);
 }
 
 /* The intercept of least squares steps first, so that the columns never see y's level. Returns what a slope
  * counts for in a root, which makes the steps proportional to y's spread; 0 if there is nothing to learn. */
-static double centre_slopes(const stepper *s, int k) {
-    const tile *rows = &s->stages[NOW].rows;
-    const fg_ftrl_totals totals = s->model->totals;
+static double centre_slopes(pipeline *p, const step *s, int k) {
+    const tile *rows = &s->rows;
     const double weight = tile_weight(rows);
     if (weight == 0) return 0;
-    double *slope = table_row(s->slope, k), intercept = 0, shift = 0, squares = 0;
-    if (s->call->intercepts) {
-        shift = total_slope(s, k) / weight * sqrt(weight / totals.weight);
-        intercept = s->call->intercepts[k] -= shift;
+    double *slope = table_row(p->learner.slope, k), intercept = 0, shift = 0, squares = 0;
+    if (p->call->intercepts) {
+        shift = total_slope(p, s, k) / weight * sqrt(weight / s->weight_so_far);
+        intercept = p->call->intercepts[k] -= shift;
     }
     for (ptrdiff_t i = 0; i < rows->count; i++) {
         const double distance = rows->y[k * rows->target_stride + i] - rows->offset[i] - intercept;
         squares += rows->weight[i] * distance * distance;
-        slope[i] = s->loss_share * (slope[i] - rows->weight[i] * shift);
+        slope[i] = p->loss_share * (slope[i] - rows->weight[i] * shift);
     }
-    const double variance = (s->call->intercept_squares[k] += squares) / totals.weight;
-    s->call->loss += 0 * variance; /* NaN if it has overflowed */
-    return variance > 0 ? 1 / (s->loss_share * sqrt(variance)) : 0;
+    const double variance = (p->call->intercept_squares[k] += squares) / s->weight_so_far;
+    p->learner.loss += 0 * variance; /* NaN if it has overflowed */
+    return variance > 0 ? 1 / (p->loss_share * sqrt(variance)) : 0;
 }
 
-/* The entries of a step add to their records independently, so rows may share a column. */
-static void learn(const stepper *s, closed_form form, int k, double unit) {
-    const stage *now = s->stages + NOW, *later = s->stages + AFTER_NEXT;
-    const ptrdiff_t n = now->n_entries;
-    double *pull = s->pull + k * s->capacity, *root = s->root + k * s->capacity;
-    const double *value = s->value, *size = s->size, *coef = s->coef + k * s->capacity;
-    for (ptrdiff_t i = 0; i < now->rows.count; i++) {
-        const double slope = table_row(s->slope, k)[i];
-        for (ptrdiff_t e = now->rows.start[i], end = now->rows.start[i + 1]; e < end; e += LANES)
+/* The entries of a step add to their sums independently, so rows may share a column. */
+static void learn(pipeline *p, const step *s, const step *next, int k, double unit) {
+    double *pull = table_row(p->learner.pull, k), *root = table_row(p->learner.root, k);
+    const double *value = s->value, *size = s->size, *coef = table_row(p->learner.coef, k);
+    const double per_rate = s->form.per_rate;
+    const ptrdiff_t n = s->n_entries, n_outputs = p->learner.eta.n_outputs;
+    for (ptrdiff_t i = 0; i < s->rows.count; i++) {
+        const double slope = table_row(p->learner.slope, k)[i];
+        for (ptrdiff_t e = s->rows.start[i], end = s->rows.start[i + 1]; e < end; e += LANES)
             vstore(pull + e, vload(value + e) * slope);
     }
+    fg_ftrl_sums *sums = p->learner.sums + k;
+    const int32_t *place = s->place, *upcoming = next->place;
+    const ptrdiff_t n_upcoming = next->n_entries;
     vec total = {0};
-    const int32_t *record_of = s->model->record_of, *upcoming = later->rows.index;
-    const ptrdiff_t n_upcoming = k == 0 ? later->n_entries : 0;
     for (ptrdiff_t e = 0; e < n; e += LANES) {
         /* Memory has time to answer while the roots are taken. */
-        if (e + LANES <= n_upcoming) UNROLL
-            for (int i = 0; i < LANES; i++) __builtin_prefetch(record_of + upcoming[e + i]);
+        if (e < n_upcoming) UNROLL
+            for (int i = 0; i < LANES; i++) __builtin_prefetch(sums + upcoming[e + i] * n_outputs, 1, 2);
         const vec gradient = vload(pull + e), in_units = gradient * unit, before = vload(root + e);
         const vec growth = vsqrt(vfma(in_units, in_units, before * before)) - before;
-        vstore(pull + e, gradient - growth * vload(size + e) * form.per_rate * vload(coef + e));
+        vstore(pull + e, gradient - growth * vload(size + e) * per_rate * vload(coef + e));
         vstore(root + e, growth);
         total += growth;
     }
-    s->call->loss += 0 * vsum(total); /* NaN if a square has overflowed */
-    const int32_t *place = now->places.items;
-    char *records = s->model->records;
-    const int n_outputs = s->model->n_outputs;
+    p->learner.loss += 0 * vsum(total); /* NaN if a square has overflowed */
     for (ptrdiff_t e = 0; e < n; e++) {
-        const double more_pull = pull[e], more_root = root[e];
-        fg_ftrl_record *record = record_at(records, place[e], n_outputs);
-        record->outputs[k].pull += more_pull, record->outputs[k].root += more_root;
+        const fg_ftrl_sums more = {pull[e], root[e]};
+        fg_ftrl_sums *to = sums + place[e] * n_outputs;
+        to->pull += more.pull, to->root += more.root;
     }
 }
 
-static void take_step(stepper *s) {
-    const fg_loss *loss = &s->problem->loss;
-    const int n_outputs = loss->n_outputs;
-    const ptrdiff_t n = s->stages[NOW].n_entries;
-    count_rows(s);
-    add_records(s->model, s->stages + NOW);
-    if (n_outputs == 1) read_records(s, 1);
-    else read_records(s, n_outputs);
-
-    const vec zero = {0};
-    vstore(s->value + n, zero), vstore(s->size + n, zero), vstore(s->is_first + n, zero);
-    for (int k = 0; k < n_outputs; k++)
-        vstore(s->pull + k * s->capacity + n, zero), vstore(s->root + k * s->capacity + n, zero);
-    vec squares = {0};
-    for (ptrdiff_t e = 0; e < n; e += LANES) {
-        const vec share = vload(s->value + e) / (vload(s->size + e) + DBL_MIN);
-        squares = vfma(share, share, squares);
-    }
-    s->model->totals.squares += vsum(squares);
-    s->call->loss += 0 * vsum(squares); /* NaN if an entry is not finite */
-
-    const closed_form form = closed_form_of(s->model);
-    for (int k = 0; k < n_outputs; k++) predict(s, form, k);
-    s->call->loss += tile_losses(&s->stages[NOW].rows, loss, s->eta, s->slope, s->curvature);
-    for (int k = 0; k < n_outputs; k++) {
-        const double unit = loss->family == FG_GAUSSIAN ? centre_slopes(s, k) : 1;
-        if (unit > 0) learn(s, form, k, unit);
-        if (loss->family != FG_GAUSSIAN) step_logit_intercept(s, form, k);
+static void take_step(pipeline *p, const step *s, const step *next) {
+    const fg_loss *loss = &p->problem->loss;
+    if (loss->n_outputs == 1) read_sums(p, s, 1);
+    else read_sums(p, s, loss->n_outputs);
+    for (int k = 0; k < loss->n_outputs; k++) predict(p, s, k);
+    p->learner.loss += tile_losses(&s->rows, loss, p->learner.eta, p->learner.slope, p->learner.curvature);
+    for (int k = 0; k < loss->n_outputs; k++) {
+        const double unit = loss->family == FG_GAUSSIAN ? centre_slopes(p, s, k) : 1;
+        if (unit > 0) learn(p, s, next, k, unit);
+        if (loss->family != FG_GAUSSIAN) step_logit_intercept(p, s, k);
     }
 }
 
-static ptrdiff_t rows_from(const stepper *s, ptrdiff_t first, int64_t *rows) {
-    const ptrdiff_t left = s->problem->block.n_rows - first, count = left < STEP_ROWS ? left : STEP_ROWS;
-    if (count <= 0) return 0;
-    fg_rows_at(&s->order, first, count, false, rows);
-    return count;
+static ptrdiff_t most_entries(const step *window) {
+    ptrdiff_t most = 0;
+    for (int i = 0; i < WINDOW_STEPS; i++) most = window[i].n_entries > most ? window[i].n_entries : most;
+    return most;
 }
 
-INLINE void fetch_entries(const fg_column *array, ptrdiff_t first, ptrdiff_t end) {
-    const ptrdiff_t itemsize = array->type == FG_I32 || array->type == FG_F32 ? 4 : 8;
-    for (ptrdiff_t at = first * itemsize; array->data && at < end * itemsize + CACHE_LINE - 1;
-         at += CACHE_LINE)
-        __builtin_prefetch(array->data + at, 0, 2);
+/* Each of the three stages returns false when out of memory. */
+static bool pack_window(pipeline *p, step *window) {
+    for (int i = 0; i < WINDOW_STEPS; i++)
+        if (!pack(p, window + i)) return false;
+    return true;
 }
 
-/* The processor cannot guess where shuffled rows are. */
-static void fetch_rows(const stepper *s, ptrdiff_t first) {
-    const fg_block *block = &s->problem->block;
-    int64_t rows[STEP_ROWS];
-    for (ptrdiff_t i = 0, count = rows_from(s, first, rows); i < count; i++) {
-        const ptrdiff_t from = first_entry(block, rows[i]), end = first_entry(block, rows[i] + 1);
-        fetch_entries(&block->indices, from, end), fetch_entries(&block->values, from, end);
+static bool prepare_window(pipeline *p, step *window) {
+    if (!fg_reserve(&p->preparer.found, most_entries(window) * sizeof(fg_ftrl_size))) return false;
+    for (int i = 0; i < WINDOW_STEPS; i++) find_records(&p->preparer.model, window + i);
+    for (int i = 0; i < WINDOW_STEPS && window[i].rows.count; i++) measure(p, window + i);
+    return true;
+}
+
+static bool learn_window(pipeline *p, step *window) {
+    const int n_outputs = p->problem->loss.n_outputs;
+    const ptrdiff_t stride = padded(most_entries(window)) + LANES, size = n_outputs * (STEP_ROWS + stride);
+    if (!fg_reserve(&p->learner.space, 3 * size * sizeof(double) + CACHE_LINE)) return false;
+    double *at = (double *)((char *)p->learner.space.items + -(uintptr_t)p->learner.space.items % CACHE_LINE);
+    table *by_row[] = {&p->learner.eta, &p->learner.slope, &p->learner.curvature};
+    table *by_entry[] = {&p->learner.pull, &p->learner.root, &p->learner.coef};
+    for (int i = 0; i < 3; i++, at += size) {
+        *by_row[i] = (table){memset(at, 0, n_outputs * STEP_ROWS * sizeof(double)), STEP_ROWS, n_outputs};
+        *by_entry[i] = (table){at + n_outputs * STEP_ROWS, stride, n_outputs};
     }
+    for (int i = 0; i < WINDOW_STEPS && window[i].rows.count; i++)
+        take_step(p, window + i, window + (i + 1) % WINDOW_STEPS);
+    return true;
 }
 
-/* Moves each stage on, and packs the last from `first`. False when out of memory. */
-static bool advance(stepper *s, ptrdiff_t first) {
-    stage *stages = s->stages, *last = stages + AFTER_NEXT;
-    const stage done = stages[NOW];
-    stages[NOW] = stages[NEXT], stages[NEXT] = *last, *last = done;
-    look_up(s->model, stages + NEXT);
-    last->rows.count = rows_from(s, first, last->rows.rows);
-    if (last->rows.count && !tile_pack(&last->rows, s->problem)) return false;
-    fetch_rows(s, first + STEP_ROWS);
-    last->n_entries = last->rows.start[last->rows.count];
-    return fg_reserve(&last->places, 2 * last->n_entries * sizeof(int32_t)) &&
-           make_room(s, stages[NOW].n_entries);
+static void run_stage(void *context, int task, int thread) {
+    static bool (*const stages[])(pipeline *, step *) = {
+        [LEARN] = learn_window, [PACK] = pack_window, [PREPARE] = prepare_window};
+    (void)thread;
+    pipeline *p = context;
+    const fg_float_mode mode = fg_flush_denormals();
+    if (!stages[task](p, p->window[task])) p->out_of_memory = true;
+    fg_restore_float_mode(mode);
+}
+
+/* False once no window holds rows. */
+static bool pass_windows_on(pipeline *p) {
+    step *const learnt = p->window[LEARN];
+    p->window[LEARN] = p->window[PREPARE], p->window[PREPARE] = p->window[PACK], p->window[PACK] = learnt;
+    return p->window[LEARN]->rows.count || p->window[PREPARE]->rows.count;
+}
+
+/* For steps that were prepared but not taken, whose sums are therefore as they were. */
+static void complete_log(const pipeline *p) {
+    const fg_ftrl *model = &p->preparer.model;
+    const ptrdiff_t n = model->n_outputs;
+    fg_ftrl_sums *log = p->call->before.sums;
+    for (ptrdiff_t i = (p->learner.before - log) / n; i < p->preparer.n_used; i++)
+        memcpy(log + i * n, model->records.sums + model->record_of[p->call->used[i]] * n, n * sizeof *log);
 }
 
 fg_status VARIANT(fg_ftrl_steps)(fg_problem *problem, fg_ftrl *model, fg_ftrl_call *call) {
     const ptrdiff_t n_rows = problem->block.n_rows;
-    stepper s = {problem, model, call, .loss_share = problem->loss.family == FG_GAUSSIAN ? SQUARES_SHARE : 1};
-    tabulate_sizes(model->typical_size, s.least_size);
-    bool has_room = !call->shuffle || fg_shuffle(&s.order, n_rows, SHUFFLED_RUN, call->seed);
-    for (int i = 0; i < N_STAGES; i++)
-        has_room = has_room && tile_init(&s.stages[i].rows, problem, STEP_ROWS, 0);
-    has_room = has_room && advance(&s, 0) && advance(&s, STEP_ROWS);
-    for (ptrdiff_t first = 0, work = 0; has_room && first < n_rows && isfinite(call->loss);
-         first += STEP_ROWS) {
-        if (!(has_room = advance(&s, first + AFTER_NEXT * STEP_ROWS))) break;
-        const fg_float_mode mode = fg_flush_denormals();
-        take_step(&s);
-        fg_restore_float_mode(mode);
-        work += (STEP_ROWS + s.stages[NOW].n_entries) * model->n_outputs;
-        if (work < WORK_BETWEEN_POLLS) continue;
-        work = 0;
-        if (fg_interrupted(&problem->interrupt, 0)) break;
+    pipeline p = {problem, call, problem->loss.family == FG_GAUSSIAN ? SQUARES_SHARE : 1,
+                  .preparer = {*model, call->n_used},
+                  .learner = {model->records.sums, call->before.sums + call->n_used * model->n_outputs}};
+    tabulate_sizes(model->typical_size, p.preparer.least_size);
+    for (int i = 0; i < N_STAGES; i++) p.window[i] = p.steps + i * WINDOW_STEPS;
+    p.out_of_memory = call->shuffle && !fg_shuffle(&p.packer.order, n_rows, SHUFFLED_RUN, call->seed);
+    for (int i = 0; i < N_STAGES * WINDOW_STEPS; i++)
+        if (!tile_init(&p.steps[i].rows, problem, STEP_ROWS, 0)) p.out_of_memory = true;
+    const int n_threads = n_rows > N_STAGES * WINDOW_STEPS * STEP_ROWS ? fg_threads(problem->n_threads) : 1;
+    while (!p.out_of_memory && isfinite(p.learner.loss) && !fg_interrupted(&problem->interrupt, 0)) {
+        fg_parallel(run_stage, &p, N_STAGES, n_threads);
+        if (!pass_windows_on(&p)) break;
     }
-    for (int i = 0; i < N_STAGES; i++) tile_free(&s.stages[i].rows), free(s.stages[i].places.items);
-    free(s.memory);
-    free(s.order.runs);
-    return problem->interrupt.stopped ? FG_INTERRUPTED : has_room ? FG_DONE : FG_NO_MEMORY;
+    complete_log(&p);
+    *model = p.preparer.model;
+    call->n_used = p.preparer.n_used, call->penalty = p.learner.penalty;
+    call->loss = p.learner.loss + 0 * model->totals.squares; /* NaN if an entry is not finite */
+
+    for (int i = 0; i < N_STAGES * WINDOW_STEPS; i++)
+        tile_free(&p.steps[i].rows), free(p.steps[i].space.items);
+    free(p.learner.space.items), free(p.preparer.found.items), free(p.packer.order.runs);
+    return problem->interrupt.stopped ? FG_INTERRUPTED : p.out_of_memory ? FG_NO_MEMORY : FG_DONE;
 }
 
 void VARIANT(fg_ftrl_coefficients)(const fg_ftrl *model, const int64_t *columns, ptrdiff_t count,
                                    double *coef) {
     const closed_form form = closed_form_of(model);
-    const size_t bytes = fg_ftrl_record_bytes(model->n_outputs);
     double least_size[MOST_COUNTED + 1], size[AT_ONCE] = {0}, pull[AT_ONCE] = {0}, root[AT_ONCE] = {0};
-    const fg_ftrl_record *records[AT_ONCE];
+    const fg_ftrl_sums *sums[AT_ONCE];
     tabulate_sizes(model->typical_size, least_size);
     for (ptrdiff_t first = 0; first < count; first += AT_ONCE) {
         const ptrdiff_t n = count - first < AT_ONCE ? count - first : AT_ONCE;
         for (ptrdiff_t j = 0; j < n; j++) {
-            records[j] = (fg_ftrl_record *)(model->records + model->record_of[columns[first + j]] * bytes);
-            size[j] = larger(records[j]->max_abs, least_size[records[j]->tally & MOST_COUNTED]);
+            const ptrdiff_t place = model->record_of[columns[first + j]];
+            const fg_ftrl_size record = model->records.sizes[place];
+            size[j] = larger(record.max_abs, least_size[record.tally & MOST_COUNTED]);
+            sums[j] = model->records.sums + place * model->n_outputs;
         }
         for (int k = 0; k < model->n_outputs; k++) {
-            for (ptrdiff_t j = 0; j < n; j++)
-                pull[j] = records[j]->outputs[k].pull, root[j] = records[j]->outputs[k].root;
+            for (ptrdiff_t j = 0; j < n; j++) pull[j] = sums[j][k].pull, root[j] = sums[j][k].root;
             for (ptrdiff_t j = 0; j < n; j += LANES)
                 fg_rule_store(coef + k * count + first + j,
                               coefficient(form, vload(pull + j), vload(root + j), vload(size + j)),

@@ -4,8 +4,13 @@
 cdef extern from "sgd/ftrl.h" nogil:
     ctypedef struct fg_ftrl_totals:
         double n_rows, weight, squares, l2, l1
+    ctypedef struct fg_ftrl_size
+    ctypedef struct fg_ftrl_sums
+    ctypedef struct fg_ftrl_records:
+        fg_ftrl_size *sizes
+        fg_ftrl_sums *sums
     ctypedef struct fg_ftrl:
-        char *records
+        fg_ftrl_records records
         int32_t *record_of
         Py_ssize_t n_records
         int n_outputs
@@ -19,19 +24,21 @@ cdef extern from "sgd/ftrl.h" nogil:
         bint shuffle
         uint64_t seed
         int32_t *used
-        char *before
+        fg_ftrl_records before
         Py_ssize_t n_used
         double loss, penalty
-    size_t fg_ftrl_record_bytes(int)
     ctypedef fg_status fg_ftrl_steps_kernel(fg_problem *, fg_ftrl *, fg_ftrl_call *) noexcept
     ctypedef void fg_ftrl_coefficients_kernel(const fg_ftrl *, const int64_t *, Py_ssize_t, double *) noexcept
     fg_ftrl_steps_kernel *fg_ftrl_steps()
     fg_ftrl_coefficients_kernel *fg_ftrl_coefficients()
 
 
-cdef char *ftrl_records(array, Py_ssize_t at_least, int n_outputs) except? NULL:
-    cdef Py_ssize_t size = fg_ftrl_record_bytes(n_outputs) // sizeof(double)
-    return <char *>doubles(array, max(len(array), at_least) * size)
+cdef fg_ftrl_records ftrl_records(holder, Py_ssize_t at_least, int n_outputs) except *:
+    cdef Py_ssize_t count = max(len(holder.sizes), at_least)
+    return fg_ftrl_records(
+        <fg_ftrl_size *>doubles(holder.sizes, 2 * count),
+        <fg_ftrl_sums *>doubles(holder.sums, 2 * count * n_outputs),
+    )
 
 
 cdef fg_ftrl as_fg_ftrl(stream) except *:
@@ -39,7 +46,7 @@ cdef fg_ftrl as_fg_ftrl(stream) except *:
     cdef Py_ssize_t n_columns = len(stream.record_of)
     c.n_outputs, c.n_records = len(stream.intercept_squares), stream.n_records
     c.record_of = <int32_t *>address(stream.record_of, n_columns, sizeof(int32_t))
-    c.records = ftrl_records(stream.records, n_columns + 1, c.n_outputs)
+    c.records = ftrl_records(stream, n_columns + 1, c.n_outputs)
     c.typical_size, c.totals = stream.typical_size, stream.totals
     return c
 
@@ -63,7 +70,7 @@ def ftrl_steps(Problem bound, stream, undo, intercepts, double l2, double l1, se
     call.shuffle = seed is not None
     call.seed = seed or 0
     call.used = <int32_t *>address(undo.columns, len(undo.columns), sizeof(int32_t))
-    call.before = ftrl_records(undo.records, len(undo.columns), c.n_outputs)
+    call.before = ftrl_records(undo, len(undo.columns), c.n_outputs)
     call.n_used, call.loss, call.penalty = undo.count, 0, 0
     status = fg_ftrl_steps()(&problem, &c, &call)
     undo.count, stream.n_records, stream.totals = call.n_used, c.n_records, c.totals

@@ -87,6 +87,26 @@ def test_one_pass_nears_the_optimum(n_classes, l1_ratio, objective):
     assert objective(streamed(clone(exact), X, y, 2000), X, y) <= 1.03 * objective(exact, X, y)
 
 
+@pytest.mark.parametrize("estimator", [LogisticRegression, LinearRegression])
+def test_threads_change_no_bit(estimator):
+    X, y = tokens(6000, n_classes=3)
+    one, *others = (estimator(alpha=1e-4, n_threads=n).partial_fit(X, y).partial_fit(X, y) for n in (1, 2, 5))
+    for other in others:
+        np.testing.assert_array_equal(other.coef_, one.coef_)
+        assert other.loss_curve_ == one.loss_curve_
+
+
+@pytest.mark.parametrize("row", [0, 70, 500, 999])
+def test_a_batch_refused_at_any_row_leaves_no_trace(row):
+    X, y = tokens(1000, 4000, n_classes=3)
+    model, twin = (LogisticRegression(shuffle=False).partial_fit(X[:300], y[:300]) for _ in range(2))
+    bad = X.tolil()
+    bad[row, 7] = np.nan
+    with pytest.raises(ValueError, match=f"first at row {row}"):
+        model.partial_fit(bad, y)
+    np.testing.assert_array_equal(model.partial_fit(X, y).coef_, twin.partial_fit(X, y).coef_)
+
+
 def with_repeats(X):
     return sparse.csr_array((X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr), X.shape)
 

@@ -48,7 +48,8 @@ class _Undo:
     """The first `count` of the columns that a call has used, with their records as they were."""
 
     columns: Array
-    records: Array
+    sizes: Array
+    sums: Array
     count: int = 0
 
 
@@ -57,13 +58,14 @@ class FtrlStream:
     """What one call hands to the next, beside the intercepts. See `fg_ftrl` in csrc/sgd/ftrl.h.
 
     Attributes:
-        records, record_of: Too long to copy, so each call's stream takes them over from the last.
+        sizes, sums, record_of: Too long to copy, so each call's stream takes them over from the last.
         typical_size: 0 until a batch has an entry.
         undo: What a later call has written over. It is put back if this stream is used again, so that a
             call that fails or is interrupted leaves the one before it whole.
     """
 
-    records: Array
+    sizes: Array
+    sums: Array
     record_of: Array
     has_intercept: bool
     intercept_squares: Array
@@ -75,9 +77,9 @@ class FtrlStream:
 
     @classmethod
     def empty(cls, n_outputs: int, layout: Layout) -> FtrlStream:
-        records = with_room(np.zeros((1, 2 * (1 + n_outputs))), layout.n_columns)
+        sizes, sums = (np.zeros((1 + layout.n_columns, width)) for width in (2, 2 * n_outputs))
         record_of, totals = np.zeros(layout.n_columns, np.int32), dict.fromkeys(TOTALS, 0.0)
-        return cls(records, record_of, layout.has_intercept, np.zeros(n_outputs), totals)
+        return cls(sizes, sums, record_of, layout.has_intercept, np.zeros(n_outputs), totals)
 
     @property
     def sparse(self) -> FtrlStream:
@@ -89,8 +91,10 @@ class FtrlStream:
         self._roll_back()
         later = FtrlStream(**vars(self))
         later.n_calls, later.intercept_squares = self.n_calls + 1, self.intercept_squares.copy()
-        room = 1 + min(len(self.record_of), _most_entries(design))
-        self.undo = undo = _Undo(np.empty(room, np.int32), np.empty((room, self.records.shape[1])))
+        room = min(len(self.record_of), _most_entries(design))
+        self.undo = undo = _Undo(
+            np.empty(room, np.int32), np.empty((room, 2)), np.empty((room, self.sums.shape[1]))
+        )
 
         kernel, loss, penalty = design.kernel, 0.0, 0.0
         if (layout := design.layout).n_stored_dense:
@@ -120,40 +124,43 @@ class FtrlStream:
     def widened(self, places: Array, n_columns: int) -> FtrlStream:
         stream, record_of = self._as_it_was(), np.zeros(n_columns, np.int32)
         record_of[places] = stream.record_of
-        return replace(
-            stream, records=with_room(stream.records[: self.n_records], n_columns), record_of=record_of
-        )
+        return stream._copied(record_of)
 
     def to_state(self) -> dict[str, Any]:
         state = dict(vars(self._as_it_was()))
-        records = state["records"][: state.pop("n_records")]
-        del state["undo"]
-        return state | {"tallies": records[:, 0].view(np.int64).copy(), "records": records[:, 1:].copy()}
+        sizes, sums = (state.pop(name)[: self.n_records] for name in ("sizes", "sums"))
+        del state["undo"], state["n_records"]
+        return state | {
+            "tallies": sizes[:, 0].view(np.int64).copy(),
+            "records": np.hstack([sizes[:, 1:], sums]),
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> FtrlStream:
         state = dict(state)
         tallies = np.minimum(state.pop("tallies"), (state["n_calls"] + 1 << 8) - 1, dtype=np.int64)
-        records = np.column_stack([tallies.view(np.float64), state["records"]])
-        record_of = checked_record_of(state["record_of"], len(records))
-        parts = {"records": with_room(records, len(record_of)), "record_of": record_of}
-        state |= parts
-        return cls(**state, n_records=len(records))
+        records = state.pop("records")
+        sizes = np.column_stack([tallies.view(np.float64), records[:, 0]])
+        stored = cls(sizes, records[:, 1:], **state, n_records=len(records))
+        return stored._copied(checked_record_of(stored.record_of, len(records)))
 
     def _as_it_was(self) -> FtrlStream:
         """Reading must not roll back in place, since another thread may still be in the later call."""
         if self.undo is None:
             return self
-        records = with_room(self.records[: self.n_records], len(self.record_of))
-        copy = replace(self, records=records, record_of=self.record_of.copy())
+        copy = self._copied(self.record_of.copy())
         copy._roll_back()
         return copy
+
+    def _copied(self, record_of: Array) -> FtrlStream:
+        sizes, sums = (with_room(part[: self.n_records], len(record_of)) for part in (self.sizes, self.sums))
+        return replace(self, sizes=sizes, sums=sums, record_of=record_of)
 
     def _roll_back(self) -> None:
         if (undo := self.undo) is not None:
             count = undo.count
             places = self.record_of[columns := undo.columns[:count]]
-            self.records[places] = undo.records[:count]
+            self.sizes[places], self.sums[places] = undo.sizes[:count], undo.sums[:count]
             self.record_of[columns[places >= self.n_records]] = 0
             self.undo = None
 

@@ -12,7 +12,6 @@ from fastgd.models.problem.settings import Settings
 from fastgd.optimizers import Rule
 
 STAMP, MAX_ABS = 0, 2  # fields of a record
-CACHE_LINE = 64
 MOST_TICKS = 4096  # calls, after which every column is brought up to date and the count starts again
 
 
@@ -177,9 +176,7 @@ def checked_record_of(stored: Array, n_records: int) -> Array:
 
 
 def with_room(records: Array, n_columns: int) -> Array:
-    """Room that is never used costs no memory. It starts a cache line, so that fewer records straddle two."""
-    size = (1 + n_columns) * records.shape[1]
-    room = np.zeros(size + CACHE_LINE // 8)
-    longer = room[-room.ctypes.data % CACHE_LINE // 8 :][:size].reshape(1 + n_columns, -1)
+    """Room that is never used costs no memory."""
+    longer = np.zeros((1 + n_columns, records.shape[1]))
     longer[: len(records)] = records
     return longer

@@ -90,8 +90,8 @@ INLINE terms binomial_cloglog(vec eta, vec y) {
 
 /* A success alone would push its probability past one, so there it meets a stiff quadratic wall, which
  * Newton's method can rest against. For a failure the loss is infinite there in any case. */
-INLINE terms binomial_log(vec eta, vec y) {
-    const real stiffness = (real)1e8;
+INLINE terms binomial_log(vec eta, vec y, real width) {
+    const real stiffness = width > 0 ? 1 / width : (real)1e8;
     vec wall = vkeep(eta > 0, vsplat(stiffness));
     terms t = complement_of_exp(vmax(vsplat(0), -eta));
     return binomial(y, (terms){eta * (wall * eta * (real)0.5 - 1), wall * eta - 1, wall},
@@ -101,9 +101,17 @@ INLINE terms binomial_log(vec eta, vec y) {
 /* In terms of mean / y, so that huge counts do not cancel. Below SLIGHT, y is as good as zero. */
 #define SLIGHT BY_PRECISION(1e-15f, 1e-100)
 
+/* Beyond this predictor the mean may leave the range of floats, while a loss that has become straight is
+ * still modest. Such a loss is continued along its slope. */
+#define STRAIGHT_BEYOND BY_PRECISION(50.f, 500.)
+
+INLINE vec not_far_below(vec eta, vec y) {
+    return vselect((y > SLIGHT) & (eta < -STRAIGHT_BEYOND), vsplat(-STRAIGHT_BEYOND), eta);
+}
+
 INLINE terms poisson(vec eta, vec y) {
-    vec mean = vexp(eta), ratio = vselect(y > SLIGHT, mean / y, vsplat(1));
-    return (terms){vselect(y > SLIGHT, y * (ratio - 1 - vlog(ratio)), mean), mean - y, mean};
+    vec bent = not_far_below(eta, y), mean = vexp(bent), ratio = vselect(y > SLIGHT, mean / y, vsplat(1));
+    return (terms){vselect(y > SLIGHT, y * (ratio - 1 - vlog(ratio) + (bent - eta)), mean), mean - y, mean};
 }
 
 INLINE terms gamma_log(vec eta, vec y) {
@@ -116,7 +124,7 @@ INLINE terms gamma_inverse(vec eta, vec y) {
     return (terms){ratio - 1 - vlog(ratio), y - mean, mean * mean};
 }
 
-/* In terms of mean / y, so that nothing cancels at powers near 1 or 2. */
+/* In terms of mean / y, so that nothing cancels at powers bent 1 or 2. */
 INLINE terms tweedie(vec eta, vec y, real power, bool expected) {
     const real a = 1 - power, b = 2 - power;
     vec log_y = vlog(vmax(vsplat(SMALLEST_NORMAL), y)), size = vexp(b * log_y);
@@ -135,11 +143,14 @@ INLINE vec log_near_one(vec ratio, vec excess) {
 }
 
 INLINE terms negative_binomial(vec eta, vec y, real dispersion) {
-    vec mean = vexp(eta), of_mean = 1 + dispersion * mean, of_y = 1 + dispersion * y, gap = (mean - y) / of_y;
+    vec bent = vselect(eta > STRAIGHT_BEYOND, vsplat(STRAIGHT_BEYOND), not_far_below(eta, y));
+    vec mean = vexp(bent), of_mean = 1 + dispersion * mean, of_y = 1 + dispersion * y,
+        gap = (mean - y) / of_y;
     vec spread = of_mean / of_y,
         fit = log_near_one(vselect(y > SLIGHT, y / mean * spread, vsplat(1)), -gap / mean);
-    return (terms){vkeep(y > SLIGHT, y * fit) + log_near_one(spread, dispersion * gap) * (1 / dispersion),
-                   (mean - y) / of_mean, mean / (of_mean * spread)};
+    vec loss = vkeep(y > SLIGHT, y * fit) + log_near_one(spread, dispersion * gap) * (1 / dispersion);
+    vec slope = (mean - y) / of_mean;
+    return (terms){loss + vkeep(bent != eta, slope * (eta - bent)), slope, mean / (of_mean * spread)};
 }
 
 INLINE vec clipped(vec x, real limit) { return vmin(vsplat(limit), vmax(vsplat(-limit), x)); }
@@ -170,7 +181,7 @@ INLINE terms family_terms(fg_family family, const fg_loss *loss, vec eta, vec y)
         case FG_BINOMIAL_LOGIT: return binomial_logit(eta, y);
         case FG_BINOMIAL_PROBIT: return binomial_probit(eta, y);
         case FG_BINOMIAL_CLOGLOG: return binomial_cloglog(eta, y);
-        case FG_BINOMIAL_LOG: return binomial_log(eta, y);
+        case FG_BINOMIAL_LOG: return binomial_log(eta, y, (real)loss->smoothing);
         case FG_POISSON: return poisson(eta, y);
         case FG_GAMMA_LOG: return gamma_log(eta, y);
         case FG_GAMMA_INVERSE: return gamma_inverse(eta, y);

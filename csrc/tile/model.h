@@ -79,7 +79,7 @@ typedef struct {
     /* Leaves out saturated rows: those whose weight times `unsaturation` is below this. Softmax leaves out
      * each wrong class whose weighted probability is. */
     double cutoff;
-    double smoothing; /* the width over which the quantile loss's kink is rounded off */
+    double smoothing; /* the width over which a kink or a wall is rounded off */
 } fg_loss;
 
 /* What every kernel over rows is given. Coefficients and sums are n_outputs x n_coordinates. */

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import fastgd
@@ -196,3 +196,30 @@ def test_a_rare_level_with_one_outcome_is_named_under_every_link(link, n_rare, l
     assert model.converged_ and model.n_iter_ < 15
     others = GLM("binomial", link).fit(X[n_rare:, :1], y[n_rare:])
     assert model.coef_[0] == pytest.approx(others.coef_[0], abs=1e-5)
+
+
+def test_a_log_binomial_fit_with_many_probabilities_of_one_is_the_constrained_optimum():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 12))
+    y = rng.random(400) < np.exp(np.minimum(X @ rng.normal(0, 0.6, 12) - 0.5, 0))
+    model = GLM("binomial", "log").fit(X, y)
+    eta, rows = X @ model.coef_ + model.intercept_, np.c_[X, np.ones(400)]
+    at_one = eta > -1e-6
+    assert model.converged_ and at_one.sum() >= 5 and eta.max() < 1e-5
+    slope = np.full(400, -1.0)
+    slope[~y] = 1 / np.expm1(-eta[~y])
+    _, unbalanced = optimize.nnls(rows[at_one].T, -rows.T @ slope)  # Karush-Kuhn-Tucker multipliers
+    assert unbalanced < 1e-3
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_a_count_whose_mean_underflows_still_pulls_with_its_weight(family):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3000, 1))
+    y = rng.poisson(np.exp(X[:, 0]))
+    options = {"dispersion": 0.1} if family == "negative_binomial" else {}
+    expected = GLM(family, **options).fit(X, y).coef_
+    weight = np.r_[np.ones(3000), 1e-9]
+    model = GLM(family, **options).fit(np.r_[X, [[-9999]]], np.r_[y, 1], sample_weight=weight)
+    assert model.converged_
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-4)

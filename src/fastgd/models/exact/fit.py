@@ -23,9 +23,13 @@ from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.progress import Progress
 from fastgd.models.problem.settings import Settings, Solution
 
+FEW_STEPS, WALL_WIDTHS = 10, (1e-1, 1e-3, 1e-5, 0.0)
+
 
 def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
     """Minimise by `auto`, `newton` or `lbfgs`. `warm` holds raw coefficients to start from."""
+    if design.family.loss == "binomial_log" and not settings.max_iter:
+        return _fit_against_wall(design, settings, warm, progress)
     solution = _fit_from(design, settings, warm, progress)
     if design.family.is_convex or settings.max_iter or not settings.precondition:
         return solution
@@ -34,6 +38,17 @@ def fit_exact(design: Design, settings: Settings, warm: Array | None, progress: 
     other = _fit_from(design, settings, _fit_from(tame, settings, None, progress).raw, progress)
     is_lower = other.loss_curve[-1] < solution.loss_curve[-1] * (1 - (settings.tol or TOLERANCE))
     return other if is_lower else solution
+
+
+def _fit_against_wall(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:
+    """Steps meet the wall at a probability of one a row at a time. A softer wall finds them all at once."""
+    solution = _fit_from(design, replace(settings, max_iter=FEW_STEPS), warm, progress)
+    if solution.converged:
+        return solution
+    for width in WALL_WIDTHS:
+        softer = design.with_family(replace(design.family, smoothing=width))
+        solution = _fit_from(softer, settings, solution.raw, progress)
+    return solution
 
 
 def _fit_from(design: Design, settings: Settings, warm: Array | None, progress: Progress) -> Solution:

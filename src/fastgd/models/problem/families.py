@@ -43,7 +43,7 @@ class Family:
     Attributes:
         parameter: Tweedie's power, or the negative binomial's dispersion.
         n_outputs: The number of linear predictors, such as softmax's classes.
-        smoothing: The width over which the quantile loss's kink is rounded off.
+        smoothing: The width over which the quantile loss's kink, or the log-binomial's wall, is rounded off.
     """
 
     name: str

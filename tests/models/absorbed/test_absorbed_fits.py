@@ -282,5 +282,7 @@ def test_a_separated_level_leaves_no_tweedie_deviance(table):
 
 
 def test_a_bounded_column_cannot_stand_in_for_its_copy(table):
-    model = LinearRegression(formula="y ~ x + twin | a", bounds={"x": (0, 0.1)}).fit(table.assign(twin=table.x))
+    model = LinearRegression(formula="y ~ x + twin | a", bounds={"x": (0, 0.1)}).fit(
+        table.assign(twin=table.x)
+    )
     assert model.coef_.sum() == pytest.approx(LinearRegression(formula="y ~ x | a").fit(table).coef_[0])

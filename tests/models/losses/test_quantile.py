@@ -214,4 +214,14 @@ def test_a_total_that_is_rounded_to_float32_is_collinear(n_rows):
     with pytest.warns(CollinearityWarning):
         model = QuantileRegressor().fit(X := np.c_[parts, parts.sum(axis=1)], y)
     assert model.converged_ and np.abs(model.coef_).max() < 2
-    np.testing.assert_allclose(model.predict(X), QuantileRegressor().fit(parts, y).predict(parts), atol=1e-3)
+    assert_allclose(model.predict(X), QuantileRegressor().fit(parts, y).predict(parts), atol=1e-3)
+
+
+@pytest.mark.parametrize("code", [1e9, 1e20, 1e37])
+def test_the_size_of_an_outlier_does_not_matter(code):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((500, 3))
+    y = X.sum(axis=1) + rng.standard_normal(500)
+    near, far = (QuantileRegressor().fit(X, np.r_[first, y[1:]]) for first in (100, code))
+    assert far.converged_
+    assert_allclose(far.coef_, near.coef_, rtol=1e-8)

@@ -61,14 +61,15 @@ class InteriorPoint:
         self.is_ill_conditioned = inverse.is_ill_conditioned or bool(self.null.size)
 
         r = -program.target
-        self._first_product = product = _product_for(r, program.n_rows)
+        self._first_product = product = _product_for(r, program)
         # Least squares is a nearer start, unless outliers have dragged it away.
         step = inverse.solve(program.backward(program.width * program.target))
         if program.value(step, moved := r + program.forward(step)) < program.value(self.step, r):
             self.step, r = step, moved
-            product = max(_product_for(r, program.n_rows), 1e-3 * product)
+            product = max(_product_for(r, program), 1e-3 * product)
         self._shares = np.minimum(program.width[: program.n_rows].mean() / program.width, 1)
-        products = product * self._shares
+        # The optimum may pass through an outlier, and no step goes far beyond the products' size.
+        products = np.clip(np.abs(r[: program.n_rows]).max() / 20, product, 1e9 * product) * self._shares
         lesser = products * (1 + 2 * products / (np.hypot(r, 2 * products) + np.abs(r)))
         over, under = lesser + np.maximum(r, 0), lesser - np.minimum(r, 0)
         states = np.column_stack([over, under, products / under, products / over])
@@ -133,8 +134,10 @@ class InteriorPoint:
         return Answer(coef, slopes[:n_rows], program.backward(slopes) + own, float(excess))
 
 
-def _product_for(r: Array, n_rows: int) -> float:
+def _product_for(r: Array, program: Program) -> float:
     """Half the size of a typical row's r."""
-    sizes = np.abs(r[:n_rows])
+    sizes = np.abs(r[: program.n_rows])
     typical = np.minimum(sizes, weighted_quantile(sizes, None, 0.9)).mean()
-    return max(typical, 1e-6 * sizes.mean()) / 2 or np.abs(r).max() or 1.0
+    # Where most rows fit, that is rounding error. The mean is no guide to it if some y is huge.
+    least = 1e-6 * min(sizes.mean(), np.abs(program.start).max())
+    return (max(typical, least) or 1e-6 * sizes.mean()) / 2 or np.abs(r).max() or 1.0

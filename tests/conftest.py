@@ -15,6 +15,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also run the tests that need gigabytes of memory")
+    parser.addoption("--seeds", metavar="FIRST:END", help="the random problems to fit, in place of a few")
 
 
 def pytest_runtest_setup(item):

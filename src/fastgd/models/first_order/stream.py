@@ -151,7 +151,8 @@ def observe(
     else:
         conditioner = conditioning.identity(base, moments)
     sample = sample.with_layout(sample.layout.scaled_like(conditioner.layout))
-    learned = sums | {
+    learned: dict[str, Any] = {
+        **sums,
         "conditioner": conditioner,
         "conditioned_weight": moments.weight,
         "safe_ranges": GROWTH * ranges,

@@ -11,7 +11,7 @@ from fastgd.models.exact.search import LineSearch
 from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.objective import FLOAT32_NOISE, Evaluation, fits_float32, largest_change
 from fastgd.models.problem.passes import Request, Sums
-from fastgd.solvers.factorisation import EPSILON, TRUSTED
+from fastgd.solvers.factorisation import EPSILON, TRUSTED, Cholesky
 from fastgd.solvers.lbfgs import LBFGS
 
 SMALL_STEP = 0.5  # in any predictor; within it the curvature changes too little to pay for a new Hessian
@@ -49,7 +49,7 @@ class Newton:
         self._is_exact = False
         self._updates: LBFGS | None = None
         self._decrement = self._last_decrement = math.inf
-        loss.request = Request(pairs=unknowns.pairs)
+        loss.request = Request(pairs=unknowns.pairs, single=self._may_round_gram())
 
     @property
     def samples(self) -> bool:
@@ -83,6 +83,9 @@ class Newton:
         loss = self._loss
         if point.is_quadratic and self._is_exact:
             loss.request = Request()
+            if point.request.single:  # iterative refinement wins back the digits
+                self.decrement(point := loss.evaluate(point.x + self.direction))
+                return self._from_gram(point) or point
             return self._from_gram(point) or self._search(point, self.direction)
         if not self.is_always_exact:
             self._plan(point, aim)
@@ -103,7 +106,9 @@ class Newton:
 
     def _from_gram(self, point: Evaluation) -> Evaluation | None:
         """The minimum of least squares, if the Gram matrix knows its value as well as a pass would."""
-        value, error = point.value - self._decrement / 2, 30 * EPSILON / max(self._inverse.rcond, 1e-100)
+        assert self._source is not None
+        epsilon = float(np.finfo(np.float32).eps) if self._source.request.single else EPSILON
+        value, error = point.value - self._decrement / 2, 30 * epsilon / max(self._inverse.rcond, 1e-100)
         if not (value > 1e-4 * point.value and error**2 * self._decrement < EPSILON * value):
             return None
         x = point.x + self.direction
@@ -138,6 +143,17 @@ class Newton:
         largest = float(diagonal[np.isfinite(diagonal)].max())
         return design.layout.is_all_dense and fits_float32(total_weight, largest * total_weight)
 
+    def _may_round_gram(self) -> bool:
+        """Whether least squares gains from a Gram matrix in float32, at half the price and one more pass."""
+        loss, design = self._loss, self._loss.design
+        is_dear = design.layout.n_dense > NARROW and design.n_rows >= 10 * loss.stats.sample.n_rows
+        if self.samples or not (design.family.is_quadratic and is_dear and design.in_memory):
+            return False
+        gram, null = design.sample(10 * design.size, 0).gram(), loss.null
+        if not (gram.diagonal().all() and loss.survives_float32(null) and 1e-12 < null.value < 1e20):
+            return False
+        return self._may_round(loss.stats.mean_square, null.sums.weight, Cholesky(gram).rcond)
+
     def _turn_exact(self, point: Evaluation) -> None:
         loss = self._loss
         self._n_rows, loss.request = loss.design.n_rows, Request(pairs=loss.unknowns.pairs)
@@ -161,5 +177,9 @@ class Newton:
         self.rcond = inverse.rcond
         if is_whole:
             inverse.measure_weak_directions(point, loss.design)
+        elif point.is_quadratic and carrier.request.importance is None:
+            self._is_exact = inverse.rcond >= WELL_CONDITIONED and self.diagonal.min() > 1e-12
+            if not self._is_exact:
+                self._turn_exact(point)
         elif inverse.rcond < (WELL_CONDITIONED / 100 if carrier.request.single else TRUSTED):
             self._turn_exact(point)

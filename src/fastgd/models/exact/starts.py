@@ -43,11 +43,7 @@ def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Eva
     if may_sample:
         x, diagonal, rcond = _fit_samples(loss, diagonal, weight_per_row)
     solver.expect(diagonal, weight_per_row * design.n_rows, rcond)
-    point = loss.evaluate(x.ravel())
-    assert point.sums.hessian is not None
-    if not (point.is_finite and np.isfinite(point.sums.hessian).all()):
-        solver.expect(diagonal, weight_per_row * design.n_rows)
-        point = loss.first_usable([x, stats.null])
+    point = loss.first_usable([x, stats.null])
     # An outlier that the samples missed can make their fit far worse than none.
     if may_sample and point.value > 2 * null.loss / null.weight:
         solver.expect(diagonal, weight_per_row * design.n_rows)

@@ -97,6 +97,10 @@ class PenalisedLoss:
         """The first start at which the objective is finite. This is where non-finite data come to light."""
         for start in starts:
             point = self.evaluate(start.ravel())
+            hessian = 0.0 if point.sums.hessian is None else point.sums.hessian
+            if self.request.single and not (point.is_finite and np.isfinite(hessian).all()):
+                self.request = self.request._replace(single=False)
+                point = self.evaluate(start.ravel())
             if point.is_finite:
                 if point.sums.hessian is not None:
                     self.design.raise_if_too_large(point.sums.hessian[0].diagonal())

@@ -33,6 +33,48 @@ def standardise(moments, Py_ssize_t n_dense, bint has_intercept, double least_un
     return by_dense, by_coordinate
 
 
+def convert_coefficients(layout, given, bint to_raw):
+    cdef Py_ssize_t n_columns = layout.n_columns, n_stored = layout.n_stored_dense, n = layout.n_coordinates
+    cdef Py_ssize_t n_dense = len(layout.shift), n_lines = len(given), j, column
+    cdef Py_ssize_t intercept = n_dense - bool(layout.has_intercept)
+    shifts, scales, chosen = aligned(layout.shift), aligned(layout.scale), layout.chosen
+    is_valid = intercept == n_stored <= n_columns
+    if chosen is not None:
+        chosen = aligned(numpy.ascontiguousarray(chosen, numpy.int64))
+        is_valid = n_dense <= n and chosen.view(numpy.uint64).max(initial=0) <= n_columns
+    if intercept < 0 or not is_valid:
+        raise ValueError("a coordinate has no column")
+    given = aligned(numpy.ascontiguousarray(given, numpy.float64))
+    found = numpy.zeros((n_lines, n_columns + 1 if to_raw else n))
+    cdef double *coef = doubles(given if to_raw else found, n_lines * n)
+    cdef double *raw = doubles(found if to_raw else given, n_lines * (n_columns + 1))
+    cdef const double *shift = doubles(shifts, n_dense)
+    cdef const double *scale = doubles(scales, n_dense)
+    cdef const int64_t *columns = <int64_t *>address(chosen, n, sizeof(int64_t))
+    cdef double shifted
+    for _ in range(n_lines):
+        shifted = 0
+        for j in range(n_dense):
+            column = columns[j] if columns else j if j < intercept else n_columns
+            if to_raw:
+                raw[column] = coef[j] * scale[j]
+                shifted += raw[column] * shift[j]
+            elif j < intercept:
+                coef[j] = raw[column] / scale[j]
+                shifted += raw[column] * shift[j]
+            else:
+                coef[j] = (raw[column] + shifted) / scale[j]
+        if to_raw:
+            for j in range(n_dense, n):
+                raw[columns[j] if columns else n_stored + j - n_dense] = coef[j]
+            raw[n_columns] = -shifted
+        else:
+            for j in range(n_dense, n):
+                coef[j] = raw[columns[j] if columns else n_stored + j - n_dense]
+        coef, raw = coef + n, raw + n_columns + 1
+    return found
+
+
 cdef double solve_by_cholesky(Py_ssize_t n, double *matrix, double *vector) noexcept nogil:
     """In place. Returns vector . solution, or -1 if the matrix is ill conditioned."""
     cdef Py_ssize_t i, j, k

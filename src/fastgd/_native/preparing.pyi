@@ -7,6 +7,9 @@ def standardise(
 ) -> tuple[_Doubles, _Doubles]:
     """Lines of shifts and scales; and of the means, mean squares and largest sizes that they lead to."""
 
+def convert_coefficients(layout: Any, given: _Doubles, to_raw: bool) -> _Doubles:
+    """Lines of coefficients, from a layout's coordinates to the raw columns or back."""
+
 def easy_newton_steps(
     bound: Problem, start: _Doubles, l2: _Doubles, last_share: float
 ) -> tuple[_Doubles, list[float]]:

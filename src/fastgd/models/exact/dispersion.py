@@ -14,10 +14,10 @@ import numpy as np
 from fastgd.data import Block
 from fastgd.data.block import Array
 from fastgd.models.exact.absorbed.within import with_effects
+from fastgd.models.exact.null_loss import NO_COLUMNS
 from fastgd.models.problem.column_stats import with_weight
 from fastgd.models.problem.densities import saturated_counts, tabulated, weighted_response
 from fastgd.models.problem.design import Design, Kernel
-from fastgd.models.problem.layout import Layout
 from fastgd.models.problem.passes import Request, differentiate
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Refit, Settings, Solution
 
@@ -25,7 +25,6 @@ MOST_TURNS = 100
 LARGEST = 1e12  # where every count is zero, the likelihood rises with the dispersion for ever
 SPACING = 3e-4  # of the central differences, in the log of the dispersion; their error is about its square
 LONGEST_STEP = 2.0
-NO_COLUMNS = Layout(0, 0, False, np.empty(0), np.empty(0))
 PILOT_ROWS = 20_000
 
 

@@ -184,5 +184,8 @@ def null_deviance(
     if has_offset and not family.is_quadratic:
         return 2 * weight * least_mean_loss(design)
     # The deviance about any constant is that about the mean, plus the mean's own about that constant.
-    excess = at_constant(design.kernel, predictor, Block(1, y=response.totals / weight)).loss
+    mean = response.totals / weight
+    if predictor == family.predictor_of(mean.item(), 2**40):  # as when it came from all the rows
+        return 2 * max(response.null_loss, 0.0)
+    excess = at_constant(design.kernel, predictor, Block(1, y=mean)).loss
     return 2 * max(response.null_loss - weight * excess, 0.0)

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgd._native._fastgd import convert_coefficients
 from fastgd.data import Block, Schema
 from fastgd.data.block import Array
 
@@ -136,21 +137,10 @@ class Layout:
         return replace(layout, chosen=np.concatenate([stored, promoted, order[len(columns) :], rest]))
 
     def to_raw(self, coef: Array) -> Array:
-        coef = coef.reshape(-1, self.n_coordinates)
-        raw, dense = np.zeros((len(coef), self.n_columns + 1)), coef[:, : self.n_dense] * self.scale
-        if self.chosen is None:
-            raw[:, : self.n_stored_dense] = dense[:, : self.n_stored_dense]
-        else:
-            raw[:, self._dense_columns] = dense
-        raw[:, self.sparse_columns] = coef[:, self.n_dense :]
-        raw[:, -1] = -dense.dot(self.shift)
-        return raw
+        return convert_coefficients(self, coef.reshape(-1, self.n_coordinates), True)
 
     def from_raw(self, raw: Array) -> Array:
-        dense = raw.take(self._dense_columns, axis=1)
-        if self.has_intercept:
-            dense[:, -1] += dense[:, :-1] @ self.shift[:-1]
-        return np.ascontiguousarray(np.concatenate([dense / self.scale, raw[:, self.sparse_columns]], axis=1))
+        return convert_coefficients(self, raw, False)
 
     @cached_property
     def _dense_columns(self) -> Array:

@@ -47,6 +47,8 @@ class Penalty:
     @classmethod
     def on_raw_coefficients(cls, layout: Layout, alpha: float, l1_ratio: float) -> Penalty:
         """The same for every column."""
+        if not alpha:
+            return cls(np.zeros(layout.n_coordinates))
 
         def weights(strength: float, power: int) -> Array:
             values = np.full(layout.n_coordinates, strength)

@@ -143,6 +143,23 @@ def best_alone(terms, slope, diagonal):
     return out
 
 
+def gain_of_move(terms, slope, start, end):
+    cdef fg_subproblem s
+    bind_subproblem(&s, terms)
+    cdef double *given = doubles(slope, s.n)
+    cdef double *origin = doubles(start, s.n)
+    cdef double *to = doubles(end, s.n)
+    cdef double gain = 0, first, side, crossed
+    cdef Py_ssize_t j
+    for j in range(s.n):
+        first = origin[j] if origin else 0
+        # Away from the kink the L1 term's change is the move's, whose digits a difference would lose.
+        side = <int>(to[j] > s.kink[j]) - <int>(to[j] < s.kink[j])
+        crossed = abs(first - s.kink[j]) - side * (first - s.kink[j])
+        gain += s.l1[j] * crossed - (to[j] - first) * (given[j] + s.l1[j] * side)
+    return gain
+
+
 def gram_descent(terms, hessian, slope, int max_sweeps):
     cdef fg_subproblem s
     bind_subproblem(&s, terms)

@@ -20,6 +20,9 @@ def steepest_slopes(terms: _Doubles, slope: _Doubles) -> _Doubles:
 def best_alone(terms: _Doubles, slope: _Doubles, diagonal: _Doubles) -> _Doubles:
     """Each unknown's best value while the others stand still. The diagonal includes the ridge."""
 
+def gain_of_move(terms: _Doubles, slope: _Doubles, start: _Doubles | None, end: _Doubles) -> float:
+    """What a move gains if the smooth terms keep their `slope`. None stands for a start at zero."""
+
 def gram_descent(terms: _Doubles, hessian: _Doubles, slope: _Doubles, max_sweeps: int) -> bool: ...
 
 class ActiveSet:

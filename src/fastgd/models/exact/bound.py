@@ -193,7 +193,7 @@ class GapBound:
             return certificate
         least = NEARLY_PERFECT * self._loss.null.value
         if not (len(found.flat) and self._without_penalised(point) < least):
-            least = 1e6 * self._loss.rounding(point)
+            least = 1e6 * self._loss.rounding(point.x)
         return Certificate.of(gap, max(point.value - gap, least), is_bound, found.flat)
 
     def _without_penalised(self, point: Evaluation) -> float:

@@ -18,6 +18,7 @@ from fastgd.models.exact.l1.fit import goal_of, separated_columns, solutions_of
 from fastgd.models.exact.l1.loss import Quadratic
 from fastgd.models.exact.l1.models import losses, restricted
 from fastgd.models.exact.l1.path import PathSolver
+from fastgd.models.exact.l1.room import MATRICES, Room
 from fastgd.models.exact.l1.solver import Goal, Solver
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.design import Design
@@ -58,6 +59,7 @@ class PreparedPath:
         self._design = design = stats.design
         self._unit = unit = Penalty.of(settings, design)
         self._require_penalised_columns()
+        self._room = Room(design) if folds is None else Room(design, folds.reads.raise_if_cancelled)
         self._at_once = MOST_SHARING_A_READ
         if design.in_memory:
             self._at_once = 1 if folds is None else min(settings.n_threads or get_threads(), len(folds) + 1)
@@ -68,6 +70,7 @@ class PreparedPath:
             and folds.is_partition
             and design.family.is_quadratic
             and solver.sets.takes_all_folds(len(folds))
+            and 8 * len(folds) * design.size**2 < self._room.size
         ):
             self._parts = folds.reads.run(
                 [partial(self._gram_of, fold) for fold in range(len(folds))],
@@ -144,6 +147,8 @@ class PreparedPath:
             )
             return
         solver.sets.columns = self._columns
+        if design.family.is_quadratic and (self._parts or solver.sets.takes_all):
+            self._room.take(8 * MATRICES * design.size**2)
         unit = Penalty.of(settings, design) if fold is not None and settings.standardize else self._unit
         if fold is None:
             solver.loss.quadratic, solver.at = self._quadratic, self._null
@@ -153,8 +158,8 @@ class PreparedPath:
                 solver.loss.quadratic = Quadratic.of(self._stats.null, others)
                 held_out = Quadratic.of(self._stats.null, self._parts[fold])
             solver.start(unit, self._null.coef)
-        goal = goal_of(settings, GOAL if fold is None else replace(GOAL, cheap_decrement=1e-10))
-        for points in PathSolver(solver, unit, goal, 1.0 if self._folds is None else 0.6).follow(alphas):
+        goal = goal_of(settings, GOAL if fold is None else GOAL._replace(cheap_decrement=1e-10))
+        for points in PathSolver(solver, unit, goal, self._room).follow(alphas):
             solutions = solutions_of(solver, points, settings.tol, goal, with_raw=fold is None)
             yield solutions, partial(_mean_losses, test, points.coordinates, points.coef, held_out)
 

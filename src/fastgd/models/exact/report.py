@@ -57,5 +57,5 @@ def _smallest(loss: SmoothLoss, plan: Plan, coef: Array) -> tuple[Array | None, 
 def _moved(loss: SmoothLoss, point: Evaluation, coef: Array) -> Evaluation:
     """Columns that cancel only to their rounding error cannot be traded freely, so the move is checked."""
     moved = loss.evaluate_on(loss.design, coef.ravel(), Request(brief=True))
-    limit = point.value * (1 + TOLERANCE / 2) + 1e3 * loss.rounding(point)
+    limit = point.value * (1 + TOLERANCE / 2) + 1e3 * loss.rounding(point.x)
     return moved if moved.value <= limit else point

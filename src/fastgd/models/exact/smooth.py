@@ -98,13 +98,13 @@ class SmoothLoss(PenalisedLoss):
         blur = self.blur(point.x) * np.finfo(np.float32).eps / EPSILON
         return self.design.family.link != "identity" or bool(blur**2 < 1e-10 * point.value)
 
-    def rounding(self, point: Evaluation) -> float:
+    def rounding(self, coef: Array) -> float:
         """The loss that rounding in the predictors gives a perfect fit. Huge coefficients are no excuse."""
         null = self.null
         assert null.sums.total_curvature is not None
         curvature = float(null.sums.total_curvature.max()) / null.sums.weight
         excused = 1e-14 * abs(null.value) + curvature * self.blur(null.x) ** 2
-        return min(curvature * (self.blur(point.x) + self.blur(null.x)) ** 2, excused)
+        return min(curvature * (self.blur(coef) + self.blur(null.x)) ** 2, excused)
 
     def damping(self, point: Evaluation, diagonal: Array) -> Array | None:
         """What to add to the Hessian's diagonal, so that no coefficient's own step is absurdly long.

@@ -105,7 +105,9 @@ class Batch:
         shape = sub.coef.shape
         self.step[live], self._noise[live] = sub.step.reshape(shape), noise.reshape(shape)
         self._next[live] = sub.destination(sub.step)
-        self.decrement[live] = scale[:, 0, 0] * sub.decrement / np.maximum(value, 1e-300)
+        for model in live if shape[1] > 1 else ():
+            self._next[model] = self._unit.least_shifted(self._next[model])
+        self.decrement[live] = scale[:, 0, 0] * sub.decrements / np.maximum(value, 1e-300)
 
     def _move(self, live: Array) -> None:
         coef, step = self._next[live], self.step[live]

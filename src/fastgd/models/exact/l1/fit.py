@@ -1,13 +1,12 @@
 """One fit under an L1 penalty or bounds."""
 
-from copy import replace
-
 import numpy as np
 
 from fastgd.data.block import Array
-from fastgd.models.exact.certificate import Certificate, conclude, why_it_stopped
+from fastgd.models.exact.certificate import TOLERANCE, Certificate, conclude, why_it_stopped
 from fastgd.models.exact.l1.models import restricted
 from fastgd.models.exact.l1.solver import Goal, Points, Result, Solver
+from fastgd.models.exact.smooth import SmoothLoss
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
@@ -34,25 +33,26 @@ def fit_l1(design: Design, settings: Settings, warm: Array | None, progress: Pro
 
 
 def goal_of(settings: Settings, default: Goal) -> Goal:
-    goal, tol = replace(default, max_iter=settings.max_iter or default.max_iter), settings.tol
+    goal, tol = default._replace(max_iter=settings.max_iter or default.max_iter), settings.tol
     if tol is not None:
         goal = Goal(tol, tol, tol, 0, goal.max_iter)
-    return replace(goal, gap=goal.gap / (1 + goal.gap))  # the certificate's share is of the optimum
+    return goal._replace(gap=goal.gap / (1 + goal.gap))  # the certificate's share is of the optimum
 
 
 def solutions_of(
     solver: Solver, points: Points, tol: float | None, goal: Goal, *, with_raw: bool = True
 ) -> list[Solution]:
     layout, solutions = restricted(solver.design, points.coordinates).layout, []
-    # An exact fit's objective is all rounding error, and so is its gap.
-    floors = (4e-16 * np.abs(points.coef).dot(solver.stats.max_abs[points.coordinates]).max(axis=1)) ** 2
-    for coef, curve, gap, floor in zip(points.coef, points.curves, points.gap, floors, strict=True):
-        gap = 0.0 if gap <= floor else float(gap)
-        certificate = Certificate.of(gap, curve[-1] - gap, solver.design.family.is_convex)
-        raw, trouble = (
-            layout.to_raw(coef) if with_raw else np.empty(0),
-            why_it_stopped(len(curve), goal.max_iter),
-        )
+    is_bound = solver.design.family.is_convex
+    for coef, curve, gap in zip(points.coef, points.curves, points.gap.tolist(), strict=True):
+        certificate = Certificate.of(gap, curve[-1] - gap, is_bound)
+        if not certificate.meets(tol):  # an exact fit's objective is all rounding error, and so is its gap
+            whole = np.zeros(solver.design.shape)
+            whole[:, points.coordinates] = coef
+            least = SmoothLoss(solver.stats, Penalty(np.zeros(whole.shape[1]))).rounding(whole) / TOLERANCE
+            certificate = Certificate.of(gap, max(curve[-1] - gap, least), is_bound)
+        raw = layout.to_raw(coef) if with_raw else np.empty(0)
+        trouble = why_it_stopped(len(curve), goal.max_iter)
         solutions.append(conclude(raw, curve, points.method, certificate, tol, trouble))
     return solutions
 

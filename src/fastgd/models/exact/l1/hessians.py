@@ -109,11 +109,10 @@ class GramHessian(Hessian):
         return cls(Anchor(rows, coef, sums.weight), coordinates, matrix), Iterate.of(inside, sums)
 
     def solve(self, sub: Subproblem, max_sweeps: float) -> float:
-        slope = sub.gradient + self.matrix.dot(sub.step) if sub.step.any() else sub.gradient.copy()
-        start = sub.step.copy()
-        self._descend(sub, slope)
+        """In one call, from a step of zero."""
+        self._descend(sub, sub.gradient.copy())
         if JITTER * (sub.step * sub.step).dot(self.diagonal) > 1e-3 * sub.decrement:
-            sub.step[:] = start
+            sub.step[:] = 0
 
             def propose(slope: Array, _: float) -> Array:
                 now = sub.step.copy()
@@ -121,8 +120,7 @@ class GramHessian(Hessian):
                 end, sub.step[:] = sub.step.copy(), now
                 return end
 
-            slope = sub.gradient + self.multiply(start) if start.any() else sub.gradient.copy()
-            descend_by_products(sub, slope, self.multiply, propose, MOST_REFINEMENTS)
+            descend_by_products(sub, sub.gradient.copy(), self.multiply, propose, MOST_REFINEMENTS)
         return 0.0
 
     def solve_each(self, sub: Subproblem, *, in_reverse: bool, share_origin: bool) -> None:

@@ -39,7 +39,7 @@ class Iterate:
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self.loss + self.gradient.sum())
+        return math.isfinite(self.loss) and bool(np.isfinite(self.gradient).all())
 
 
 @dataclass

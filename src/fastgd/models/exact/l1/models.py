@@ -74,11 +74,16 @@ def restricted(design: Design, coordinates: Array) -> Design:
     return design.with_layout(design.layout.restricted(coordinates))
 
 
+def can_compact(design: Design) -> bool:
+    layout = design.layout
+    return design.in_memory and (
+        layout.is_all_dense or (design.block.sparse is not None and layout.n_dense == layout.has_intercept)
+    )
+
+
 def compacted(design: Design, coordinates: Array) -> Design:
-    """The same for many passes: the columns of a matrix in memory are copied side by side."""
+    """As `restricted`, for many passes: the columns are copied side by side."""
     part = restricted(design, coordinates)
-    if part is design or not design.in_memory:
-        return part
     block, layout, n = design.block, part.layout, len(coordinates)
     if design.layout.is_all_dense:
         vectors: dict[str, Any] = {
@@ -88,7 +93,7 @@ def compacted(design: Design, coordinates: Array) -> Design:
         }
         block = Block(design.n_rows, part.kernel.map_rows(block, "coordinates"), **vectors)
         layout = Layout(n, n, False, np.zeros(n), np.ones(n))
-    elif block.sparse is not None and layout.n_dense == layout.has_intercept < n:
+    elif block.sparse is not None and layout.n_dense < n:
         block = replace(block, sparse=block.sparse[:, layout.sparse_columns])
         layout = replace(layout, n_columns=n - layout.has_intercept, chosen=None)
     else:

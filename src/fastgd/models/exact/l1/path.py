@@ -11,7 +11,8 @@ from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.l1.batch import Batch, WorkingSet
 from fastgd.models.exact.l1.hessians import Anchor, GramHessian
 from fastgd.models.exact.l1.loss import Iterate
-from fastgd.models.exact.l1.models import compacted, in_strips, restricted
+from fastgd.models.exact.l1.models import can_compact, compacted, in_strips, restricted
+from fastgd.models.exact.l1.room import MATRICES, Room
 from fastgd.models.exact.l1.solver import Goal, Points, Solver
 from fastgd.models.exact.l1.working_sets import FIRST_WORKING_SET, NEARLY_ENTERING, USUAL_SWEEPS
 from fastgd.models.problem.penalty import Penalty
@@ -34,8 +35,7 @@ class _Solved:
 class PathSolver:
     """Follows the penalty `unit` times alpha, from the solver's present point."""
 
-    def __init__(self, solver: Solver, unit: Penalty, goal: Goal, room: float) -> None:
-        """`room` is the share of the columns that it may copy."""
+    def __init__(self, solver: Solver, unit: Penalty, goal: Goal, room: Room) -> None:
         assert solver.at is not None
         self._solver, self._sets, self._design = solver, solver.sets, solver.design
         self._unit, self._goal, self._room = unit, goal, room
@@ -51,19 +51,22 @@ class PathSolver:
             n_cells = self._design.shape[0] * max(self._design.shape[1], self._rows_held)
             most = min(LARGEST_BATCH, max(MOST_CELLS // n_cells, 1))
             batch = alphas[: min(int((alphas * self._span >= alphas[0]).sum()), most)]
-            working = self._working_set(batch)
-            points = None if working is None else self._together(working, batch)
-            points = points or self._alone(alphas[0])
+            points = self._together(batch) or self._alone(alphas[0])
             alphas = alphas[len(points.coef) :]
             yield points
+        self._drop_working_set()
 
     @property
     def _rows_held(self) -> int:
         return 0 if self._sets.takes_all or not self._design.in_memory else self._design.n_rows
 
+    def _drop_working_set(self) -> None:
+        self._working, self._wasted = None, 0.0
+        self._room.leave()
+
     def _alone(self, alpha: float) -> Points:
         solver, penalty = self._solver, self._unit.times(alpha)
-        self._working = None
+        self._drop_working_set()
         if self._at is None:
             self._at = solver.loss.at(self._last.coef)
         solver.at = self._at
@@ -77,8 +80,10 @@ class PathSolver:
         self._span = min(max(self._span, 1.1) ** 1.25, WIDEST_SPAN)
         return result.as_points()
 
-    def _together(self, working: WorkingSet, alphas: Array) -> Points | None:
+    def _together(self, alphas: Array) -> Points | None:
         """Those of the alphas before the first that fails."""
+        if (working := self._working_set(alphas)) is None:
+            return None
         goal, design, at = self._goal, self._design, working.coordinates
         batch = Batch(design, working, self._unit, alphas)
         # A Hessian from a share of the rows gives a gap of about the decrement over that share.
@@ -148,13 +153,17 @@ class PathSolver:
             len(alphas) * USUAL_STEPS * USUAL_SWEEPS * sets.sweep_price(coordinates), NEGLIGIBLE
         ):
             return None
-        self._working, self._wasted, kept = None, 0.0, None  # so that two are never held
+        del kept  # so that two are never held
+        self._drop_working_set()
         coordinates, rows = (
             (everything, sets.rows_for(design.size))
             if sets.whole_price < 2 * price
             else (coordinates, design)
         )
-        may_copy = len(coordinates) < self._room * design.shape[1]
+        size = sets.copy_size(coordinates)
+        may_copy = can_compact(design) and len(coordinates) < design.shape[1] and size < self._room.size
+        n_cells = MATRICES * (design.shape[0] * len(coordinates)) ** 2 + len(alphas) * self._rows_held
+        self._room.take(may_copy * size + 8 * n_cells)
         part = (compacted if may_copy else restricted)(design, coordinates)
         middle = self._extrapolated(math.sqrt(alphas[0] * alphas[-1])).take(coordinates, axis=1)
         hessian, base = GramHessian.measure(

@@ -29,13 +29,15 @@ class LineSearch:
 
     def __init__(self, loss: MeanLoss, start: Iterate, sub: Subproblem, coordinates: Array) -> None:
         self._loss, self._start, self._sub = loss, start, sub
-        self._coordinates, self._decrement = coordinates, float(sub.decrement)
+        self._coordinates, self._decrement = coordinates, sub.decrement
         self._unit: _Trial | None = None
         self._first_penalty = sub.penalty(sub.coef)
         value = start.loss + self._first_penalty
         # Rounding in the predictor reaches the loss through residuals of about this size.
-        residual = math.sqrt(abs(value)) if loss.design.family.is_quadratic else min(1.0, 1e3 * value) + value
-        self._noise = 1e-10 * abs(value) + 1e-15 * residual * float(np.abs(sub.coef).max(initial=0))
+        residual, blur = math.sqrt(abs(value)), 1e-15 * float(np.abs(sub.coef).max(initial=0))
+        if not loss.design.family.is_quadratic:  # a huge coefficient has saturated its rows
+            residual, blur = min(1.0, 1e3 * value) + value, min(blur, 1e-5)
+        self._noise = 1e-10 * abs(value) + residual * blur
         self._origin = _Trial(0.0, value, -self._decrement, start, self._noise)
 
     def run(self) -> tuple[Iterate, float] | None:
@@ -78,8 +80,9 @@ class LineSearch:
             return _Trial(length, math.inf, math.nan, self._start, self._noise)
         found = self._after(length * sub.step)
         step = sub.step.reshape(sub.coef.shape)
-        before, after = (p.gradient.take(self._coordinates, axis=1) for p in (self._start, found))
-        bend = float(np.vdot(step * sub.penalty.l2, step))
+        before = self._start.gradient.take(self._coordinates, axis=1)
+        after = found.gradient.take(self._coordinates, axis=1)
+        bend = float(np.vdot(step * sub.penalty.l2, step)) if sub.penalty.has_l2 else 0.0
         chord = -self._decrement - float(np.vdot(before, step))
         value = found.loss + self._first_penalty + length * (chord + length * bend / 2)
         with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from copy import replace
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,7 @@ ROUGH = 0.1  # the share of the steepest slope that an iterative solve may leave
 PATIENCE = 20  # steps near the optimum that gain nothing visible
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     """When a solve ends. The first three are shares of the objective.
 
     Attributes:
@@ -162,7 +162,7 @@ class Solver:
                 self._solve_iteratively(sub, hessian, value, before, aim)
             else:
                 hessian.solve(sub, 0)
-            decrement = float(sub.decrement)
+            decrement = sub.decrement
             contraction = max(decrement, 0.0) / before
             # Once rounding stops the decrement from falling, the gap alone decides.
             is_near = decrement <= aim * value or (contraction > 0.25 and decrement <= 1e-12 * value)

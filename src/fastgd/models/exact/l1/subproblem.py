@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from fastgd._native._fastgd import best_alone, steepest_slopes
+from fastgd._native._fastgd import best_alone, gain_of_move, steepest_slopes
 from fastgd.data.block import Array
 from fastgd.models.problem.penalty import Penalty
+from fastgd.solvers.factorisation import EPSILON
 
 
 class Subproblem:
@@ -70,17 +71,16 @@ class Subproblem:
     def is_free(self, step: Array) -> Array:
         return ((step != self.kink) | (self.l1 == 0)) & (self.lower < step) & (step < self.upper)
 
-    def gain(self, slope: Array, start: Array | float, end: Array) -> Any:
-        """What a move gains if the smooth terms keep their `slope`."""
-        # Away from the kink the L1 term's change is the move's, whose digits a difference would lose.
-        side, change = np.sign(end - self.kink), end - start
-        crossed = np.abs(start - self.kink) - side * (start - self.kink)
-        return np.vecdot(self.l1, crossed) - np.vecdot(change, slope + self.l1 * side)
+    @property
+    def decrement(self) -> float:
+        """At least the step's gain on the model, and for a Newton step twice that."""
+        return gain_of_move(self.terms, self.gradient, None, self.step)
 
     @property
-    def decrement(self) -> Any:
-        """At least the step's gain on the model, and for a Newton step twice that."""
-        return self.gain(self.gradient, 0.0, self.step)
+    def decrements(self) -> Array:
+        """The same for a stack of models."""
+        each = zip(self.terms, self.gradient, self.step, strict=True)
+        return np.array([gain_of_move(terms, gradient, None, step) for terms, gradient, step in each])
 
     def stops(self, start: Array, direction: Array) -> Array:
         """Where each unknown would come to rest, going on from `start`: at its kink, or else at a bound."""
@@ -123,7 +123,8 @@ def descend_by_products(
     `propose(slope, length)` is the preconditioner: a better step by a cheap model of H, whose moves have so
     far proved best at that `length`. Each move costs one product, whether or not it frees or stops unknowns.
     """
-    step, length = sub.step, 1.0
+    step, length, most_gained = sub.step, 1.0, 0.0
+    gain = partial(gain_of_move, sub.terms)
     earlier = earlier_image = None
     for n_products in range(max_products):
         if (np.abs(sub.steepest(slope)) <= sub.tolerance).all():
@@ -134,15 +135,17 @@ def descend_by_products(
             conjugate *= sub.is_free(end)
             stops = sub.stops(end, conjugate)
             further = np.where(np.abs(conjugate) < np.abs(stops - end), end + conjugate, stops)
-            if sub.gain(smooth, step, further) > 0.1 * sub.gain(smooth, step, end):
+            if gain(smooth, step, further) > 0.1 * gain(smooth, step, end):
                 end = further
-        if not (gain := sub.gain(smooth, step, end)) > 0:
+        # What earlier moves left of the slope may be their rounding error, which has no minimum.
+        if not (gained := gain(smooth, step, end)) > EPSILON * most_gained:
             return n_products
+        most_gained = max(most_gained, gained)
         move = end - step
         image = multiply(move)
         whole_image = image + sub.ridge * move
         curvature = float(move.dot(whole_image))
-        best = gain / curvature if curvature > 0 else np.inf
+        best = gained / curvature if curvature > 0 else np.inf
         # The move can be lengthened until the first unknown stops, which may be at its very end.
         moving = np.flatnonzero(move)
         stops = sub.stops(end, move)[moving]

@@ -16,6 +16,7 @@ from fastgd.models.exact.l1.hessians import (
     SparseHessian,
 )
 from fastgd.models.exact.l1.loss import Iterate, MeanLoss, Quadratic
+from fastgd.models.exact.l1.models import restricted
 from fastgd.models.problem.column_stats import ColumnStats
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.passes import Request
@@ -51,7 +52,7 @@ class WorkingSets:
         self.whole_price = self.gram_price(self._everything, self.rows_for(design.size))
         # What choosing working sets would cost, some of it in Python.
         n_passes = 4 + n_solves / 2 if design.family.is_quadratic else 0.5
-        self.takes_all = self.whole_price < n_passes * self.one_pass + 4 * NEGLIGIBLE
+        self.takes_all = self.whole_price < n_passes * self.one_pass + 6 * NEGLIGIBLE
 
     def hessian(self, at: Iterate, penalty: Penalty) -> Hessian:
         """At a point whose curvatures it may fill in."""
@@ -207,16 +208,12 @@ class WorkingSets:
         return diagonal
 
     def gram_price(self, coordinates: Array, rows: Design) -> float:
-        n_outputs, part = self._design.shape[0], self._design.layout.n_dense
-        size = n_outputs * len(coordinates)
-        if not Costs(self._design, 0).can_hold(size):
-            return np.inf
-        n_dense, entries = self._widths(coordinates)
-        block = n_dense * (n_dense + 8) / 2 + entries * (2 * n_dense + 20 * entries + 50) + 35
-        read = (
-            self.one_pass * rows.n_rows / self._design.n_rows * min(1, (PICKING * n_dense + 1) / (part + 1))
+        design, (n_dense, entries) = self._design, self._widths(coordinates)
+        share_read = (
+            rows.n_rows / design.n_rows * min(1, (PICKING * n_dense + 1) / (design.layout.n_dense + 1))
         )
-        return read + rows.n_rows * block * n_outputs * (n_outputs + 1) / 2 + size**2 * (size / 6 + 100)
+        costs = Costs(restricted(design, coordinates), entries)
+        return share_read * self.one_pass + costs.exact_hessian(design.shape[0], rows.n_rows)
 
     def step_price(self, coordinates: Array) -> float:
         """Of one model's step in a batch."""
@@ -227,6 +224,11 @@ class WorkingSets:
             + 20 * (n_outputs * len(coordinates)) ** 2
             + NEGLIGIBLE / 20
         )
+
+    def copy_size(self, coordinates: Array) -> float:
+        """In bytes."""
+        n_dense, entries = self._widths(coordinates)
+        return self._design.source.n_rows * 12 * entries + self._design.n_rows * 8 * n_dense
 
     def sweep_price(self, coordinates: Array) -> float:
         design, (n_dense, entries) = self._design, self._widths(coordinates)

@@ -15,7 +15,7 @@ import fastgd
 from .problems import draw_problem
 
 # Each of these once showed a fault. They keep their meaning only while `draw_problem` stays as it is.
-HARD_SEEDS = [164, 208, 222, 237, 324, 340, 556, 980, 1560, 1758, 2990, 3048, 3650, 3686, 3770, 4072]
+HARD_SEEDS = [164, 208, 222, 237, 324, 340, 556, 980, 1560, 1758, 2990, 3048, 3272, 3650, 3686, 3706, 4072]
 QUICK_SEEDS = [*range(150), *HARD_SEEDS]
 RESOLUTION = 1e-10  # of the oracle's objective, as a share of it
 

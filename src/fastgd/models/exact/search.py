@@ -1,5 +1,7 @@
 """How far to go along a Newton step."""
 
+import math
+
 from fastgd.data.block import Array
 from fastgd.models.problem.objective import Evaluation, PenalisedLoss
 from fastgd.solvers.search import CURVATURE, NEAR_MINIMUM, wolfe
@@ -7,6 +9,7 @@ from fastgd.solvers.vectors import dot
 
 STRIDE = 4
 STILL_STEEP = 1 / 3  # of the slope; down an exponential, Newton's step leaves 1/e of it
+UNSEEN = 1e-9  # a change in the objective, as a share of it
 
 
 class LineSearch:
@@ -27,7 +30,8 @@ class LineSearch:
         has_walls = loss.design.family.has_restricted_predictor
         near = wolfe(loss, point, direction, NEAR_MINIMUM if has_walls else CURVATURE)
         if not isinstance(near, Evaluation):
-            return None
+            has_kinks = loss.design.family.link == "identity" and not point.is_quadratic
+            return self._past_kink(point, direction) if has_kinks else None
         if may_lengthen and dot(near.gradient, direction) < STILL_STEEP * dot(point.gradient, direction):
             far = loss.evaluate(point.x + STRIDE * (near.x - point.x))
             is_falling = far.value <= near.value + near.noise and dot(far.gradient, direction) <= 0
@@ -35,3 +39,19 @@ class LineSearch:
             self._n_plain = 1 if is_better else 2
             return far if is_better else near
         return near
+
+    def _past_kink(self, point: Evaluation, direction: Array) -> Evaluation | None:
+        """A point that is no worse, just beyond the kink of a far-out row that blocks the step.
+
+        The row has no curvature on this side. Once it has, Newton's step leads along the kink, not into it.
+        """
+        short, long, unseen = 1e-30, 1.0, UNSEEN * abs(point.value)
+        while -dot(point.gradient, direction) > unseen and long > short * (1 + UNSEEN):
+            trial = self._loss.evaluate(point.x + (length := math.sqrt(short * long)) * direction)
+            if dot(trial.gradient, direction) <= 0:
+                short = length
+            elif trial.value <= point.value + unseen:
+                return trial
+            else:
+                long = length
+        return None

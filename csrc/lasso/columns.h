@@ -19,9 +19,9 @@ typedef struct {
  * columns, going on from `ends`. Repeated entries are summed, and rows without weight are left empty. */
 FG_FLOAT64_KERNEL(fg_status, fg_copy_columns, (fg_problem * problem, fg_columns *columns))
 
-/* The cell of the image that holds most of an unknown's curvature, and its share of that. */
+/* The row that holds most of an unknown's curvature, and its share of that. */
 typedef struct {
-    int64_t cell;
+    int64_t row;
     double share;
 } fg_peak;
 

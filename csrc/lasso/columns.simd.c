@@ -110,7 +110,7 @@ static void measure_columns(void *context, int task, int thread) {
         }
 #undef COUNT
         h->diagonal[j] = total(sum);
-        h->peaks[j] = (fg_peak){c.line + peak, largest / h->diagonal[j]};
+        h->peaks[j] = (fg_peak){peak, largest / h->diagonal[j]};
     }
 }
 
@@ -137,7 +137,7 @@ typedef struct {
     ptrdiff_t n_cells, n_visited; /* of an image; and in `visited` */
     ptrdiff_t *visited;
     direction swept, earlier, further;
-    ptrdiff_t *leaders; /* by the cell of their peak, or -1 */
+    ptrdiff_t *leaders; /* by the row of their peak, or -1 */
     entry *links;       /* each unknown's entry of H with its last leader */
     double *blank;      /* an image of zeros */
     double n_read;
@@ -206,7 +206,7 @@ static bool update(descent *d, ptrdiff_t j) {
     double best = fg_best_alone(s, j, slope, curvature);
     if (best == start || !(curvature > 0)) return true;
     const bool is_settled = !(fabs(best - start) * curvature > s->tolerance[j]);
-    const ptrdiff_t leader = j == d->h->intercept ? -1 : d->leaders[d->h->peaks[j].cell];
+    const ptrdiff_t leader = j == d->h->intercept ? -1 : d->leaders[d->h->peaks[j].row];
     if (leader >= 0 && leader != j && !fg_is_held(s, leader)) best = best_with(d, j, leader, slope);
     move(d, j, c, best);
     return is_settled;
@@ -215,9 +215,9 @@ static bool update(descent *d, ptrdiff_t j) {
 /* Among the free unknowns that peak in one row, the one with most of its curvature there leads. */
 static void choose_leaders(descent *d) {
     const fg_peak *peaks = d->h->peaks;
-    for (ptrdiff_t j = 0; j < d->s->n; j++) d->leaders[peaks[j].cell] = -1;
+    for (ptrdiff_t j = 0; j < d->s->n; j++) d->leaders[peaks[j].row] = -1;
     for (ptrdiff_t j = 0; j < d->s->n; j++) {
-        ptrdiff_t *leader = d->leaders + peaks[j].cell;
+        ptrdiff_t *leader = d->leaders + peaks[j].row;
         if (j == d->h->intercept || fg_is_held(d->s, j)) continue;
         if (peaks[j].share > (*leader < 0 ? 0 : peaks[*leader].share)) *leader = j;
     }
@@ -345,7 +345,8 @@ double VARIANT(fg_column_descent)(fg_subproblem *s, const fg_column_hessian *h, 
     const ptrdiff_t n_cells = (h->n_outputs + (h->n_outputs > 1)) * h->columns->n_rows, size = s->n + n_cells;
     double *room = calloc(3 * size + n_cells + 1, sizeof(double));
     descent d = {s, h, n_cells, 0, malloc((s->n + 1) * sizeof(ptrdiff_t)), .n_read = -1};
-    d.leaders = malloc((n_cells + 1) * sizeof(ptrdiff_t)), d.links = calloc(s->n + 1, sizeof(entry));
+    d.leaders = malloc((h->columns->n_rows + 1) * sizeof(ptrdiff_t)),
+    d.links = calloc(s->n + 1, sizeof(entry));
     if (room && d.visited && d.leaders && d.links) {
         d.blank = room + 3 * size;
         d.swept = (direction){room, room + s->n};

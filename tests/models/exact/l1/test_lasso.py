@@ -192,3 +192,16 @@ def test_the_gap_bounds_the_excess_wherever_the_fit_stops(seed, objective):
     for max_iter in (1, 2, 4, 6):
         model = LogisticRegression(**options, max_iter=max_iter, tol=0).fit(X, y)
         assert 1 - best / objective(model, X, y) <= model.gap_ + 1e-14
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rare_columns_that_share_their_rows_are_fitted(n_classes):
+    """As in text, where a faint penalty leaves many columns with all their curvature in one row."""
+    rng = np.random.default_rng(0)
+    n, p = 3000, 12_000
+    columns = np.exp(rng.uniform(0, np.log(p), 15 * n)).astype(int)
+    X = sparse.csr_array((rng.uniform(0.1, 0.5, 15 * n), (np.arange(15 * n) // 15, columns)), (n, p))
+    y = (X @ rng.normal(0, 2, (p, n_classes)) + rng.gumbel(size=(n, n_classes))).argmax(axis=1)
+    model = LogisticRegression(alpha=0.02 / n, l1_ratio=1).fit(X, y)
+    residual = model.predict_proba(X) - np.eye(n_classes)[y]
+    assert_optimal(model, X, residual[:, 1:] if n_classes == 2 else residual, 2e-3)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from fastgd.models.exact.bound import GapBound
 from fastgd.models.exact.certificate import TOLERANCE, Certificate
 from fastgd.models.exact.curvature.costs import NEGLIGIBLE
+from fastgd.models.exact.curvature.dense import DenseInverse
 from fastgd.models.exact.plan import Plan
 from fastgd.models.exact.smooth import CLOSE, SmoothLoss
-from fastgd.models.exact.solver import Inverse
 from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.progress import Progress
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
     point: Evaluation
     certificate: Certificate
-    inverse: Inverse | None = None
+    inverse: DenseInverse | None = None
 
 
 class Descent:

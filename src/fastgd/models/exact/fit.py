@@ -117,6 +117,6 @@ class Prepared:
         if given is None and not settings.precondition:
             given = np.zeros(stats.design.shape)
         is_default = given is None and settings.tol is None and settings.max_iter is None
-        start = easy_start(loss, plan.solver, descent.record) if is_default else None
-        outcome = descent.run(plan, start or starting_point(loss, plan.solver, given))
+        start = easy_start(loss, plan.newton, descent.record) if is_default else None
+        outcome = descent.run(plan, start or starting_point(loss, plan.newton, given))
         return report(loss, plan, descent, outcome, settings.tol)

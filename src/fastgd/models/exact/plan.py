@@ -37,6 +37,7 @@ class Plan(NamedTuple):
         has_bound: Whether the Hessian of the unpenalised coordinates is affordable, as a bound needs.
         zero_columns: Found where it is not.
         collinear: Coordinates that are too many to factor, with the `projector` that found them.
+        newton: The solver again, if it is Newton's method, which has cheaper ways to start.
     """
 
     solver: Solver
@@ -46,15 +47,21 @@ class Plan(NamedTuple):
     zero_columns: Array = NO_COORDINATES
     collinear: Array = NO_COORDINATES
     projector: NullProjector | None = None
+    newton: Newton | None = None
+
+    @classmethod
+    def by_newton(cls, loss: SmoothLoss, *, always_exact: bool = False) -> Plan:
+        newton = Newton(loss, always_exact=always_exact)
+        return cls(newton, newton=newton)
 
 
 def make_plan(loss: SmoothLoss, settings: Settings, allowance: float) -> Plan:
     """`allowance` is the price in passes of another way to the optimum, if there is one."""
     if settings.solver == "auto" and prefers_newton(loss):
-        return Plan(Newton(loss))
+        return Plan.by_newton(loss)
     hessian = loss.costs.exact_hessian(len(loss.unknowns.outputs), loss.design.n_rows) / loss.costs.one_pass
     if settings.solver == "newton" and hessian < math.inf:
-        return Plan(Newton(loss, always_exact=True))
+        return Plan.by_newton(loss, always_exact=True)
     if settings.solver == "auto" and has_many_classes(loss):
         solver: Solver = KroneckerLBFGS(loss, MEMORY)
         return Plan(
@@ -65,7 +72,7 @@ def make_plan(loss: SmoothLoss, settings: Settings, allowance: float) -> Plan:
 
 def _plan_by_hessians(loss: SmoothLoss, settings: Settings, hessian: float, allowance: float) -> Plan:
     """`hessian` is the price of the exact one, in passes."""
-    successor = (lambda: Plan(Newton(loss))) if hessian < allowance else None
+    successor = (lambda: Plan.by_newton(loss)) if hessian < allowance else None
     if successor and settings.solver == "auto":
         allowance = min(allowance, loss.n_passes + HESSIANS_WORTH_WAITING * hessian)
     if _bound_is_affordable(loss):

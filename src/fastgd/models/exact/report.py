@@ -6,7 +6,6 @@ import numpy as np
 
 from fastgd.data.block import Array
 from fastgd.models.exact.certificate import NO_COORDINATES, TOLERANCE, conclude, why_it_stopped
-from fastgd.models.exact.curvature.dense import DenseInverse
 from fastgd.models.exact.descent import Descent, Outcome
 from fastgd.models.exact.plan import Plan
 from fastgd.models.exact.refinement import ILL_CONDITIONED, refined
@@ -30,7 +29,7 @@ def report(loss: SmoothLoss, plan: Plan, descent: Descent, outcome: Outcome, tol
         elif certificate.meets(tol):
             certificate, trouble = certificate._replace(gap=np.inf), NOT_SMALLEST
     raw = layout.to_raw(point.x)
-    if isinstance(inverse, DenseInverse) and inverse.rcond < ILL_CONDITIONED and not len(collinear):
+    if inverse is not None and inverse.rcond < ILL_CONDITIONED and not len(collinear):
         is_least_squares = point.is_quadratic and loss.penalty.is_absent and certificate.meets(tol)
         raw = refined(loss.design, raw, inverse.solve) if is_least_squares else raw
     # A value from a pass in float32 can fall below a later one by its rounding error.

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from fastgd.data.block import Array
+from fastgd.models.exact.curvature.dense import DenseInverse
 from fastgd.models.problem.objective import Evaluation
 
 
@@ -37,7 +38,7 @@ class Solver(Protocol):
     def step(self, point: Evaluation, aim: float) -> Evaluation | None:
         """A better point than the one last given to `decrement`, which need be no better than `aim`."""
 
-    def inverse_at(self, point: Evaluation) -> Inverse | None:
+    def inverse_at(self, point: Evaluation) -> DenseInverse | None:
         """The inverse of the exact Hessian, if it is at hand."""
 
     def distrust(self) -> None:

@@ -10,7 +10,6 @@ from fastgd.models.exact.curvature.costs import NEGLIGIBLE
 from fastgd.models.exact.newton import Newton
 from fastgd.models.exact.plan import prefers_newton
 from fastgd.models.exact.smooth import SmoothLoss
-from fastgd.models.exact.solver import Solver
 from fastgd.models.problem.objective import Evaluation
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
@@ -21,7 +20,7 @@ MOST_UNKNOWNS = 64  # for more, LAPACK is worth its calls
 LAST_SHARE = 1e-11  # of the objective; the step from such a decrement leaves about its square
 
 
-def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Evaluation:
+def starting_point(loss: SmoothLoss, newton: Newton | None, given: Array | None) -> Evaluation:
     """From the coefficients `given`, or else the best that is cheap."""
     design, stats = loss.design, loss.stats
     if given is not None and loss.unknowns.reference is not None:
@@ -30,7 +29,7 @@ def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Eva
     may_sample = given is None and design.family.is_convex and not design.family.is_quadratic
     may_sample &= design.n_rows >= 4 * stats.sample.n_rows
     x = stats.null if given is None else given
-    if not (isinstance(solver, Newton) and (solver.samples or may_sample)):
+    if newton is None or not (newton.samples or may_sample):
         return loss.first_usable([x, stats.null])
 
     null = stats.sample.differentiate(stats.null, Request(diagonal=True))
@@ -42,19 +41,21 @@ def starting_point(loss: SmoothLoss, solver: Solver, given: Array | None) -> Eva
     rcond = 0.0
     if may_sample:
         x, diagonal, rcond = _fit_samples(loss, diagonal, weight_per_row)
-    solver.expect(diagonal, weight_per_row * design.n_rows, rcond)
+    newton.expect(diagonal, weight_per_row * design.n_rows, rcond)
     point = loss.first_usable([x, stats.null])
     # An outlier that the samples missed can make their fit far worse than none.
     if may_sample and point.value > 2 * null.loss / null.weight:
-        solver.expect(diagonal, weight_per_row * design.n_rows)
+        newton.expect(diagonal, weight_per_row * design.n_rows)
         return min(point, loss.first_usable([stats.null, x]), key=lambda start: start.value)
     return point
 
 
-def easy_start(loss: SmoothLoss, solver: Solver, on_step: Callable[[float], None]) -> Evaluation | None:
+def easy_start(
+    loss: SmoothLoss, newton: Newton | None, on_step: Callable[[float], None]
+) -> Evaluation | None:
     """On small data, the end of those Newton steps that need no search, taken in native code."""
     design, family = loss.design, loss.design.family
-    is_small = isinstance(solver, Newton) and solver.is_always_exact and loss.costs.one_pass < NEGLIGIBLE
+    is_small = newton is not None and newton.is_always_exact and loss.costs.one_pass < NEGLIGIBLE
     if not (is_small and design.in_memory and design.shape[0] == 1 and design.size <= MOST_UNKNOWNS):
         return None
     if family.is_quadratic or not family.is_convex:

@@ -104,7 +104,7 @@ class _Search:
             # If most rows fit exactly, the others do not pull them away. A penalty may.
             if found <= 2 * least and not settings.alpha:
                 return replace(solution, parameter=least)
-            if solution.parameter <= 2 * least and (found <= 2 * least or not solution.converged):
+            if solution.parameter <= 2 * least and (found <= solution.parameter or not solution.converged):
                 return solution
             miss = math.log(max(found, least)) - t
             if solution.converged:  # or else its residuals may point the wrong way

@@ -39,12 +39,20 @@ static inline void add_dots(double *sums, void *const *rows, int count, const vo
                             ptrdiff_t end) {
     for (int first = 0; first < count; first += 4) {
         const void *row[4];
-        vec total[4] = {0};
+        vec total[4] = {0}, other[4] = {0}; /* two sets, so that no sum waits for the one before it */
         UNROLL for (int k = 0; k < 4; k++) row[k] = rows[smaller(first + k, count - 1)];
-        EACH_VECTOR(start, end, vec x = load(v, i, width);
+        ptrdiff_t next = start;
+        for (; next + 2 * LANES <= end; next += 2 * LANES) {
+            vec x = load(v, next, LANES), y = load(v, next + LANES, LANES);
+            UNROLL for (int k = 0; k < 4; k++) {
+                total[k] = vfma(load(row[k], next, LANES), x, total[k]);
+                other[k] = vfma(load(row[k], next + LANES, LANES), y, other[k]);
+            }
+        }
+        EACH_VECTOR(next, end, vec x = load(v, i, width);
                     UNROLL for (int k = 0; k < 4; k++) total[k] = vfma(load(row[k], i, width), x, total[k]););
         real dots[4];
-        vstore_sums(dots, total[0], total[1], total[2], total[3]);
+        vstore_sums(dots, total[0] + other[0], total[1] + other[1], total[2] + other[2], total[3] + other[3]);
         for (int k = 0; k < 4 && first + k < count; k++) sums[first + k] += dots[k];
     }
 }

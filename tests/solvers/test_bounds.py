@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from scipy.optimize import Bounds, rosen, rosen_der, rosen_hess, rosen_hess_prod
 
 import fastgd
-from fastgd._native._fastgd import History
+from fastgd._native._fastgd import History, Limits
 
 METHODS = {
     "lbfgs": {},
@@ -116,7 +116,7 @@ def test_the_native_step_is_newtons_on_the_bfgs_matrix(dtype, size):
     lower, upper = (
         np.where(free | (side * gradient > 0), side * np.inf, 0).astype(dtype) for side in (-1, 1)
     )
-    assert history.keep_within(zero, lower, upper, gradient, step)
+    assert history.keep_within(zero, Limits(lower, upper), gradient, step)
     assert not step[~free].any()
     expected = np.linalg.solve(hessian[np.ix_(free, free)], -gradient[free])
     assert_allclose(step[free], expected, atol=1e3 * np.finfo(dtype).eps)

@@ -1,6 +1,7 @@
 # Conjugate axes: the small-matrix work of the check that ends a run of `minimize`.
 
 from libc.math cimport fabs, sqrt
+from libc.string cimport memcpy
 
 cdef double CHORD_DOUBT = 0.1  # the share of an axis's curvature that may be error
 cdef double LEAST_CHORD_SHARE = 1e-3  # of its chords' curvature, that an axis must keep
@@ -37,8 +38,9 @@ cdef class Axes:
         return self.change_rows + k * self.size
 
     def conjugate(self, line):
-        result = numpy.array(line, numpy.float64)
+        result = new_array(self.size)
         cdef double *out = doubles(result, self.size)
+        memcpy(out, doubles(line, self.size), self.size * sizeof(double))
         cdef Py_ssize_t k
         for k in range(min(self.count, self.capacity)):
             add_multiple(out, -inner(self.change(k), out, self.size), self.line(k), self.size)
@@ -148,7 +150,7 @@ cdef class Axes:
 def chord(point, other):
     cdef _Vector x = hold_vector(point.x), gradient = hold_vector(point.gradient, x)
     cdef _Vector other_x = hold_vector(other.x, x), other_gradient = hold_vector(other.gradient, x)
-    line, change = numpy.empty(x.size), numpy.empty(x.size)
+    line, change = new_array(x.size), new_array(x.size)
     cdef double *step = doubles(line, x.size)
     cdef double *difference = doubles(change, x.size)
     cdef double slope = 0, curvature = 0

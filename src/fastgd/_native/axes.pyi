@@ -18,7 +18,7 @@ class Axes:
 
     def __init__(self, capacity: int, free: NDArray[np.bool_]) -> None: ...
     def conjugate(self, line: _Floats) -> _Floats:
-        """What is left of `line` without its parts along the axes, in float64."""
+        """What is left of `line` without its parts along the axes."""
 
     def append(self, line: _Floats, change: _Floats, curvature: float) -> bool:
         """Add an axis, unless `change` shows that over a tenth of its curvature is that of the others."""

@@ -27,7 +27,7 @@ cdef _Trial trial_at(point, double step, _Vector direction):
 
 
 def wolfe_search(evaluate, point, direction, double decrease, double curvature, double longest, statuses):
-    cdef _Vector along = hold_vector(direction), position
+    cdef _Vector along = hold_vector(contiguous(direction, point.x.dtype)), position
     cdef _Trial origin = trial_at(point, 0, along), best = origin, trial, previous
     cdef _Trial bound = None  # once known, a minimum lies between `best` and `bound`
     if not origin.slope < 0:

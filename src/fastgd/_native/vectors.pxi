@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE
 from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
+from libc.math cimport sqrt
 from libc.stdlib cimport calloc, free
 
 import numpy
@@ -64,7 +65,7 @@ cdef extern from "linalg/box.h" nogil:
     Py_ssize_t fg_box_work(const fg_history *)
 
 
-cdef object new_array = numpy.empty
+cdef object new_array = numpy.empty, contiguous = numpy.ascontiguousarray
 cdef tuple FLOAT_TYPES = (numpy.dtype(numpy.float32), numpy.dtype(numpy.float64))
 
 
@@ -126,51 +127,52 @@ def vector_move(x, double step, direction):
     return start.moved(step, hold_vector(direction, start)).array
 
 
-cdef class _Boxed:
-    """Holds a position and its bounds."""
+def vector_norm(a):
+    cdef _Vector held = hold_vector(a)
+    return sqrt(held.dot(held))
 
-    cdef _Vector x, lower, upper
-    cdef fg_boxed state
 
-    def __cinit__(self, x, lower, upper, _Vector like=None):
-        self.x = hold_vector(x, like)
-        self.lower, self.upper = hold_vector(lower, self.x), hold_vector(upper, self.x)
-        self.state = fg_boxed(self.x.size, self.x.view.buf, self.lower.view.buf, self.upper.view.buf)
+cdef class Limits:
+    cdef _Vector low, high
+    cdef readonly object lower, upper
 
-    cdef apply(self, fg_box_map *kernel, vector):
-        cdef _Vector given = hold_vector(vector, self.x), out = self.x.another()
+    def __cinit__(self, lower, upper):
+        self.lower, self.upper = lower, upper
+        self.low = hold_vector(lower)
+        self.high = hold_vector(upper, self.low)
+
+    cdef _Vector conformed(self, array):
+        return hold_vector(contiguous(array, FLOAT_TYPES[self.low.precision == FG_FLOAT64]), self.low)
+
+    cdef fg_boxed around(self, _Vector x) noexcept:
+        return fg_boxed(x.size, x.view.buf, self.low.view.buf, self.high.view.buf)
+
+    cdef apply(self, fg_box_map *kernel, x, vector):
+        cdef _Vector position = hold_vector(x, self.low), given = hold_vector(vector, self.low)
+        cdef _Vector out = position.another()
+        cdef fg_boxed at = self.around(position)
         with nogil:
-            kernel(self.state, given.view.buf, out.view.buf)
+            kernel(at, given.view.buf, out.view.buf)
         return out.array
 
+    def clip(self, x):
+        cdef _Vector position = self.conformed(x), out = position.another()
+        fg_clip(out.precision)(self.around(position), out.view.buf)
+        return out.array
 
-def box_room(x, lower, upper, direction):
-    cdef _Boxed at = _Boxed(x, lower, upper)
-    cdef _Vector along = hold_vector(direction, at.x)
-    return fg_room(along.precision)(at.state, along.view.buf)
+    def room(self, x, direction):
+        cdef _Vector position = self.conformed(x), along = self.conformed(direction)
+        return fg_room(along.precision)(self.around(position), along.view.buf)
 
+    def holds_any(self, x, gradient):
+        cdef _Vector position = hold_vector(x, self.low), slopes = hold_vector(gradient, self.low)
+        return fg_any_held(slopes.precision)(self.around(position), slopes.view.buf)
 
-def box_clip(x, lower, upper):
-    cdef _Boxed at = _Boxed(x, lower, upper)
-    cdef _Vector out = at.x.another()
-    fg_clip(out.precision)(at.state, out.view.buf)
-    return out.array
+    def project(self, x, gradient):
+        return self.apply(fg_project(self.low.precision), x, gradient)
 
-
-def box_holds_any(x, lower, upper, gradient):
-    cdef _Boxed at = _Boxed(x, lower, upper)
-    cdef _Vector slopes = hold_vector(gradient, at.x)
-    return fg_any_held(slopes.precision)(at.state, slopes.view.buf)
-
-
-def box_project(x, lower, upper, gradient):
-    cdef _Boxed at = _Boxed(x, lower, upper)
-    return at.apply(fg_project(at.x.precision), gradient)
-
-
-def box_snap(x, lower, upper, end):
-    cdef _Boxed at = _Boxed(x, lower, upper)
-    return at.apply(fg_snap(at.x.precision), end)
+    def snap(self, x, end):
+        return self.apply(fg_snap(self.low.precision), x, end)
 
 
 cdef class History:
@@ -225,18 +227,19 @@ cdef class History:
     def squares(self):
         return self.vectors[len(self.vectors) - 2:] if self.state.typical else None
 
-    def keep_within(self, x, lower, upper, gradient, step):
+    def keep_within(self, x, Limits limits not None, gradient, step):
         self.require_pair()
-        cdef _Boxed at = _Boxed(x, lower, upper, self.like)
+        cdef _Vector position = hold_vector(hold_vector(x, limits.low).array, self.like)
+        cdef fg_boxed at = limits.around(position)
         cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(step, self.like, PyBUF_WRITABLE)
         cdef _Vector diagonal = self.like.another()
-        cdef _Vector work = hold_vector(numpy.empty(fg_box_work(&self.state)))
+        cdef _Vector work = hold_vector(new_array(fg_box_work(&self.state)))
         cdef bint found
         with nogil:
             if self.state.fresh or not self.state.typical:
                 fg_reduce(g.precision)(&self.state, NULL, NULL, FG_SCALE)
             found = fg_bounded_step(g.precision)(
-                &self.state, at.state, g.view.buf, out.view.buf, diagonal.view.buf, <double *>work.view.buf
+                &self.state, at, g.view.buf, out.view.buf, diagonal.view.buf, <double *>work.view.buf
             )
         return found
 

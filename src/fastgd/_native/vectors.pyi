@@ -11,20 +11,30 @@ def vector_dot(a: _Floats, b: _Floats) -> float:
 def vector_move(x: _Floats, step: float, direction: _Floats) -> _Floats:
     """`x + step * direction`, as a new flat array."""
 
-def box_room(x: _Floats, lower: _Floats, upper: _Floats, direction: _Floats) -> float:
-    """The largest multiple of `direction` that can be added to `x`."""
+def vector_norm(a: _Floats) -> float:
+    """The Euclidean length."""
 
-def box_clip(x: _Floats, lower: _Floats, upper: _Floats) -> _Floats:
-    """The nearest position within the bounds."""
+class Limits:
+    """The positions with `lower <= x <= upper`. A side without a bound is infinite."""
 
-def box_holds_any(x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats) -> bool:
-    """Whether a bound keeps some variable from going downhill."""
+    lower: _Floats
+    upper: _Floats
 
-def box_project(x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats) -> _Floats:
-    """The gradient, with zeros where a bound keeps the variable from going downhill."""
+    def __init__(self, lower: _Floats, upper: _Floats) -> None: ...
+    def clip(self, x: _Floats) -> _Floats:
+        """The nearest position inside, in the type of the bounds."""
 
-def box_snap(x: _Floats, lower: _Floats, upper: _Floats, end: _Floats) -> _Floats:
-    """`end`, moved onto each bound that the step from `x` has passed or missed only by rounding."""
+    def room(self, x: _Floats, direction: _Floats) -> float:
+        """The largest multiple of `direction` that can be added to `x`."""
+
+    def holds_any(self, x: _Floats, gradient: _Floats) -> bool:
+        """Whether a bound keeps some variable from going downhill."""
+
+    def project(self, x: _Floats, gradient: _Floats) -> _Floats:
+        """The gradient, with zeros where a bound keeps the variable from going downhill."""
+
+    def snap(self, x: _Floats, end: _Floats) -> _Floats:
+        """`end`, moved onto each bound that the step from `x` has passed or missed only by rounding."""
 
 class History:
     """The last `memory` steps and gradient changes of L-BFGS, for vectors like `x`."""
@@ -48,9 +58,7 @@ class History:
     def squares(self) -> _Floats | None:
         """The fading sums of s² / s.y and of y² / s.y, as two rows; None while they are empty."""
 
-    def keep_within(
-        self, x: _Floats, lower: _Floats, upper: _Floats, gradient: _Floats, step: _Floats
-    ) -> bool:
+    def keep_within(self, x: _Floats, limits: Limits, gradient: _Floats, step: _Floats) -> bool:
         """Write a step that lowers the model within the bounds, if one is found. Follows `observe`."""
 
     def direction(self, gradient: _Floats, out: _Floats) -> None:

@@ -23,9 +23,13 @@ def checked_box(bounds: Any, x0: Vector) -> Box | None:
         )
     if np.isinf(lower).all() and np.isinf(upper).all():
         return None
+    return Box(lower, upper) if x0.dtype == np.float64 else _rounded_inwards(lower, upper)
+
+
+def _rounded_inwards(lower: Vector, upper: Vector) -> Box:
+    """Return float32 bounds that allow no step outside the bounds as they were given."""
     with np.errstate(over="ignore"):
-        low, high = lower.astype(x0.dtype), upper.astype(x0.dtype)
-    # Round inwards, or float32 could step outside the bounds as they were given.
+        low, high = lower.astype(np.float32), upper.astype(np.float32)
     low = np.where(low < lower, np.nextafter(low, np.inf), low)
     high = np.where(high > upper, np.nextafter(high, -np.inf), high)
     if (empty := low > high).any():
@@ -45,13 +49,15 @@ def _sides(bounds: Any) -> tuple[Any, Any]:
 def _flat(side: Any, missing: float, x0: Vector) -> Vector:
     given = np.asarray(side)
     try:
-        values = np.where(np.equal(given, np.array(None)), missing, given).astype(np.float64)
+        if given.dtype == object:
+            given = np.where(np.equal(given, np.array(None)), missing, given)
+        values = given.astype(np.float64)
     except TypeError, ValueError:
         raise TypeError("bounds must be numbers, or None for no bound") from None
     if values.shape == (x0.size,):
         return values
     try:
-        return np.broadcast_to(values.squeeze() if values.size == 1 else values, x0.shape).ravel()
+        return np.full(x0.shape, values.item() if values.size == 1 else values).ravel()
     except ValueError:
         raise ValueError(
             f"there are bounds for {values.size} variables, but x0 has shape {x0.shape}"

@@ -108,18 +108,18 @@ class Convergence:
         self.slack = 1.0  # how much earlier to look, for a run that the look itself can finish
 
     def __call__(self, point: Point, direction: Vector) -> Status | None:
-        if point.value < self._lowest:
+        if (value := point.value) < self._lowest:
             return Status.UNBOUNDED
-        size = norm(projected_gradient(point, self._objective.box))
+        size = norm(slopes := projected_gradient(point, self._objective.box))
         if self._tol is None:
             if not norm(point.x) < self._farthest and float(np.abs(point.x).max()) > self._farthest:
-                return Status.UNBOUNDED if point.value < self._start.value else Status.DIVERGED
+                return Status.UNBOUNDED if value < self._start.value else Status.DIVERGED
             if self._looks_near(point, direction, size):
                 return Status.CONVERGED
-        elif size <= self._tol and (self._tol or not projected_gradient(point, self._objective.box).any()):
+        elif size <= self._tol and (self._tol or not slopes.any()):
             return Status.CONVERGED
-        if point.value < self._least_value or size < self._least_norm:
-            self._least_value = min(point.value, self._least_value)
+        if value < self._least_value or size < self._least_norm:
+            self._least_value = min(value, self._least_value)
             self._least_norm = min(size, self._least_norm)
             self._fruitless = 0
             return None

@@ -6,7 +6,7 @@ from scipy import linalg
 from ..solvers.box import Mask
 from ..solvers.objective import Point, Vector
 from .differences import parabolas, second_differences
-from .local_model import LocalModel
+from .local_model import PRECISE, LocalModel
 from .objective import UserObjective
 
 FLAT = 1e-3  # one standard error from the maximum, the log-likelihood should have fallen by about 1/2
@@ -55,7 +55,7 @@ def covariance_root(
 
 def _is_measured(point: Point, free: Mask, model: LocalModel) -> bool:
     """Say whether the run's last look has measured the information here, as well as it would be again."""
-    if not (model.error < 1e-3 and np.array_equal(free, model.free)):
+    if not (model.error < PRECISE and np.array_equal(free, model.free)):
         return False
     moved = np.abs(model.changes @ (point.x - model.centre.x)).max()  # in standard errors
     return bool(moved < 1e-4)

@@ -110,4 +110,4 @@ def _dense(matrix: Any) -> Any:
 
 def _total(terms: Any) -> Any:
     """A pandas Series would skip the NaN that marks parameters outside the domain."""
-    return np.asanyarray(terms).sum(dtype=np.float64)
+    return terms if isinstance(terms, float) else np.asanyarray(terms).sum(dtype=np.float64)

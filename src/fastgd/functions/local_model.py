@@ -21,6 +21,8 @@ from .objective import UserObjective
 
 NEAR = 1e-2  # the longest chord that may stand in for an axis, in sizes of the variables
 
+PRECISE, FAIR = 1e-3, 1e-2  # errors of second differences that suit standard errors, and Newton's steps
+
 
 class Forecast(NamedTuple):
     """The way to the model's minimum, and how much lower that lies."""
@@ -38,7 +40,6 @@ class LocalModel:
         error: A loose bound on the relative error of axes from second differences; infinite for others.
         is_complete: Whether the axes and flat lines span every variable that no bound holds.
         is_borne_out: Whether its steps have closed in on the minimum as only those of a true parabola do.
-        uses_chords: Whether some axes come from points that the run had already visited.
     """
 
     def __init__(self, objective: UserObjective, point: Point, free: Mask, capacity: int) -> None:
@@ -48,7 +49,7 @@ class LocalModel:
         self.weak: list[int] = []
         self.flat_lines: list[Vector] = []
         self.error = math.inf
-        self.is_complete, self.is_borne_out, self.uses_chords = True, False, False
+        self.is_complete, self.is_borne_out = True, False
 
     @property
     def basis(self) -> Vector:
@@ -91,12 +92,7 @@ class LocalModel:
         if not self.lengths:
             return False
         self._slopes[: self.axes.count] = self.basis.dot(point.gradient)
-        for line in self._variables_left():
-            if not self._add(line, tries=2) or self.weak:
-                self.axes.count, self.lengths, self.weak, self.flat_lines = 0, [], [], []
-                return False
-        self.uses_chords = True
-        return True
+        return all(self._add(line, tries=2) and not self.weak for line in self._variables_left())
 
     def adopt_given_hessian(self, height: float) -> bool:
         """Take the axes from the user's Hessian, if one probe along all of them bears it out."""
@@ -109,25 +105,35 @@ class LocalModel:
         rise = step @ hessian @ step / 2
         if not abs(probe.value - point.value - point.gradient @ step - rise) < rise / 10:
             return False
-        self._adopt(lines, hessian, height)
+        self._adopt(lines, hessian, point.gradient, height)
         return True
 
     def adopt_differences(self, height: float) -> bool:
         """Take the axes from second differences, unless the variables' correlation magnifies their error.
 
-        The gradient's differences, which are far shorter, show that error along each variable.
+        The gradient's differences, which are far shorter, show that error along each variable. Where they
+        agree, the function is smooth and the noise is as it was measured.
         """
-        differences, free = self._objective.differences, self.free
-        hessian = differences.hessian(self._objective.value_or_nan, self.centre.x, self.centre.value, free)
+        objective, point, free = self._objective, self.centre, self.free
+        differences = objective.differences
+        hessian = differences.hessian(objective.value_or_nan, point.x, point.value, free)
         if (lines := self._uncorrelated(hessian)) is None:
             return False
         diagonal = hessian.diagonal()[free]
-        error = np.abs(differences.curvature[free] / diagonal - 1).max(initial=1 / differences.ratio)
-        error *= ((lines * lines).sum(axis=0)[free] * diagonal).max()
-        if not error < 1e-2:
+        inflation = ((lines * lines).sum(axis=0)[free] * diagonal).max()
+
+        def error() -> float:
+            return inflation * np.abs(differences.curvature[free] / diagonal - 1).max(
+                initial=1 / differences.ratio
+            )
+
+        gradient = point.gradient
+        if inflation / differences.ratio < FAIR and not error() < PRECISE:  # they may be from far back
+            gradient = objective.measured_gradient(point.x, point.value)
+        if not error() < FAIR:
             return False
-        self._adopt(lines, hessian, height)
-        self.error = error
+        self._adopt(lines, hessian, gradient, height)
+        self.error = error()
         return True
 
     def _uncorrelated(self, hessian: Vector) -> Vector | None:
@@ -142,10 +148,10 @@ class LocalModel:
         lines[:, self.free] = lapack.dtrtri(factor, lower=True)[0]
         return lines
 
-    def _adopt(self, lines: Vector, hessian: Vector, height: float) -> None:
+    def _adopt(self, lines: Vector, hessian: Vector, gradient: Vector, height: float) -> None:
         self.axes.count, self.lengths = len(lines), [math.sqrt(height)] * len(lines)
         self.basis[:], self.changes[:] = lines, lines @ hessian
-        self._slopes = lines @ self.centre.gradient
+        self._slopes = lines @ gradient
 
     def _variables_left(self) -> Iterator[Vector]:
         """Yield moves of single free variables that span what the axes so far do not."""

@@ -103,13 +103,19 @@ class Run:
         """Measure the function around the latest point. Return the run's status, or None to go on."""
         objective, precision, trace = self._objective, self._precision, self.trace
         is_stuck = status is not Status.CONVERGED
-        if knows_noise := is_stuck or not objective.has_gradient:
+        if is_stuck:
             trace.measure_again()
-        model = self._model()
+        quick = self._quick_model() if self.model is None else None  # a second look needs finer measurements
+        if quick is None and not (is_stuck or objective.has_gradient):
+            trace.measure_again()
+        knows_noise = is_stuck or (quick is None and not objective.has_gradient)
+        self.model = model = quick or self._model()
         forecast, moved, is_current = self._follow(model)
         point, is_blocked = trace.point, self.searches and not moved
         is_enough = is_current and precision.is_enough(point, forecast)
-        if not knows_noise and (bool(model.flat_lines) if is_enough else is_blocked):
+        if not knows_noise and (
+            bool(model.flat_lines) if is_enough else is_blocked or not objective.has_gradient
+        ):
             trace.measure_again()
             point = trace.point
         is_hidden = is_current and precision.is_within_noise(point, forecast)
@@ -125,7 +131,7 @@ class Run:
             if is_enough and ground.is_clear:
                 lower = None if model.is_complete else self._off_saddle()
                 return Status.CONVERGED if lower is None else self._escape(lower, status)
-        if is_blocked and model.uses_chords:  # too coarse a model to give up on
+        if is_blocked and model is quick:  # too coarse a model to give up on
             return self._look(status)
         if status is Status.MAX_ITER or is_blocked:
             return self._failure(status)
@@ -137,32 +143,35 @@ class Run:
             return Status.MAX_ITER if self.trace.n_iter == self._max_iter else Status.STALLED
         return status
 
+    def _affords_every_axis(self, free: Mask) -> bool:
+        affordable = math.inf if self._objective.has_hessian or self._wants_hessian else self.trace.n_iter
+        return np.count_nonzero(free) <= max(ALWAYS_COMPLETE, min(affordable, MOST_REMEMBERED // free.size))
+
+    def _quick_model(self) -> LocalModel | None:
+        """Return a complete model from fewer evaluations, if the function is plain enough for one."""
+        objective, point = self._objective, self.trace.point
+        if objective.has_hessian or not self._affords_every_axis(free := objective.free(point)):
+            return None
+        model = LocalModel(objective, point, free, np.count_nonzero(free))
+        if objective.has_gradient:
+            return model if model.adopt_chords(self.trace.earlier) else None
+        return model if model.adopt_differences(self._height()) else None
+
     def _model(self) -> LocalModel:
         """Measure a complete model if that costs little beside the run, and otherwise a partial one."""
-        objective, point, is_first = self._objective, self.trace.point, self.model is None
-        free = objective.free(point)
-        n_free, capacity = np.count_nonzero(free), max(MOST_REMEMBERED // free.size, 6)
-        affordable = math.inf if objective.has_hessian or self._wants_hessian else self.trace.n_iter
-        model: LocalModel
-        if n_free > max(ALWAYS_COMPLETE, min(affordable, capacity)):
-            model = PartialModel(
-                objective, point, free, min(capacity, n_free + 1), self._preconditioner(free)
-            )
-            negligible = self._precision.negligible_gain(point, math.inf)
-            model.follow_gradient(self._start, negligible, self._max_iter - self._n_merged)
-            self._n_merged += model.n_merged
-        else:
+        objective, point = self._objective, self.trace.point
+        n_free = np.count_nonzero(free := objective.free(point))
+        if self._affords_every_axis(free):
             model = LocalModel(objective, point, free, n_free)
-            if objective.has_hessian and model.adopt_given_hessian(self._height()):
-                is_known = True
-            elif objective.has_gradient:  # a second look needs finer measurements
-                is_known = is_first and model.adopt_chords(self.trace.earlier)
-            else:
-                is_known = is_first and model.adopt_differences(self._height())
-            if not is_known:
+            if not (objective.has_hessian and model.adopt_given_hessian(self._height())):
                 model.measure()
-        self.model = model
-        return model
+            return model
+        capacity = min(max(MOST_REMEMBERED // free.size, 6), n_free + 1)
+        partial = PartialModel(objective, point, free, capacity, self._preconditioner(free))
+        negligible = self._precision.negligible_gain(point, math.inf)
+        partial.follow_gradient(self._start, negligible, self._max_iter - self._n_merged)
+        self._n_merged += partial.n_merged
+        return partial
 
     def _height(self) -> float:
         """Return a rise that matters to the run, and stands clear of the noise."""

@@ -6,9 +6,8 @@ import numpy as np
 
 from .._native._fastgd import History
 from .box import Box, steepest_step
-from .driver import Status
 from .lbfgs import LBFGS
-from .objective import Objective, Point, Vector
+from .objective import Point, Vector
 
 
 class BoundedLBFGS(LBFGS):
@@ -18,7 +17,7 @@ class BoundedLBFGS(LBFGS):
         self, box: Box, memory: int, precondition: Callable[[Vector], Vector] | None, n_threads: int | None
     ) -> None:
         super().__init__(memory, precondition, n_threads=n_threads)
-        self._box = box
+        self._box, self._search = box, box.search
 
     def _first_step(self, point: Point) -> Vector:
         step = super()._first_step(point)
@@ -26,12 +25,12 @@ class BoundedLBFGS(LBFGS):
 
     def _step(self, point: Point, history: History) -> Vector:
         box, spare = self._box, np.empty_like(point.x)
-        if not box.holds_any(point) and box.room(point.x, step := super()._step(point, history)) >= 1:
+        if (
+            not box.holds_any(point.x, point.gradient)
+            and box.room(point.x, step := super()._step(point, history)) >= 1
+        ):
             if self.precondition is not None:
                 history.direction(point.gradient, spare)  # to learn the diagonal
             return step
-        is_found = history.keep_within(point.x, box.lower, box.upper, point.gradient, spare)
+        is_found = history.keep_within(point.x, box, point.gradient, spare)
         return spare if is_found else steepest_step(point, box)
-
-    def _search(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
-        return self._box.search(objective, point, direction)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._native._fastgd import box_clip, box_holds_any, box_project, box_room, box_snap
+from .._native._fastgd import Limits
 from .driver import Status
 from .objective import Objective, Point, Vector
 from .search import wolfe
@@ -25,15 +25,8 @@ class Quadratic(NamedTuple):
     solve: Callable[[Vector, Mask], Vector]  # with the given rows and columns alone; zero elsewhere
 
 
-class Box:
+class Box(Limits):
     """The positions with `lower <= x <= upper`. A side without a bound is infinite."""
-
-    def __init__(self, lower: Vector, upper: Vector) -> None:
-        self.lower, self.upper = lower, upper
-
-    def clip(self, x: Vector) -> Vector:
-        """Return the nearest position inside."""
-        return box_clip(conform(x, self.lower), self.lower, self.upper)
 
     def touches(self, x: Vector) -> Mask:
         """Say which variables are on a bound."""
@@ -42,14 +35,6 @@ class Box:
     def holds(self, x: Vector, gradient: Vector) -> Mask:
         """Say which variables a bound keeps from going downhill."""
         return ((x <= self.lower) & (gradient >= 0)) | ((x >= self.upper) & (gradient <= 0))
-
-    def holds_any(self, point: Point) -> bool:
-        """Say whether a bound keeps any variable from going downhill."""
-        return box_holds_any(point.x, self.lower, self.upper, point.gradient)
-
-    def room(self, x: Vector, direction: Vector) -> float:
-        """Return the largest multiple of `direction` that can be added to `x`."""
-        return box_room(conform(x, self.lower), self.lower, self.upper, conform(direction, self.lower))
 
     def step(self, point: Point, model: Quadratic) -> Vector:
         """Return a step inside the box that lowers g.d + d.B d / 2, by projected Newton steps on it."""
@@ -100,7 +85,7 @@ class Box:
 
 def projected_gradient(point: Point, box: Box | None) -> Vector:
     """Return the gradient without the entries that a bound holds. It vanishes at a minimum."""
-    return point.gradient if box is None else box_project(point.x, box.lower, box.upper, point.gradient)
+    return point.gradient if box is None else box.project(point.x, point.gradient)
 
 
 def steepest_step(point: Point, box: Box | None, rate: float = 0.0) -> Vector:
@@ -124,4 +109,4 @@ class _Inside:
         self._objective, self._box, self._origin = objective, box, origin
 
     def evaluate(self, x: Vector) -> Point:
-        return self._objective.evaluate(box_snap(self._origin, self._box.lower, self._box.upper, x))
+        return self._objective.evaluate(self._box.snap(self._origin, x))

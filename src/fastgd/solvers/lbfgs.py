@@ -39,6 +39,7 @@ class LBFGS:
         self._memory, self._rescale, self._n_threads = memory, rescale, native_threads(n_threads)
         self._history: History | None = None
         self._n_pairs = 0
+        self._search: Callable[[Objective, Point, Vector], Point | Status] = wolfe
         self._last_step: tuple[Point, Point] | None = None
 
     def reset(self) -> None:
@@ -95,9 +96,6 @@ class LBFGS:
         if isinstance(result, Point):
             self._last_step = point, result
         return result
-
-    def _search(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
-        return wolfe(objective, point, direction)
 
     def _history_for(self, x: Vector) -> History:
         if self._history is None:

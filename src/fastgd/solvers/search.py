@@ -5,7 +5,6 @@ import math
 from .._native._fastgd import wolfe_search
 from .driver import Status
 from .objective import Objective, Point, Vector
-from .vectors import conform
 
 DECREASE = 1e-4  # a step must gain this share of what the slope promises
 CURVATURE = 0.9  # and, for Wolfe's conditions, leave at most this share of the slope
@@ -25,5 +24,4 @@ def wolfe(
     With f(t) the value at `x + t * direction`, they are f(t) <= f(0) + DECREASE * t * f'(0) and
     |f'(t)| <= curvature * |f'(0)|. The step `longest`, which is at least 1, need only lead downhill.
     """
-    direction = conform(direction, point.x)
     return wolfe_search(objective.evaluate, point, direction, DECREASE, curvature, longest, Status)

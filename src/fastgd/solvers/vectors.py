@@ -1,11 +1,10 @@
 """The vector arithmetic of a step search: cheap to call, and the same bits whatever BLAS is set to."""
 
-import math
-
 import numpy as np
 
 from .._native._fastgd import vector_dot as dot
 from .._native._fastgd import vector_move as move
+from .._native._fastgd import vector_norm as norm
 from .objective import Vector
 
 __all__ = ["arbitrary_vector", "conform", "dot", "move", "norm", "same", "unit"]
@@ -31,11 +30,6 @@ def _arbitrary(size: int) -> Vector:
 
 
 _SHORT = _arbitrary(256)  # seeding a generator takes as long as a step of a small problem
-
-
-def norm(vector: Vector) -> float:
-    """Return the Euclidean length."""
-    return math.sqrt(dot(vector, vector))
 
 
 def unit(vector: Vector) -> Vector:

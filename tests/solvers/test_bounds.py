@@ -105,10 +105,10 @@ def test_the_native_step_is_newtons_on_the_bfgs_matrix(dtype, size):
     curvature, zero = rng.uniform(1, 2, size), np.zeros(size, dtype)
     steps = rng.normal(size=(4, size)).astype(dtype)
     changes = (curvature * steps + steps.mean(axis=1, keepdims=True)).astype(dtype)
-    gradient, step, history = rng.normal(size=size).astype(dtype), zero.copy(), History(zero, 5, 1)
+    gradient, history = rng.normal(size=size).astype(dtype), History(zero, 5, 1)
     for s, y in zip(steps, changes, strict=True):
         history.observe(s, y, zero, zero, 0.0, np.inf)
-        history.direction(y, step)
+        history.direction(y)
     hessian = np.eye(size) * (y @ y) / (s @ y)
     for s, y in zip(steps, changes, strict=True):
         hessian += np.outer(y, y) / (s @ y) - np.outer(hessian @ s, hessian @ s) / (s @ hessian @ s)
@@ -116,7 +116,7 @@ def test_the_native_step_is_newtons_on_the_bfgs_matrix(dtype, size):
     lower, upper = (
         np.where(free | (side * gradient > 0), side * np.inf, 0).astype(dtype) for side in (-1, 1)
     )
-    assert history.keep_within(zero, Limits(lower, upper), gradient, step)
+    step = history.keep_within(zero, Limits(lower, upper), gradient)
     assert not step[~free].any()
     expected = np.linalg.solve(hessian[np.ix_(free, free)], -gradient[free])
     assert_allclose(step[free], expected, atol=1e3 * np.finfo(dtype).eps)

@@ -46,6 +46,28 @@ cdef class Axes:
             add_multiple(out, -inner(self.change(k), out, self.size), self.line(k), self.size)
         return result
 
+    def variables_left(self, sizes):
+        cdef Py_ssize_t i, k, pivot, later, n = self.size, count = min(self.count, self.capacity)
+        cdef _Vector size = hold_vector(sizes)
+        if size.size != n:
+            raise ValueError("the sizes do not fit the axes")
+        storage = new_array(count * n)
+        cdef double *rows = doubles(storage, count * n)
+        cdef double *row
+        for k in range(count):
+            for i in range(n):
+                rows[k * n + i] = self.line(k)[i] / size.at(i)
+        left = [i for i in range(n) if self.is_free[i]]
+        # Gaussian elimination, in which each axis takes the variable that it moves most.
+        for k in range(min(count, len(left))):
+            row, pivot = rows + k * n, left[0]
+            for i in left:
+                pivot = i if fabs(row[i]) > fabs(row[pivot]) else pivot
+            left.remove(pivot)
+            for later in range(k + 1, count):
+                add_multiple(rows + later * n, -rows[later * n + pivot] / row[pivot], row, n)
+        return left
+
     def append(self, line, change, double curvature):
         return self.add(doubles(line, self.size), doubles(change, self.size), curvature)
 

@@ -20,6 +20,9 @@ class Axes:
     def conjugate(self, line: _Floats) -> _Floats:
         """What is left of `line` without its parts along the axes."""
 
+    def variables_left(self, sizes: _Floats) -> list[int]:
+        """Free variables whose moves span what the axes do not."""
+
     def append(self, line: _Floats, change: _Floats, curvature: float) -> bool:
         """Add an axis, unless `change` shows that over a tenth of its curvature is that of the others."""
 

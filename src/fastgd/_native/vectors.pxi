@@ -227,11 +227,11 @@ cdef class History:
     def squares(self):
         return self.vectors[len(self.vectors) - 2:] if self.state.typical else None
 
-    def keep_within(self, x, Limits limits not None, gradient, step):
+    def keep_within(self, x, Limits limits not None, gradient):
         self.require_pair()
         cdef _Vector position = hold_vector(hold_vector(x, limits.low).array, self.like)
         cdef fg_boxed at = limits.around(position)
-        cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(step, self.like, PyBUF_WRITABLE)
+        cdef _Vector g = hold_vector(gradient, self.like), out = self.like.another()
         cdef _Vector diagonal = self.like.another()
         cdef _Vector work = hold_vector(new_array(fg_box_work(&self.state)))
         cdef bint found
@@ -241,17 +241,22 @@ cdef class History:
             found = fg_bounded_step(g.precision)(
                 &self.state, at, g.view.buf, out.view.buf, diagonal.view.buf, <double *>work.view.buf
             )
-        return found
+        return out.array if found else None
 
-    def direction(self, gradient, out):
-        cdef _Vector q = self.reduce(gradient, out, FG_SUBTRACT | FG_SCALE | FG_PROJECT)
-        self.combine(q, self.state.scale)
+    def direction(self, gradient):
+        cdef _Vector q = self.like.another()
+        self.reduce(hold_vector(gradient, q), q, FG_SUBTRACT | FG_SCALE | FG_PROJECT)
+        return self.combine(q, self.state.scale)
 
-    def first_loop(self, gradient, out):
-        self.reduce(gradient, out, FG_SUBTRACT)
+    def first_loop(self, gradient):
+        cdef _Vector q = self.like.another()
+        self.reduce(hold_vector(gradient, q), q, FG_SUBTRACT)
+        return q.array
 
     def second_loop(self, q, double scale):
-        self.combine(self.reduce(q, q, FG_PROJECT), scale)
+        cdef _Vector out = hold_vector(q, self.like, PyBUF_WRITABLE)
+        self.reduce(out, out, FG_PROJECT)
+        return self.combine(out, scale)
 
     cdef Py_ssize_t row_of(self, void *vector):
         return (<char *>vector - <char *>self.like.view.buf) // self.vectors.strides[0]
@@ -260,13 +265,12 @@ cdef class History:
         if self.state.count == 0:
             raise ValueError("the history is empty")
 
-    cdef _Vector reduce(self, gradient, q, int stages):
+    cdef reduce(self, _Vector gradient, _Vector q, int stages):
         self.require_pair()
-        cdef _Vector g = hold_vector(gradient, self.like), out = hold_vector(q, self.like, PyBUF_WRITABLE)
         with nogil:
-            fg_reduce(out.precision)(&self.state, g.view.buf, out.view.buf, stages)
-        return out
+            fg_reduce(q.precision)(&self.state, gradient.view.buf, q.view.buf, stages)
 
-    cdef combine(self, _Vector out, double scale):
+    cdef combine(self, _Vector q, double scale):
         with nogil:
-            fg_combine(out.precision)(&self.state, out.view.buf, scale)
+            fg_combine(q.precision)(&self.state, q.view.buf, scale)
+        return q.array

@@ -58,14 +58,14 @@ class History:
     def squares(self) -> _Floats | None:
         """The fading sums of s² / s.y and of y² / s.y, as two rows; None while they are empty."""
 
-    def keep_within(self, x: _Floats, limits: Limits, gradient: _Floats, step: _Floats) -> bool:
-        """Write a step that lowers the model within the bounds, if one is found. Follows `observe`."""
+    def keep_within(self, x: _Floats, limits: Limits, gradient: _Floats) -> _Floats | None:
+        """A step that lowers the model within the bounds, if one is found. Follows `observe`."""
 
-    def direction(self, gradient: _Floats, out: _Floats) -> None:
+    def direction(self, gradient: _Floats) -> _Floats:
         """Run both loops around the learnt initial matrix."""
 
-    def first_loop(self, gradient: _Floats, out: _Floats) -> None:
-        """Write the vector to which the initial matrix applies."""
+    def first_loop(self, gradient: _Floats) -> _Floats:
+        """The vector to which the initial matrix applies."""
 
-    def second_loop(self, q: _Floats, scale: float) -> None:
+    def second_loop(self, q: _Floats, scale: float) -> _Floats:
         """Turn q into the direction; `scale * q` is the initial matrix times the first loop's result."""

@@ -5,6 +5,7 @@ from scipy import linalg
 
 from ..solvers.box import Mask
 from ..solvers.objective import Point, Vector
+from ..solvers.vectors import norm
 from .differences import parabolas, second_differences
 from .local_model import PRECISE, LocalModel
 from .objective import UserObjective
@@ -26,7 +27,7 @@ def covariance_root(
         return np.zeros((free.size, 0))
     axes = None if model is None else model.basis.T
     if model is not None and _is_measured(point, free, model):
-        return None if _is_flat(objective, point, model.basis.T) else model.basis.T
+        return None if _is_flat(objective, point, model.basis.T, model.changes) else model.basis.T
     if objective.has_hessian:
         axes, information = np.eye(free.size)[:, free], objective.hessian(point)[np.ix_(free, free)]
     else:
@@ -43,7 +44,8 @@ def covariance_root(
         values, vectors = linalg.eigh(information / scale / scale[:, None])
         axes = axes @ (vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-16)))
         if objective.has_hessian or (values[0] > 0.1 and (np.abs(scale - 1) < 0.1).all()):
-            is_proper = values[0] > 4 * n * np.finfo(float).eps and not _is_flat(objective, point, axes)
+            is_proper = values[0] > 4 * n * np.finfo(float).eps
+            is_proper = is_proper and not _is_flat(objective, point, axes, _inverse(axes))
             return (
                 axes
                 if is_proper and (objective.has_hessian or not _has_kink(objective, point, axes))
@@ -106,11 +108,11 @@ def _inverse(axes: Vector) -> Vector:
     return np.linalg.pinv(axes / std_errors[:, None]) / std_errors
 
 
-def _is_flat(objective: UserObjective, point: Point, axes: Vector) -> bool:
+def _is_flat(objective: UserObjective, point: Point, axes: Vector, inverse: Vector) -> bool:
     """Look one standard error along each axis, and onwards from the start, for an unchanged value."""
     lines: list[tuple[Vector, ...]] = [(axis, -axis) for axis in axes.T]
     travelled = (point.x - objective.x0) * axes.any(axis=1)
-    if distance := linalg.norm(_inverse(axes) @ travelled):
+    if distance := norm(inverse @ travelled):
         lines.append((travelled / distance,))
     for ways in lines:
         lengths = [min(objective.room(point.x, way), 1.0) for way in ways]

@@ -113,7 +113,6 @@ class Differences:
 
     def __init__(self, function: Function, sizes: Vector, box: Box | None) -> None:
         self._function, self._sizes, self._box = function, sizes.astype(np.float64), box
-        self._is_fixed = box is not None and box.lower == box.upper
         self.steps = float(np.finfo(sizes.dtype).eps) ** (1 / 3) * self._sizes
         self.ratio = 1e3
         self.curvature: Vector = np.zeros(sizes.size)  # along each variable, as `gradient` last measured it
@@ -123,7 +122,8 @@ class Differences:
         """Return the gradient from half as many calls, by allowing for the curvature as last measured."""
         start, ends = x.astype(np.float64), _places(x, self._measured_steps, self._box)[0]
         offsets, values = _moved(self._function, start, ends, value, np.arange(x.size))
-        return np.where(self._is_fixed, 0, (values - value) / offsets - offsets * self.curvature / 2)
+        slopes = (values - value) / offsets - offsets * self.curvature / 2
+        return slopes if self._box is None else np.where(self._box.lower == self._box.upper, 0, slopes)
 
     def hessian(self, function: Function, x: Vector, value: float, free: Mask | bool = True) -> Vector:
         """Return the Hessian of the `free` variables, over the longer steps that second differences need."""

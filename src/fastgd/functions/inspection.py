@@ -40,10 +40,9 @@ def inspect_ground(
         if ground.lower is not None:
             return ground
     lines = _lines_off_bounds(objective, point, model, margin)
-    if forecast.gain > 0 and forecast.step.any() and not model.is_borne_out:
+    if forecast.gain > 0 and not model.is_borne_out and (extent := objective.extent(point.x, forecast.step)):
         # At an inflection the curvature is positive all the way in, and the descent goes on beyond.
         to_rise = 4 + math.sqrt(10 * margin / forecast.gain)
-        extent = objective.extent(point.x, forecast.step)
         lines.append(forecast.step * min(to_rise, 1e-2 / extent))
     for line in lines:
         if (walk := Walk(objective, point, line, margin)).lower is not None:
@@ -100,18 +99,12 @@ def _lines_off_bounds(
     """Return moves of the variables that bounds hold: together where firmly, and singly where barely."""
     if (box := objective.box) is None or model.free.all():
         return []
-    inwards = (
-        objective.sizes(point.x) * ~model.free * (np.sign(box.upper - point.x) - np.sign(point.x - box.lower))
-    )
-    barely = np.abs(point.gradient * inwards) * FIRST_LENGTH <= margin
-    groups = [inwards * ~barely]
-    if model.is_complete:
-        groups += [
-            inwards * np.eye(1, barely.size, i)[0]
-            for i in np.flatnonzero(barely & (inwards != 0))[:MOST_SINGLY]
-        ]
-    groups.append(inwards * barely)
-    return [FIRST_LENGTH * line for line in groups if line.any()]
+    ways = np.sign(box.upper - point.x) - np.sign(point.x - box.lower)
+    inwards = FIRST_LENGTH * objective.sizes(point.x) * ways * ~model.free
+    barely = inwards * (np.abs(point.gradient * inwards) <= margin)
+    singly = barely.nonzero()[0][: MOST_SINGLY if model.is_complete else 0]
+    lines = [inwards - barely, *(barely * np.eye(1, barely.size, i)[0] for i in singly), barely]
+    return [line for line in lines if np.count_nonzero(line)]
 
 
 def _first_move(objective: UserObjective, point: Point, line: Vector) -> Vector:

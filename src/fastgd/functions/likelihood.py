@@ -82,13 +82,14 @@ def mle(
     if result.success:
         with np.errstate(all="ignore"):
             root = covariance_root(objective, point, ~at_bound, run.model)
-    cov = np.full((point.x.size, point.x.size), np.nan)
     if root is None:
+        cov = np.full((point.x.size, point.x.size), np.nan)
         message = NOT_IDENTIFIED if result.success or result.status == Status.PLATEAU.value else message
         warn(f"mle found no proper maximum. {message}", RuntimeWarning)
     else:
-        cov[np.ix_(~at_bound, ~at_bound)] = root[~at_bound] @ root[~at_bound].T
+        cov = root @ root.T
         if at_bound.any():
+            cov[at_bound] = cov[:, at_bound] = np.nan
             message += (
                 f" On a bound, without a standard error: parameters {np.flatnonzero(at_bound).tolist()}."
             )

@@ -123,18 +123,15 @@ class LocalModel:
         inflation = ((lines * lines).sum(axis=0)[free] * diagonal).max()
 
         def error() -> float:
-            return inflation * np.abs(differences.curvature[free] / diagonal - 1).max(
-                initial=1 / differences.ratio
-            )
+            gaps = np.abs(differences.curvature[free] / diagonal - 1)
+            return inflation * gaps.max(initial=1 / differences.ratio)
 
-        gradient = point.gradient
-        if inflation / differences.ratio < FAIR and not error() < PRECISE:  # they may be from far back
+        gradient, self.error = point.gradient, error()
+        if inflation / differences.ratio < FAIR and not self.error < PRECISE:  # they may be from far back
             gradient = objective.measured_gradient(point.x, point.value)
-        if not error() < FAIR:
-            return False
+            self.error = error()
         self._adopt(lines, hessian, gradient, height)
-        self.error = error()
-        return True
+        return self.error < FAIR
 
     def _uncorrelated(self, hessian: Vector) -> Vector | None:
         """Return the axes of a Hessian, if it is positive definite in the free variables."""
@@ -155,11 +152,7 @@ class LocalModel:
 
     def _variables_left(self) -> Iterator[Vector]:
         """Yield moves of single free variables that span what the axes so far do not."""
-        free, n_axes = self.free.nonzero()[0], self.axes.count
-        if 0 < n_axes < free.size:
-            scaled = (self.basis / self._objective.sizes(self.centre.x)).take(free, axis=1)
-            free = free[lapack.dgeqp3(scaled)[1] - 1]  # pivoting puts those that they cover first
-        for i in sorted(free[n_axes:].tolist()):
+        for i in self.axes.variables_left(self._objective.sizes(self.centre.x)):
             line = np.zeros(self.free.size)
             line[i] = 1
             yield line

@@ -31,7 +31,7 @@ def scatter(section: Section, value: float, length: float) -> Scatter:
     rises = np.array([0, *(section(length * node) - value for node in _NODES[1:].tolist())])
     if not np.isfinite(rises).all():
         return Scatter(math.nan, math.nan, math.nan)
-    spread = float(np.ptp(rises))
+    spread = float(rises.max() - rises.min())
     return Scatter(math.hypot(*(_RESIDUALS @ rises)), spread, EPS * (abs(value) + spread))
 
 

@@ -65,8 +65,9 @@ class UserObjective:
         self.has_hessian, self.has_product = self._hess is not None, self._hessp is not None
         self.nfev = self.njev = self.nhev = 0
         self.eps = float(np.finfo(start.dtype).eps)
+        self._assumed_noise = self.eps**0.75  # as a share of the value
         self.fall, self.one_sided_run, self._n_one_sided = 0.0, 0, math.inf
-        self._first_sizes = np.where(self.x0 == 0, 1, np.abs(self.x0))
+        self._first_sizes = np.abs(self.x0) + (self.x0 == 0)
         self._least_sizes = np.minimum(self._first_sizes, 1)
         self._measured: tuple[float, float] | None = None  # the noise, and the size of the value there
         self._latest_hessian: tuple[Point, Any] | None = None
@@ -104,7 +105,7 @@ class UserObjective:
     def noise(self, value: float) -> float:
         """Return a bound on the error of a value. Until measured, it allows for a long sum's rounding."""
         if self._measured is None:
-            return self.eps**0.75 * abs(value)
+            return self._assumed_noise * abs(value)
         return max(self._measured[0], self.eps * abs(value))
 
     def measure_noise(self, x: Vector, value: float) -> None:
@@ -120,7 +121,7 @@ class UserObjective:
         if level / DRIFT <= size <= DRIFT * level:
             return
         self._n_one_sided = math.inf
-        if self.has_gradient and noise <= self.eps**0.75 * level:
+        if self.has_gradient and noise <= self._assumed_noise * level:
             self._measured = None  # it was no more than is assumed anyway
         elif self.has_gradient or size > level:
             self.measure_noise(point.x, point.value)
@@ -275,7 +276,7 @@ class UserObjective:
         self.nfev += 1
         value, gradient = self._fun(self._position(x), *self._args), None
         if self._returns_both:
-            if not isinstance(value, tuple | list) or len(value) != 2:
+            if not isinstance(value, (tuple, list)) or len(value) != 2:
                 raise TypeError("with jac=True the function must return a pair: its value and its gradient")
             value, gradient = value
         if not isinstance(value, float):

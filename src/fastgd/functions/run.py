@@ -118,7 +118,7 @@ class Run:
         ):
             trace.measure_again()
             point = trace.point
-        is_hidden = is_current and precision.is_within_noise(point, forecast)
+        is_hidden = is_current and not is_enough and precision.is_within_noise(point, forecast)
         if is_enough or is_hidden or is_blocked:
             ground = inspect_ground(objective, point, model, forecast, precision)
             if ground.lower is not None:
@@ -127,7 +127,7 @@ class Run:
                 return Status.PLATEAU
             # A given gradient still shows the way where the values no longer do.
             if is_hidden and (is_stuck or is_blocked or not objective.has_gradient):
-                is_enough = is_enough or precision.is_resolved(point, forecast, model)
+                is_enough = precision.is_resolved(point, forecast, model)
             if is_enough and ground.is_clear:
                 lower = None if model.is_complete else self._off_saddle()
                 return Status.CONVERGED if lower is None else self._escape(lower, status)

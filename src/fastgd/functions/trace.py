@@ -28,7 +28,7 @@ class Trace:
         self._wants_result = callback is not None and _takes_result(callback)
         self.point = self.previous = start
         size = start.x.size
-        self.earlier = deque[Point](maxlen=min(2 * size + 2, MOST_REMEMBERED // size))
+        self.earlier: deque[Point] = deque(maxlen=min(2 * size + 2, MOST_REMEMBERED // size))
         self.losses = [start.value]
         self.path = [start.x] if keep_path else None
         self.stopped = False

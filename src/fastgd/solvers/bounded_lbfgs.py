@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from .._native._fastgd import History
 from .box import Box, steepest_step
 from .lbfgs import LBFGS
@@ -24,13 +22,10 @@ class BoundedLBFGS(LBFGS):
         return step if self._box.room(point.x, step) >= 1 else steepest_step(point, self._box)
 
     def _step(self, point: Point, history: History) -> Vector:
-        box, spare = self._box, np.empty_like(point.x)
-        if (
-            not box.holds_any(point.x, point.gradient)
-            and box.room(point.x, step := super()._step(point, history)) >= 1
-        ):
+        box, x, gradient = self._box, point.x, point.gradient
+        if not box.holds_any(x, gradient) and box.room(x, step := super()._step(point, history)) >= 1:
             if self.precondition is not None:
-                history.direction(point.gradient, spare)  # to learn the diagonal
+                history.direction(gradient)  # to learn the diagonal
             return step
-        is_found = history.keep_within(point.x, box, point.gradient, spare)
-        return spare if is_found else steepest_step(point, box)
+        within = history.keep_within(x, box, gradient)
+        return steepest_step(point, box) if within is None else within

@@ -53,7 +53,7 @@ class LBFGS:
         history, zero = self._history_for(step), np.zeros_like(step)
         self._n_pairs = history.observe(step, change, zero, zero, 0.0, math.inf)
         if self._n_pairs:
-            history.direction(change, zero)  # which also adds the pair to the learnt diagonal
+            history.direction(change)  # which also adds the pair to the learnt diagonal
 
     def squares(self) -> Vector | None:
         """Return the two sums from which the diagonal is learnt, if there are any yet."""
@@ -74,18 +74,15 @@ class LBFGS:
         return -(unit(point.gradient) if is_learnt else self._apply(point.gradient))
 
     def _step(self, point: Point, history: History) -> Vector:
-        gradient, direction = point.gradient, np.empty_like(point.gradient)
         if self.precondition is None and self._rescale:
-            history.direction(gradient, direction)
-            return direction
-        history.first_loop(gradient, direction)
+            return history.direction(point.gradient)
+        direction = history.first_loop(point.gradient)
         direction[:] = self._apply(direction)
         scale = 1.0
         if self._rescale:
             change, curvature = history.newest()
             scale = curvature / (dot(change, self._apply(change)) or curvature)
-        history.second_loop(direction, scale)
-        return direction
+        return history.second_loop(direction, scale)
 
     def advance(self, objective: Objective, point: Point, direction: Vector) -> Point | Status:
         """Search along `direction`, and if that fails, along the one that an empty history gives."""

@@ -113,6 +113,29 @@ def test_bounded(race, case, contender):
 
 
 @pytest.mark.parametrize("contender", SOLVERS)
+@pytest.mark.parametrize("size", [3, 18, 50])
+def test_short_run(race, size, contender):
+    """A logistic loss that takes few steps, so that the final check is much of the work."""
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(200, size))
+    X[rng.random(200) > special.expit(X.mean(axis=1))] *= -1
+
+    def both(b):
+        margins = X @ b
+        return -special.log_expit(margins).sum(), -special.expit(-margins) @ X
+
+    solve = fastgd.minimize if contender == "fastgd" else optimize.minimize
+    settings = {} if contender == "fastgd" else {"options": {"ftol": 1e-14, "gtol": 0}}
+    result = race(
+        f"short run with a gradient, {size} variables",
+        contender,
+        lambda: solve(both, np.zeros(size), method="L-BFGS-B", jac=True, **settings),
+        target=1 if contender == "scipy" else None,
+    )
+    assert np.abs(result.jac).max() < 1e-4
+
+
+@pytest.mark.parametrize("contender", SOLVERS)
 @pytest.mark.parametrize("size", [5, 40])
 def test_likelihood(race, size, contender):
     rng = np.random.default_rng(0)

@@ -97,6 +97,32 @@ def test_random_least_squares_match_an_active_set_solver(method, seed):
     assert_allclose(result.x / units, expected.x, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [15, 30, 100])
+def test_a_minimum_that_rests_on_its_bounds_without_pressing_them(size):
+    rng = np.random.default_rng(0)
+    A, best = rng.normal(size=(2 * size, size)), np.maximum(rng.normal(size=size), 0)
+    both = fenced(lambda x: ((r := A @ (x - best)) @ r, 2 * r @ A), 0, np.inf)
+    result = fastgd.minimize(both, np.zeros(size), jac=True, bounds=Bounds(0, np.inf))
+    assert result.success, result.message
+    assert_allclose(result.x, best, atol=1e-6)
+
+
+def test_threads_change_no_bit_of_a_bounded_run():
+    signal = np.random.default_rng(0).normal(size=30_001)
+
+    def both(x):
+        jumps = np.diff(x, prepend=x[0], append=x[-1])
+        return (((x - signal) ** 2).sum() + (jumps**2).sum()) / 2, x - signal - np.diff(jumps)
+
+    one, many = (
+        fastgd.minimize(both, 0 * signal, jac=True, bounds=Bounds(0, 1), options={"n_threads": n})
+        for n in (1, 5)
+    )
+    assert one.success
+    assert_array_equal(one.x, many.x)
+    assert_allclose(np.clip(one.x - one.jac, 0, 1), one.x, atol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("size", [3, 37, 700])
 @pytest.mark.usefixtures("isa")

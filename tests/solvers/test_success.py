@@ -136,6 +136,62 @@ def test_the_last_steps_spare_the_final_check_some_gradients():
     assert len(calls) - result.nit < 12
 
 
+@pytest.mark.parametrize("size", [25, 150, 1500])
+@pytest.mark.parametrize("weakest", [1e-9, 1e-12])
+@pytest.mark.parametrize("n_weak", [1, 3])
+def test_a_weak_combination_of_many_variables_is_still_found(size, weakest, n_weak):
+    rng = np.random.default_rng(size)
+    weak, best = np.linalg.qr(rng.normal(size=(size, n_weak)))[0], 3 * rng.normal(size=size)
+    scales, curvature = np.geomspace(1, 2, size), weakest * np.geomspace(1, 30, n_weak)
+
+    def fun(x):
+        along = (offset := scales * (x - best)) @ weak
+        across = offset - weak @ along
+        return 1 + across @ across + curvature @ along**2, 2 * scales * (across + weak @ (curvature * along))
+
+    result = fastgd.minimize(fun, np.zeros(size), jac=True)
+    assert result.success, result.message
+    assert result.fun < 1 + 1e-12
+
+
+@pytest.mark.parametrize(("stiffness", "depth"), [(10, 1e-5), (1e3, 1)])
+def test_a_saddle_among_many_variables_is_left(stiffness, depth):
+    """The first two variables start equal, and no gradient ever parts them."""
+
+    def fun(x):
+        gap, total, chain = x[0] - x[1], x[0] + x[1] - 1, x[2:] - 1
+        jumps, parting = np.diff(chain), 4 * depth * gap * (gap**2 - 1)
+        value = 1 + depth * (gap**2 - 1) ** 2 + total**2 + chain @ chain + stiffness * jumps @ jumps
+        pull = chain - stiffness * np.diff(jumps, prepend=0, append=0)
+        return value, np.r_[2 * total + parting, 2 * total - parting, 2 * pull]
+
+    result = fastgd.minimize(fun, np.r_[0, 0, np.random.default_rng(0).normal(size=400)], jac=True)
+    assert result.success, result.message
+    assert result.fun < 1 + 1e-12
+
+
+@pytest.mark.parametrize(("size", "rank"), [(6, 3), (15, 8), (100, 60)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_does_not_lead_away_along_collinear_columns(size, rank, dtype):
+    rng = np.random.default_rng(0)
+    A, b = rng.normal(size=(2 * size, rank)) @ rng.normal(size=(rank, size)), rng.normal(size=2 * size)
+    given_A, given_b = A.astype(dtype), b.astype(dtype)
+    result = fastgd.minimize(
+        lambda x: ((r := given_A @ x - given_b) @ r, 2 * r @ given_A), np.zeros(size, dtype), jac=True
+    )
+    assert result.success, result.message
+    assert_allclose(A @ result.x, A @ np.linalg.lstsq(A, b)[0], atol=1e-2 if dtype == np.float32 else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "constant"), [("Lanczos3-2", 1e6), ("Lanczos2-2", 1e6), ("Lanczos3-1", 1e4)]
+)
+def test_a_curved_valley_under_a_constant_is_no_false_success(nist_problems, name, constant):
+    p = next(p for p in nist_problems if p.name == name)
+    result = fastgd.minimize(lambda b: constant + np.sum(p.residuals(b) ** 2), p.x0, max_iter=1000)
+    assert not result.success or result.fun - constant < p.minimum + 1e-14 * constant
+
+
 def test_nist_successes_are_minima(nist_problems):
     """Levenberg-Marquardt finds nothing lower from where a successful run ended."""
     for p in nist_problems:

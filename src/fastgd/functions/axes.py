@@ -56,8 +56,6 @@ def _from_gradients(objective: UserObjective, point: Point, line: Vector) -> Axi
     """The values confirm the curvature if they can; where noise prevents that, a second gradient."""
     factor = 0.0
     for _ in range(MAX_TRIES):
-        if (length := _fitting_length(objective, point, line)) != 1:
-            line = line * length
         axis, misfit = _probe(objective, point, line)
         if axis.is_confirmed:
             return axis
@@ -68,13 +66,13 @@ def _from_gradients(objective: UserObjective, point: Point, line: Vector) -> Axi
         if is_hidden and curvature > 0 and (longer := _clear_of_noise(objective, point, axis)):
             return longer
         if curvature and (is_hidden or misfit > abs(curvature) / 2 or curvature < 0):
-            half = objective.probe(point.x + axis.line / 2).gradient - point.gradient
-            if abs(2 * axis.line @ half - curvature) < SHAPE / 4 * abs(curvature):
+            half = _probe(objective, point, axis.line / 2)[0]
+            if abs(4 * half.curvature - curvature) < SHAPE / 4 * abs(curvature):
                 return axis if curvature > 0 else None
         if factor and (factor > 1) != is_hidden:  # the noise ends where the shape begins
             return None
         factor = 30 if is_hidden else 1 / 30
-        if is_hidden and (abs(length) < 1 or objective.extent(point.x, line) > 1e3):
+        if is_hidden and not objective.extent(point.x, line) / 2 < objective.extent(point.x, axis.line) < 1e3:
             return None
         line = line * factor
     return None
@@ -82,21 +80,34 @@ def _from_gradients(objective: UserObjective, point: Point, line: Vector) -> Axi
 
 def _probe(objective: UserObjective, point: Point, line: Vector) -> tuple[Axis, float]:
     """Return the axis that the gradients show, and by how much the values miss the trapezoid rule."""
-    probe = objective.probe(point.x + line)
-    step, change, slope, curvature = chord(point, probe)
-    misfit = abs(probe.value - point.value - slope - curvature / 2)
+    start = point
+    if objective.room(point.x, line) < 1:
+        line = _within_bounds(objective, point, line)
+        if objective.room(point.x, line) < 1:  # bounds block both ways, so the chord starts nearby
+            start = objective.probe(objective.inside(point.x + line) - line)
+    end = objective.probe(start.x + line)
+    step, change, slope, curvature = chord(start, end)
+    misfit = abs(end.value - start.value - slope - curvature / 2)
+    if start is not point:
+        slope = float(point.gradient @ step)
     is_confirmed = max(misfit, objective.eps * abs(point.value)) < SHAPE / 4 * curvature
     return Axis(step, change, slope, curvature, is_confirmed), misfit
+
+
+def _within_bounds(objective: UserObjective, point: Point, line: Vector) -> Vector:
+    """Return the line turned away from the nearest bound, and no wider than the box."""
+    assert objective.box is not None
+    width = min(objective.room(objective.box.lower, np.abs(line)), 1.0)
+    return line * math.copysign(width, _fitting_length(objective, point, line))
 
 
 def _clear_of_noise(objective: UserObjective, point: Point, axis: Axis) -> Axis | None:
     """Return the axis at a length where the values confirm it, if they do within the variables' sizes."""
     line = axis.line * math.sqrt(100 * objective.noise(point.value) / axis.curvature)
     extent = objective.extent(point.x, line)
-    line = line * _fitting_length(objective, point, line / max(extent, 1)) / max(extent, 1)
-    if not (extent < 10 and objective.extent(point.x, line) > 2 * objective.extent(point.x, axis.line)):
+    if not 2 * objective.extent(point.x, axis.line) < extent < 10:
         return None
-    longer = _probe(objective, point, line)[0]
+    longer = _probe(objective, point, line / max(extent, 1))[0]
     return longer if longer.is_confirmed else None
 
 

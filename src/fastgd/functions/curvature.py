@@ -29,6 +29,29 @@ def diagonal_scaling(vector_squares: Vector, image_squares: Vector) -> Precondit
     return lambda vector: diagonal * vector
 
 
+def concave_direction(
+    objective: UserObjective, point: Point, precondition: Preconditioner, most_products: int
+) -> Vector | None:
+    """Return a direction whose curvature is not positive, if conjugate gradients meet one.
+
+    They cannot remove its part of an arbitrary right-hand side without meeting it.
+    """
+    found: list[Vector] = []
+    free, sizes = objective.free(point), objective.sizes(point.x)
+    if (box := objective.box) is not None:  # a bound that cuts a difference short would spoil the products
+        free &= np.minimum(box.upper - point.x, point.x - box.lower) > objective.eps ** (1 / 3) * sizes
+
+    def product(vector: Vector) -> Vector:
+        image = objective.product(point, vector) * free
+        if dot(vector, image) <= 0:
+            found.append(vector)
+        return image
+
+    start, rtol = arbitrary_vector(point.x) * free / sizes, 1e-2 / math.sqrt(free.size)
+    conjugate_gradient(product, start, lambda v: precondition(v) * free, rtol=rtol, max_iter=most_products)
+    return found[0] if found else None
+
+
 class DenseCurvature:
     """The whole Hessian."""
 
@@ -59,12 +82,15 @@ class DenseCurvature:
 
         return objective.box.step(point, Quadratic(matrix.dot, solve))
 
+    def is_finite(self, point: Point) -> bool:
+        """Say whether the Hessian of the free variables is."""
+        free = self._objective.free(point)
+        return bool(np.isfinite(self._hessian(point)[np.ix_(free, free)]).all())
+
     def suspect_direction(self, point: Point) -> Vector | None:
         """Return the direction of least curvature, unless that is clearly positive."""
         free = self._objective.free(point)
         hessian = self._hessian(point)[np.ix_(free, free)]
-        if not np.isfinite(hessian).all():
-            return ProductCurvature(self._objective).suspect_direction(point)
         scale = np.sqrt(np.abs(hessian.diagonal()))
         scale[scale == 0] = 1
         scaled = hessian / scale / scale[:, None]
@@ -79,6 +105,8 @@ class DenseCurvature:
         """Return the inverse of the free variables' Hessian, times a vector."""
         free = self._objective.free(point)
         block = self._hessian(point)[np.ix_(free, free)]
+        if not self.is_finite(point):
+            return lambda slope: slope
 
         def solve(slope: Vector) -> Vector:
             result = np.zeros_like(slope)
@@ -140,22 +168,6 @@ class ProductCurvature:
             step = box.step(point, Quadratic(partial(objective.product, point), solve))
         self._learnt = diagonal_scaling(*squares)
         return step if np.isfinite(step).all() and step.any() else steepest_step(point, box)
-
-    def suspect_direction(self, point: Point) -> Vector | None:
-        """Return a direction whose curvature is not positive, if conjugate gradients meet one."""
-        found: list[Vector] = []
-        free = self._objective.free(point)
-
-        def product(vector: Vector) -> Vector:
-            image = self._objective.product(point, vector) * free
-            if dot(vector, image) <= 0:
-                found.append(vector)
-            return image
-
-        budget = 200 if self._objective.has_product else min(point.x.size, 10)
-        start = arbitrary_vector(point.x) * free
-        conjugate_gradient(product, start, rtol=1e-3 / math.sqrt(start.size), max_iter=budget)
-        return found[0] if found else None
 
     def preconditioner(self, point: Point) -> Preconditioner:
         """Return the user's, or else the diagonal that the last step showed."""

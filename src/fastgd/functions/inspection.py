@@ -59,7 +59,9 @@ def _walk_doubtful_lines(
     axes = dict(enumerate(zip(model.basis, model.lengths, strict=True)))
     # A flat line has no axis, and takes a place after them among the walls once it is seen to rise.
     doubtful = [*enumerate(flat, len(axes)), *zip(reversed(model.weak), weak, strict=True)]
-    walls, is_plateau, is_clear, all_level = dict(axes), False, True, bool(flat) and not axes
+    straight: dict[tuple[int, int], Walk] = {}
+    is_clear: dict[int, bool] = {}  # for each line; its floor has the last word
+    walls, is_plateau, all_level = dict(axes), False, bool(flat) and not axes
     for on_floor, chosen in (False, doubtful), (True, doubtful[:MOST_VALLEYS]):
         for place, line in chosen:
             others = [wall for other, wall in (walls if on_floor else axes).items() if other != place]
@@ -67,10 +69,14 @@ def _walk_doubtful_lines(
             if on_floor and valley is None:
                 continue
             walks = []
-            for way in line, -line:
-                walks.append(walk := Walk(objective, point, way, margin, valley if on_floor else None))
+            for side, way in enumerate((line, -line)):
+                if not on_floor:
+                    walk = straight[place, side] = Walk(objective, point, way, margin)
+                elif (walk := straight[place, side]).level < math.inf:
+                    walk = Walk(objective, point, way, margin, valley, walk.level)
                 if walk.lower is not None:
                     return Ground(walk.descent(valley))
+                walks.append(walk)
             near, far = sorted(walks, key=lambda walk: walk.level)
             all_level &= near.level == math.inf
             is_plateau = is_plateau or _is_open(near, far)
@@ -78,12 +84,15 @@ def _walk_doubtful_lines(
                 continue
             # Without a fall to go by, noise may hide the whole shape of the function.
             is_plateau |= not has_fallen and WIDE < far.level < math.inf
-            is_clear &= not (far.level == 0 and -point.gradient @ line > 10 * margin)
+            # At a kink, a parabola with the same slope and rise would dip far below the margin.
+            rise = min((walk.end_rise for walk in walks if walk.end_rise < math.inf), default=margin)
+            is_kink = far.level == 0 and -point.gradient @ line > 10 * math.sqrt(margin * abs(rise))
             # A walk loses a floor that turns sharply, and under noise cannot tell that from its end.
-            is_clear &= not (is_noisy and (near.is_curved or far.is_curved) and near.level < CURVE)
+            is_lost = is_noisy and (near.is_curved or far.is_curved) and near.level < CURVE
+            is_clear[place] = not (is_kink or is_lost)
             if not on_floor and 0 < far.level < math.inf:
                 walls[place] = line * (far.level / math.sqrt(margin)), 2 * math.sqrt(margin)
-    return Ground(None, is_plateau or all_level, is_clear)
+    return Ground(None, is_plateau or all_level, all(is_clear.values()))
 
 
 def _is_open(near: Walk, far: Walk) -> bool:

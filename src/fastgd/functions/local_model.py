@@ -19,7 +19,7 @@ from ..solvers.vectors import arbitrary_vector
 from .axes import Axis, measure_axis, mixed_curvature, slope_along
 from .objective import UserObjective
 
-NEAR = 1e-2  # the longest chord that may stand in for an axis, in sizes of the variables
+NEAR = 0.1  # the longest chord that may stand in for an axis, in sizes of the variables
 
 PRECISE, FAIR = 1e-3, 1e-2  # errors of second differences that suit standard errors, and Newton's steps
 

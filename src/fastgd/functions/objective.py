@@ -113,6 +113,10 @@ class UserObjective:
         section = self._any_section(x, np.where(x == 0, self._first_sizes, np.abs(x)))
         self._measured = measure_noise(section, value, self.fall), abs(value)
 
+    def noise_at(self, x: Vector, value: float) -> float:
+        """Return the scatter of the values around a position that is far from those of the run."""
+        return scatter(self._any_section(x, self.sizes(x)), value, 1e3 * self.eps).noise
+
     def follow_noise(self, point: Point) -> None:
         """Keep the measured noise up to date as the value changes by orders of magnitude."""
         if self._measured is None:

@@ -48,26 +48,28 @@ class PartialModel(LocalModel):
             gain += self._softness * dot(rest, self._scaled(rest)) / 2
         return Forecast(step, gain + self._unseen)
 
-    def follow_gradient(self, start: Point, negligible: float, most_merged: int) -> None:
-        """Add axes until the gain that they may miss is `negligible`, for a run from `start`."""
+    def follow_gradient(self, start: Point, negligible: Callable[[float], float], most_merged: int) -> None:
+        """Add axes until they may miss no more than `negligible(their gain)`, for a run from `start`."""
         objective, n_free = self._objective, np.count_nonzero(self.free)
         rest = (self.centre.gradient * self.free).astype(np.float64)
-        goal = max(negligible, objective.eps * self._bound(rest))
-        while (unseen := self._bound(rest)) > goal and self.n_merged <= most_merged:
+        least = max(objective.eps * self._bound(rest), self._bound(self._gradient_noise()))
+        gain, goal = 0.0, negligible(0.0)
+        while (unseen := self._bound(rest)) > max(goal, least) and self.n_merged <= most_merged:
             if self.axes.count == n_free:
                 self.is_complete, self._softness = True, 0.0
                 return
             self._make_room()
             if not self._add(line := self._scaled(rest)):
-                unseen = 0.0  # the way down is a flat line, and a walk will show where it leads
-                break
+                break  # the way down is a flat line, and a walk will show where it leads
             row = self.axes.count - 1
             slope = dot(rest, self.axes.lines[row])
             if objective.has_gradient:
                 self._slopes[row] = slope
             self._softness += slope * slope / (dot(rest, line) or math.inf)
             rest = move(rest, -slope, self.axes.changes[row])
-        self._unseen = unseen if unseen > negligible else 0.0
+            gain += slope * slope / 2
+            goal = negligible(gain)
+        self._unseen = unseen if self.n_merged > most_merged else 0.0
         if self.axes.count < n_free:
             self._look_for_idle_variables(start)
 
@@ -81,9 +83,19 @@ class PartialModel(LocalModel):
             back = (start.x - self.centre.x) * idle
             self.flat_lines.append(back if back.any() else self._sizes * idle)
 
+    def _gradient_noise(self) -> Vector:
+        """Return the rounding errors of a given gradient, which would lead the search into any null space."""
+        objective, point = self._objective, self.centre
+        if not objective.has_gradient:  # the values along each axis are more precise than the differences
+            return np.zeros(point.x.size)
+        line = objective.any_line(point.x, math.sqrt(objective.eps) / 4 * self._sizes) * self.free
+        near = objective.probe(point.x + line / 2)
+        far = objective.probe(near.x + (near.x - point.x))
+        return np.nan_to_num((far.gradient - near.gradient) - (near.gradient - point.gradient)) * self.free
+
     def _bound(self, gradient: Vector) -> float:
         """Return the gain that a gradient promises if each variable moves by its own size."""
-        return dot(np.abs(gradient), self._sizes) / LENIENCE
+        return dot(conform(np.abs(gradient), self._sizes), self._sizes) / LENIENCE
 
     def _scaled(self, gradient: Vector) -> Vector:
         return conform(self._precondition(gradient) * self.free, gradient)

@@ -17,11 +17,12 @@ FARTHEST = 1e6  # that a walk goes, in sizes of the variables
 class Walk:
     """Goes along a line, ever further, until the value differs from the start's by more than `margin`.
 
-    Given a valley, it bends to follow the floor.
+    Given a valley, it bends to follow the floor. It starts beyond what is known to be `level`.
 
     Attributes:
         lower: A position that is lower by that much, if the walk met one.
         is_curved: Whether the valley's floor lay far below the line anywhere.
+        end_rise: The rise beyond the level ground.
         level: How many times `line` the value stays within the margin; infinite if it always does.
     """
 
@@ -32,13 +33,15 @@ class Walk:
         line: Vector,
         margin: float,
         valley: Valley | None = None,
+        level: float = 0.0,
     ) -> None:
         self._objective, self._point, self._line, self._margin = objective, point, line, margin
         self._valley, self.is_curved = valley, False
         self.lower: Vector | None = None
         self._lowest = -margin
+        self._noise_rate = 0.0  # the noise far out, over the factor by which the variables have grown
         self._farthest = FARTHEST / float((np.abs(line) / np.maximum(np.abs(point.x), 1)).max())
-        self.level, length, rise = self._reach(margin, 0.0, 1.0)
+        self.level, length, rise = self._reach(margin, level, STRIDE * level or 1.0)
         # A long stride from level ground may have crossed a valley.
         for _ in range(30):
             if self.lower is not None or not 0 < self.level < math.inf or rise < STEEP * margin:
@@ -48,7 +51,7 @@ class Walk:
                 self.level = middle
             else:
                 length, rise = middle, between
-        self._length, self._end_rise = length, rise
+        self._length, self.end_rise = length, rise
 
     def descent(self, valley: Valley | None) -> Vector:
         """Go on from `lower` while the value falls, along the floor of a valley if given; return the end."""
@@ -75,7 +78,7 @@ class Walk:
         values = [self._point.value, self._objective.value_or_nan(self._at(lengths[1]))]
         for _ in range(24):
             gaps.append(abs(values[1] - values[0]))
-            if not STEEP * self._margin <= gaps[-1] < math.inf:
+            if not STEEP * self._margin_at(self._at(self.level)) <= gaps[-1] < math.inf:
                 return False
             middle = sum(lengths) / 2
             value = self._objective.value_or_nan(self._at(middle))
@@ -91,7 +94,7 @@ class Walk:
         """
         heights = self._margin * 100.0 ** np.arange(3)
         short, long = np.empty((2, 3))  # lengths between which the value passes each height
-        before, after, rise = self.level, self._length, self._end_rise
+        before, after, rise = self.level, self._length, self.end_rise
         for i, height in enumerate(heights):
             if rise <= height:
                 before, after, rise = self._reach(height, after, 2 * after)
@@ -127,16 +130,32 @@ class Walk:
         return self._objective.inside(self._point.x + length * self._line)
 
     def _rise(self, length: float) -> float:
-        x = self._at(length)
-        rise = 0.0 if same(x, self._point.x) else self._objective.value_or_nan(x) - self._point.value
-        if self._valley is not None and self._margin < rise < math.inf:
-            x, value = self._valley.floor(x, self._point.value, self._margin)
-            self.is_curved |= value - self._point.value < rise / 2 - self._margin
-            if (rise := value - self._point.value) <= self._margin:
+        x, level = self._at(length), self._point.value
+        rise = 0.0 if same(x, self._point.x) else self._objective.value_or_nan(x) - level
+        if self._valley is not None and 0 < rise < math.inf and not self._is_level(x, rise):
+            x, value = self._valley.floor(x, level, margin := self._margin_at(x))
+            self.is_curved |= value - level < rise / 2 - margin
+            if self._is_level(x, rise := value - level) or rise < 0:
                 self._line = (x - self._point.x) / length
+        if self._is_level(x, rise):
+            return 0.0
         if rise < self._lowest:
             self._lowest, self.lower = rise, x
         return math.inf if math.isnan(rise) else rise
+
+    def _is_level(self, x: Vector, rise: float) -> bool:
+        """Rounding grows with the variables, so far along a level line it would pass for a rise or a fall."""
+        if abs(rise) <= self._margin_at(x):
+            return True
+        objective, value = self._objective, self._point.value
+        growth = objective.extent(self._point.x, x)
+        if growth > 1.1 and abs(rise) < math.sqrt(objective.eps) * growth * (abs(value) + objective.fall):
+            self._noise_rate = max(self._noise_rate, objective.noise_at(x, value + rise) / growth)
+        return abs(rise) <= self._margin_at(x)
+
+    def _margin_at(self, x: Vector) -> float:
+        growth = self._objective.extent(self._point.x, x) if self._noise_rate else 0.0
+        return max(self._margin, 20 * self._noise_rate * growth)
 
 
 def falls_unexpectedly(objective: UserObjective, point: Point, x: Vector) -> bool:

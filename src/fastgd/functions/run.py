@@ -14,7 +14,7 @@ from ..solvers.objective import Point, Vector
 from ..solvers.update_rule import UpdateRule
 from ..solvers.vectors import conform, same
 from .convergence import Convergence, Precision
-from .curvature import diagonal_scaling
+from .curvature import DenseCurvature, concave_direction, diagonal_scaling
 from .inspection import inspect_ground
 from .local_model import Forecast, LocalModel
 from .methods import Curvature
@@ -105,7 +105,8 @@ class Run:
         is_stuck = status is not Status.CONVERGED
         if is_stuck:
             trace.measure_again()
-        quick = self._quick_model() if self.model is None else None  # a second look needs finer measurements
+        quick = self._quick_model()
+        trace.earlier.clear()  # another look needs new steps, or finer measurements
         if quick is None and not (is_stuck or objective.has_gradient):
             trace.measure_again()
         knows_noise = is_stuck or (quick is None and not objective.has_gradient)
@@ -129,7 +130,9 @@ class Run:
             if is_hidden and (is_stuck or is_blocked or not objective.has_gradient):
                 is_enough = precision.is_resolved(point, forecast, model)
             if is_enough and ground.is_clear:
-                lower = None if model.is_complete else self._off_saddle()
+                lower = (
+                    None if model.is_complete else self._off_saddle(min(10 * point.x.size, self._max_iter))
+                )
                 return Status.CONVERGED if lower is None else self._escape(lower, status)
         if is_blocked and model is quick:  # too coarse a model to give up on
             return self._look(status)
@@ -139,6 +142,8 @@ class Run:
         return None
 
     def _failure(self, status: Status) -> Status:
+        if self._n_merged > self._max_iter:
+            return Status.MAX_ITER
         if status is Status.CONVERGED:
             return Status.MAX_ITER if self.trace.n_iter == self._max_iter else Status.STALLED
         return status
@@ -155,7 +160,7 @@ class Run:
         model = LocalModel(objective, point, free, np.count_nonzero(free))
         if objective.has_gradient:
             return model if model.adopt_chords(self.trace.earlier) else None
-        return model if model.adopt_differences(self._height()) else None
+        return model if self.model is None and model.adopt_differences(self._height()) else None
 
     def _model(self) -> LocalModel:
         """Measure a complete model if that costs little beside the run, and otherwise a partial one."""
@@ -168,10 +173,15 @@ class Run:
             return model
         capacity = min(max(MOST_REMEMBERED // free.size, 6), n_free + 1)
         partial = PartialModel(objective, point, free, capacity, self._preconditioner(free))
-        negligible = self._precision.negligible_gain(point, math.inf)
-        partial.follow_gradient(self._start, negligible, self._max_iter - self._n_merged)
+        partial.follow_gradient(self._start, self._negligible_after, self._max_iter - self._n_merged)
         self._n_merged += partial.n_merged
         return partial
+
+    def _negligible_after(self, gain: float) -> float:
+        """Return the gain that will not be worth having once the value has fallen by `gain` more."""
+        point = self.trace.point
+        end = self._objective.point(point.x, point.value - gain, point.gradient)
+        return self._precision.negligible_gain(end, math.inf)
 
     def _height(self) -> float:
         """Return a rise that matters to the run, and stands clear of the noise."""
@@ -251,10 +261,10 @@ class Run:
         if gradient_disagrees(objective, trace.point):
             return Status.BAD_GRADIENT
         lower = self._lower_along(trace.point.x - trace.previous.x, [1e-3])
-        lower = self._off_saddle() if lower is None else lower
+        lower = self._off_saddle(200 if objective.has_product else 10) if lower is None else lower
         return status if lower is None else self._escape(lower, status)
 
-    def _off_saddle(self) -> Vector | None:
+    def _off_saddle(self, most_products: int) -> Vector | None:
         """Return a lower position along negative curvature, which is sought where descent may miss it.
 
         Newton's method is drawn to saddle points. Other methods find one only from a symmetric start, and
@@ -265,7 +275,10 @@ class Run:
         is_symmetric = (x == self._start.x[free]).any() or np.unique(np.abs(x)).size < x.size
         if not (x.size and (is_symmetric or isinstance(self._method, Newton))):
             return None
-        suspect = self._curvature.suspect_direction(point)
+        if isinstance(curvature := self._curvature, DenseCurvature) and curvature.is_finite(point):
+            suspect = curvature.suspect_direction(point)
+        else:
+            suspect = concave_direction(self._objective, point, self._preconditioner(free), most_products)
         return None if suspect is None else self._lower_along(suspect, ESCAPES)
 
     def _lower_along(self, line: Vector, lengths: list[float]) -> Vector | None:

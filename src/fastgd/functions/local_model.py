@@ -124,7 +124,7 @@ class LocalModel:
 
         def error() -> float:
             gaps = np.abs(differences.curvature[free] / diagonal - 1)
-            return inflation * gaps.max(initial=1 / differences.ratio)
+            return float(inflation * gaps.max(initial=1 / differences.ratio))
 
         gradient, self.error = point.gradient, error()
         if inflation / differences.ratio < FAIR and not self.error < PRECISE:  # they may be from far back

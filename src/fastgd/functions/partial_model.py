@@ -51,7 +51,7 @@ class PartialModel(LocalModel):
     def follow_gradient(self, start: Point, negligible: Callable[[float], float], most_merged: int) -> None:
         """Add axes until they may miss no more than `negligible(their gain)`, for a run from `start`."""
         objective, n_free = self._objective, np.count_nonzero(self.free)
-        rest = (self.centre.gradient * self.free).astype(np.float64)
+        rest: Vector = (self.centre.gradient * self.free).astype(np.float64)
         least = max(objective.eps * self._bound(rest), self._bound(self._gradient_noise()))
         gain, goal = 0.0, negligible(0.0)
         while (unseen := self._bound(rest)) > max(goal, least) and self.n_merged <= most_merged:

@@ -150,14 +150,16 @@ class Run:
 
     def _affords_every_axis(self, free: Mask) -> bool:
         affordable = math.inf if self._objective.has_hessian or self._wants_hessian else self.trace.n_iter
-        return np.count_nonzero(free) <= max(ALWAYS_COMPLETE, min(affordable, MOST_REMEMBERED // free.size))
+        return int(np.count_nonzero(free)) <= max(
+            ALWAYS_COMPLETE, min(affordable, MOST_REMEMBERED // free.size)
+        )
 
     def _quick_model(self) -> LocalModel | None:
         """Return a complete model from fewer evaluations, if the function is plain enough for one."""
         objective, point = self._objective, self.trace.point
         if objective.has_hessian or not self._affords_every_axis(free := objective.free(point)):
             return None
-        model = LocalModel(objective, point, free, np.count_nonzero(free))
+        model = LocalModel(objective, point, free, int(np.count_nonzero(free)))
         if objective.has_gradient:
             return model if model.adopt_chords(self.trace.earlier) else None
         return model if self.model is None and model.adopt_differences(self._height()) else None
@@ -165,7 +167,7 @@ class Run:
     def _model(self) -> LocalModel:
         """Measure a complete model if that costs little beside the run, and otherwise a partial one."""
         objective, point = self._objective, self.trace.point
-        n_free = np.count_nonzero(free := objective.free(point))
+        n_free = int(np.count_nonzero(free := objective.free(point)))
         if self._affords_every_axis(free):
             model = LocalModel(objective, point, free, n_free)
             if not (objective.has_hessian and model.adopt_given_hessian(self._height())):

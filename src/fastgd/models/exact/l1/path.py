@@ -19,7 +19,7 @@ from fastgd.models.problem.penalty import Penalty
 
 LARGEST_BATCH = 16
 WIDEST_SPAN = 3.0  # the ratio of a batch's first alpha to its last
-MOST_CELLS = 1 << 23  # in a table with a line for each output of a batch
+MOST_CELLS = 1 << 23  # in a table with a line for each output of a batch, which also fits in a quarter of the room
 USUAL_STEPS = 3
 
 
@@ -49,7 +49,7 @@ class PathSolver:
     def follow(self, alphas: Array) -> Iterator[Points]:
         while len(alphas):
             n_cells = self._design.shape[0] * max(self._design.shape[1], self._rows_held)
-            most = min(LARGEST_BATCH, max(MOST_CELLS // n_cells, 1))
+            most = int(min(LARGEST_BATCH, max(min(MOST_CELLS, self._room.size / 32) // n_cells, 1)))
             batch = alphas[: min(int((alphas * self._span >= alphas[0]).sum()), most)]
             points = self._together(batch) or self._alone(alphas[0])
             alphas = alphas[len(points.coef) :]

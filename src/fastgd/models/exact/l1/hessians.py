@@ -71,9 +71,14 @@ class Hessian(ABC):
         """By the rows themselves, which keeps digits that a Gram matrix loses."""
         if self._part is not None:
             return self.anchor.multiply(direction, self.coordinates, self._part)
-        whole = np.zeros(self.anchor.coef.shape)
-        whole[:, self.coordinates] = direction.reshape(len(whole), -1)
+        whole = self.spread(direction)
         return self.anchor.multiply(whole).reshape(whole.shape).take(self.coordinates, axis=1).ravel()
+
+    def spread(self, values: Array) -> Array:
+        """One for each unknown, as outputs x all coordinates."""
+        whole = np.zeros(self.anchor.coef.shape)
+        whole[:, self.coordinates] = values.reshape(len(whole), -1)
+        return whole
 
     @cached_property
     def _part(self) -> Design | None:

@@ -19,7 +19,9 @@ from fastgd.models.problem.penalty import Penalty
 
 LARGEST_BATCH = 16
 WIDEST_SPAN = 3.0  # the ratio of a batch's first alpha to its last
-MOST_CELLS = 1 << 23  # in a table with a line for each output of a batch, which also fits in a quarter of the room
+MOST_CELLS = (
+    1 << 23
+)  # in a table with a line for each output of a batch, which also fits in a quarter of the room
 USUAL_STEPS = 3
 
 
@@ -165,9 +167,10 @@ class PathSolver:
         n_cells = MATRICES * (design.shape[0] * len(coordinates)) ** 2 + len(alphas) * self._rows_held
         self._room.take(may_copy * size + 8 * n_cells)
         part = (compacted if may_copy else restricted)(design, coordinates)
-        middle = self._extrapolated(math.sqrt(alphas[0] * alphas[-1])).take(coordinates, axis=1)
+        # Late in the batch, since a row with far more curvature here than at a solution spoils its gap.
+        anchor_coef = self._extrapolated(alphas[0] ** 0.25 * alphas[-1] ** 0.75).take(coordinates, axis=1)
         hessian, base = GramHessian.measure(
-            part if rows is design else rows, middle, np.arange(len(coordinates))
+            part if rows is design else rows, anchor_coef, np.arange(len(coordinates))
         )
         if not (base.is_finite and np.isfinite(hessian.diagonal).all()):
             return None

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastgd.data.block import Array
+from fastgd.models.exact.l1.hessians import Hessian
 from fastgd.models.exact.l1.loss import Iterate, MeanLoss
 from fastgd.models.exact.l1.subproblem import Subproblem
 from fastgd.solvers.driver import Status
@@ -27,9 +28,9 @@ class _Trial(Point):
 class LineSearch:
     """Takes the unit step if that lowers the objective, and a longer one while the slope stays steep."""
 
-    def __init__(self, loss: MeanLoss, start: Iterate, sub: Subproblem, coordinates: Array) -> None:
+    def __init__(self, loss: MeanLoss, start: Iterate, sub: Subproblem, hessian: Hessian) -> None:
         self._loss, self._start, self._sub = loss, start, sub
-        self._coordinates, self._decrement = coordinates, sub.decrement
+        self._coordinates, self._spread, self._decrement = hessian.coordinates, hessian.spread, sub.decrement
         self._unit: _Trial | None = None
         self._first_penalty = sub.penalty(sub.coef)
         value = start.loss + self._first_penalty
@@ -108,6 +109,5 @@ class LineSearch:
         return point.loss + self._sub.penalty(point.coef.take(self._coordinates, axis=1))
 
     def _after(self, step: Array) -> Iterate:
-        coef, part = np.zeros(self._start.coef.shape), self._sub.destination(step)
-        coef[:, self._coordinates] = part if len(coef) == 1 else self._sub.penalty.least_shifted(part)
-        return self._loss.at(coef)
+        part = self._sub.destination(step)
+        return self._loss.at(self._spread(part if len(part) == 1 else self._sub.penalty.least_shifted(part)))

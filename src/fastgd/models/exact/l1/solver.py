@@ -175,7 +175,7 @@ class Solver:
                 if is_done or is_last or (not goal.gap and contraction > 0.25):
                     break
                 lower, finest = max(lower, value - gap), finest / 3
-            found = LineSearch(self.loss, at, sub, hessian.coordinates).run()
+            found = LineSearch(self.loss, at, sub, hessian).run()
             if found is None:
                 if sets.improve(at):
                     before = math.inf
@@ -271,18 +271,12 @@ class Solver:
         if enough == math.inf:
             return value
 
-        def spread(values: Array) -> Array:
-            whole = np.zeros(self.design.shape)
-            whole[:, hessian.coordinates] = values.reshape(len(whole), -1)
-            return whole
-
-        def gap_with(v: Array, cost: float) -> float:
-            return duality_gap(at.coef, at.loss, penalty, v, cost, spread(noise))
-
-        gap, quadratic = value, self.loss.quadratic
+        gap, quadratic, noise = value, self.loss.quadratic, hessian.spread(noise)
         if sub.step.any():
-            step = spread(sub.step)[None]
+            step = hessian.spread(sub.step)[None]
             along = None if quadratic is None else quadratic.along(step, value)
             cost, image = along or hessian.anchor.shifts(at.coef[None], step, at.weight)
-            gap = min(gap, gap_with(at.gradient + image[0], cost[0]))
-        return gap if gap <= enough * value and sub.step.any() else min(gap, gap_with(at.gradient, 0.0))
+            gap = min(gap, duality_gap(at.coef, at.loss, penalty, at.gradient + image[0], cost[0], noise))
+            if gap <= enough * value:
+                return gap
+        return min(gap, duality_gap(at.coef, at.loss, penalty, at.gradient, 0.0, noise))

@@ -93,7 +93,7 @@ class WorkingSets:
         if rows is not design and not (kept.anchor.weight > 0 and np.isfinite(kept.diagonal).all()):
             self._may_sample = False
             return self.hessian(at, penalty)
-        design.raise_if_too_large(self._spread(kept))
+        design.raise_if_too_large(kept.spread(kept.diagonal))
         self._kept, self.price, self._wasted = kept, self.gram_price(coordinates, rows), 0.0
         if design.family.is_quadratic and len(coordinates) == design.shape[1]:
             self._loss.quadratic = Quadratic(at, kept.matrix)
@@ -196,16 +196,8 @@ class WorkingSets:
             # With every coordinate, one subproblem is the whole of least squares.
             takes_all = design.family.is_quadratic and design.shape[1] < design.n_rows / 4
             hessian = ImplicitHessian(design, at, self._everything if takes_all else coordinates)
-        design.raise_if_too_large(self._spread(hessian))
+        design.raise_if_too_large(hessian.spread(hessian.diagonal))
         return hessian
-
-    def _spread(self, hessian: Hessian) -> Array:
-        """The diagonal over all coordinates, if it has overflowed somewhere."""
-        if np.isfinite(hessian.diagonal.sum()):
-            return np.zeros(1)
-        diagonal = np.zeros(self._design.shape)
-        diagonal[:, hessian.coordinates] = hessian.diagonal.reshape(len(diagonal), -1)
-        return diagonal
 
     def gram_price(self, coordinates: Array, rows: Design) -> float:
         design, (n_dense, entries) = self._design, self._widths(coordinates)

@@ -21,7 +21,7 @@ from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, Huber
 from fastgd.models.problem.residuals import median_size, residuals, size_quantile
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Refit, Settings, Solution
 
-MOST_TURNS = 100
+MOST_TURNS, MOST_FAILURES = 100, 12
 LONGEST_STEP = math.log(100)  # that the secant method may take, in the log of the threshold
 # If most rows fit exactly the scale tends to zero. It stops at this share of the terms that a residual is
 # made of, which is some hundreds of times their rounding error.
@@ -89,6 +89,7 @@ class _Search:
     ) -> Solution:
         t, low, high = math.log(threshold), -math.inf, math.inf
         curve: list[float] = []
+        n_failures = 0
         last: tuple[float, float, Array] | None = None
         for _ in range(MOST_TURNS):
             solution = self.refit(design.with_family(Huber(parameter=math.exp(t))), settings, warm)
@@ -111,6 +112,9 @@ class _Search:
                 low, high = (t, high) if miss > 0 else (low, t)
             if abs(miss) <= tolerance or high - low <= tolerance:
                 return solution
+            n_failures += not solution.converged
+            if n_failures == MOST_FAILURES:
+                break
             step = miss
             if last is not None:
                 slope = (miss - last[1]) / (t - last[0])
@@ -122,6 +126,8 @@ class _Search:
                 warm = warm + (last[2] - warm) * np.clip(
                     math.expm1(target - t) / math.expm1(last[0] - t), -3, 1
                 )
-            last, t = (t, miss, solution.raw), target
-        trouble = f"The scale was still changing after {MOST_TURNS} refits; give one as scale=."
+            last, t = None if target == t else (t, miss, solution.raw), target
+        trouble = (
+            "The scale did not settle, perhaps because most rows can be fitted exactly; give one as scale=."
+        )
         return replace(solution, converged=False, trouble=trouble)

@@ -134,7 +134,8 @@ class Walk:
         rise = 0.0 if same(x, self._point.x) else self._objective.value_or_nan(x) - level
         if self._valley is not None and 0 < rise < math.inf and not self._is_level(x, rise):
             x, value = self._valley.floor(x, level, margin := self._margin_at(x))
-            self.is_curved |= value - level < rise / 2 - margin
+            is_straight = self._objective.room(self._point.x, self._line) >= length  # no bound bent the line
+            self.is_curved |= is_straight and value - level < rise / 2 - margin
             if self._is_level(x, rise := value - level) or rise < 0:
                 self._line = (x - self._point.x) / length
         if self._is_level(x, rise):

@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 import fastgd
 
+from .oracle import negative_binomial
 from .problems import draw_problem
 
 # Each of these once showed a fault. They keep their meaning only while `draw_problem` stays as it is.
@@ -74,15 +75,14 @@ def check_scale(problem, model):
 
 
 def check_dispersion(problem, model):
-    objective = problem.objective_of(model)
-    y, mean = objective.y[:, 0], np.exp(objective.predictors(problem.point_of(model))[:, 0])
-    is_in = ~problem.counts_left_out()
-    y, mean, share = y[is_in], mean[is_in], objective.share[is_in]
+    objective, is_in = problem.objective_of(model), ~problem.counts_left_out()
+    y, eta = objective.y[is_in, 0], objective.predictors(problem.point_of(model))[is_in, 0]
 
     def loss(dispersion):
-        if dispersion < 1e-7:
-            return -share @ stats.poisson.logpmf(y, mean)
-        return -share @ stats.nbinom.logpmf(y, 1 / dispersion, 1 / (1 + dispersion * mean))
+        """Half the deviance, less the log-likelihood of a perfect fit."""
+        dispersion = max(dispersion, 1e-7)
+        perfect = stats.nbinom.logpmf(y, 1 / dispersion, 1 / (1 + dispersion * y))
+        return objective.share[is_in] @ (negative_binomial(dispersion, y, eta)[0] - perfect)
 
     best = optimize.minimize_scalar(loss, bounds=(0, 100), options={"xatol": 1e-7})
     assert loss(model.dispersion_) <= best.fun * (1 + 1e-6), f"{model.dispersion_=}, not {best.x}"

@@ -121,3 +121,17 @@ def test_noise_far_below_the_signal(heavy_tails):
     signal = X @ np.arange(25)
     found, expected = HuberRegressor().fit(X, signal + 1e-6 * noise), HuberRegressor().fit(X, noise)
     assert_allclose((found.coef_ - np.arange(25)) * 1e6, expected.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"alpha": 0.01}, {"alpha": "cv"}, {"alpha": "cv", "scale": 1}, {"bounds": (0, None)}]
+)
+def test_the_size_of_a_fill_value_does_not_move_a_lasso_or_bounded_fit(options):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((600, 4))
+    y, is_fill = X @ [1, 0.5, 0, -2] + rng.standard_normal(600), rng.random(600) < 0.01
+    modest, huge = (
+        HuberRegressor(l1_ratio=1, random_state=0, **options).fit(X, np.where(is_fill, fill, y))
+        for fill in (1e3, 1e37)
+    )
+    assert_allclose(huge.coef_, modest.coef_, atol=1e-6)

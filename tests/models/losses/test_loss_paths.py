@@ -11,11 +11,7 @@ from fastgd import HuberRegressor, LinearRegression, LinearSVC, QuantileRegresso
 # Each model, its response, and twice its held-out loss.
 CASES = {
     "huber": (HuberRegressor(), lambda y: y, lambda model, X, y: np.abs(y - model.predict(X))),
-    "fixed huber": (
-        HuberRegressor(scale=100.0),
-        lambda y: y,
-        lambda model, X, y: (y - model.predict(X)) ** 2,
-    ),
+    "fixed huber": (HuberRegressor(scale=1.0), lambda y: y, lambda model, X, y: np.abs(y - model.predict(X))),
     "quantile": (
         QuantileRegressor(0.33),
         lambda y: y,

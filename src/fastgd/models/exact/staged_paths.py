@@ -7,35 +7,37 @@ from functools import partial
 
 import numpy as np
 
-from fastgd.data.block import Array
+from fastgd.data.block import Array, Block
 from fastgd.data.subsets import SharedReads
 from fastgd.models.exact.grid import lasso_grid, ridge_grid
 from fastgd.models.exact.independent import joined, one_output
 from fastgd.models.exact.path import MOST_SHARING_A_READ, PathFit, PreparedPath
 from fastgd.models.exact.quantile.fit import smoothed
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
-from fastgd.models.problem.design import Design
+from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.folds import Folds
 from fastgd.models.problem.passes import Request
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import Huber, Quantile
-from fastgd.models.problem.residuals import median_size
+from fastgd.models.problem.residuals import counted_weights, median_size, residuals
 from fastgd.models.problem.settings import Refit, Settings, Solution
+
+# Held-out errors count up to this many typical ones. A fill value would round away all the others.
+FARTHEST = 1e9
 
 
 def prepare_path(
     design: Design, settings: Settings, folds: Folds | None, refit: Refit
 ) -> PreparedPath | IndependentPaths:
-    if design.family.is_plain:
-        return PreparedPath(design, settings, folds)
-    kind = RefittedPath if isinstance(design.family, Huber | Quantile) else IndependentPaths
-    return kind(design, settings, folds, refit)
+    if isinstance(design.family, Huber | Quantile):
+        return RefittedPath(design, settings, folds, refit)
+    return (PreparedPath if design.family.is_plain else IndependentPaths)(design, settings, folds)
 
 
 class RefittedPath(PreparedPath):
     """A whole fit for each alpha, from the last one's coefficients.
 
-    Huber's threshold differs from one fit to the next, so its held-out loss is the absolute error.
+    Huber's threshold may differ from one fit to the next, so its held-out loss is the absolute error.
     """
 
     def __init__(self, design: Design, settings: Settings, folds: Folds | None, refit: Refit) -> None:
@@ -46,6 +48,9 @@ class RefittedPath(PreparedPath):
         self._stats = column_stats(design, pilot_rows(design), 1.0)
         self._unit = Penalty.of(self._settings, self._stats.design)
         self._require_penalised_columns()
+        sample = self._stats.sample
+        sizes = np.abs(residuals(sample.kernel, self._stats.null, sample.block))
+        self._spread = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
 
     def grid(self, count: int, depth: int = 1) -> Array:
         stats, (design, coef) = self._stats, self._null_fit()
@@ -70,10 +75,9 @@ class RefittedPath(PreparedPath):
         settings, layout = replace(self._settings, alpha=0.0), design.layout.restricted(free)
         solution = self._refit(design.with_layout(layout), settings, None)
         if isinstance(family, Huber):
-            design = design.with_family(Huber(parameter=solution.parameter))
+            design = design.with_family(Huber(parameter=solution.parameter) if family.epsilon else family)
         else:  # the rows on the kink need the slopes that balance the others
-            width = 1e-7 * solution.loss_curve[-1] or 1.0
-            design = design.with_family(replace(family, smoothing=width))
+            design = design.with_family(replace(family, smoothing=1e-7 * self._spread))
             solution = self._refit(design.with_layout(layout), settings, solution.raw)
         return design, design.layout.from_raw(solution.raw)
 
@@ -81,23 +85,30 @@ class RefittedPath(PreparedPath):
         self, fold: int | None, alphas: Array
     ) -> Iterator[tuple[list[Solution], Callable[[], Array]]]:
         design, test = self._designs_of(fold)
-        scored = test.with_family(Quantile(parameter=0.5)) if isinstance(test.family, Huber) else test
+        level = 0.5 if isinstance(test.family, Huber) else test.family.parameter
         warm = None
         for alpha in alphas:
             solution = self._refit(design, replace(self._settings, alpha=float(alpha)), warm)
             warm = solution.raw
-            yield [solution], partial(_mean_loss, scored, warm)
+            yield [solution], partial(_mean_pinball_loss, test, level, FARTHEST * self._spread, warm)
 
 
-def _mean_loss(design: Design, raw: Array) -> Array:
-    sums = design.differentiate(design.layout.from_raw(raw), Request(brief=True))
-    return np.array([sums.loss / sums.weight])
+def _mean_pinball_loss(design: Design, level: float, cap: float, raw: Array) -> Array:
+    coef = design.layout.from_raw(raw)
+    loss, weight = design.reduce_blocks(partial(_pinball_totals, design.kernel, level, cap, coef))
+    return np.array([loss / weight])
+
+
+def _pinball_totals(kernel: Kernel, level: float, cap: float, coef: Array, block: Block) -> Array:
+    errors, weight = residuals(kernel, coef, block).clip(-cap, cap), counted_weights(block)
+    losses = errors * (level - (errors < 0))
+    return np.array([losses.sum(), len(losses)] if weight is None else [weight @ losses, weight.sum()])
 
 
 class IndependentPaths:
     """A path for each output, over the same alphas and folds. Their held-out losses add up."""
 
-    def __init__(self, design: Design, settings: Settings, folds: Folds | None, refit: Refit) -> None:
+    def __init__(self, design: Design, settings: Settings, folds: Folds | None) -> None:
         self._paths = []
         for k in range(design.shape[0]):
             part, own_folds = one_output(design, k), copy.copy(folds)

@@ -81,6 +81,10 @@ class Family:
         """A change of the predictor that is neither slight nor absurd."""
         return 1.0
 
+    def without_outliers(self, value: float) -> float:
+        """An objective's size, less what rows can add to it without pulling any harder."""
+        return value
+
     def rough_dispersion(self, mean_loss: float) -> float:
         """About the variance of a row's slope over its mean curvature, where the data decide that."""
         return 2 * abs(mean_loss)

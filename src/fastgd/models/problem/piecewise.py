@@ -78,8 +78,11 @@ class Huber(Piecewise):
         """With the threshold that this median absolute residual calls for, unless it is fixed."""
         return Huber(parameter=self.epsilon * size / NORMAL_MEDIAN_SIZE) if self.epsilon else self
 
+    def without_outliers(self, value: float) -> float:
+        return min(value, self.parameter**2)
+
     def rough_dispersion(self, mean_loss: float) -> float:
-        return min(2 * mean_loss, self.parameter**2)  # outliers raise the loss without limit
+        return self.without_outliers(2 * mean_loss)
 
     def loosened(self, share: float) -> Family:
         return replace(self, parameter=self.parameter * (1 + share))

@@ -157,20 +157,21 @@ class Solver:
             precision = min(finest, 1e-2 * aim**0.5 if is_cheap else 1e-2)
             if is_iterative and goal.gap < math.inf:  # one accurate solve gives the bound and the last step
                 aim = max(aim, goal.gap / 2)
-            sub, noise = self._subproblem(at, value, penalty, hessian, precision, aim)
+            size = self.design.family.without_outliers(value)
+            sub, noise = self._subproblem(at, size, penalty, hessian, precision, aim)
             if is_iterative:
-                self._solve_iteratively(sub, hessian, value, before, aim)
+                self._solve_iteratively(sub, hessian, size, before, aim)
             else:
                 hessian.solve(sub, 0)
             decrement = sub.decrement
             contraction = max(decrement, 0.0) / before
             # Once rounding stops the decrement from falling, the gap alone decides.
-            is_near = decrement <= aim * value or (contraction > 0.25 and decrement <= 1e-12 * value)
+            is_near = decrement <= aim * size or (contraction > 0.25 and decrement <= 1e-12 * size)
             is_last = len(curve) == goal.max_iter or n_idle == PATIENCE
             gap = None
             if is_near or is_last:
                 gap = self._gap(at, value, penalty, hessian, sub, noise, goal.gap)
-                has_last_step = is_iterative and decrement > goal.cheap_decrement * value
+                has_last_step = is_iterative and decrement > goal.cheap_decrement * size
                 is_done = gap <= goal.gap * value and not has_last_step
                 if is_done or is_last or (not goal.gap and contraction > 0.25):
                     break

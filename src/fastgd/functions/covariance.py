@@ -60,7 +60,7 @@ def _is_measured(point: Point, free: Mask, model: LocalModel) -> bool:
     if not (model.error < PRECISE and np.array_equal(free, model.free)):
         return False
     moved = np.abs(model.changes @ (point.x - model.centre.x)).max()  # in standard errors
-    return bool(moved < 1e-4)
+    return bool(moved < 1e-7)
 
 
 def _information_along(objective: UserObjective, point: Point, axes: Vector) -> Vector:

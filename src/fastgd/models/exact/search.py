@@ -30,7 +30,8 @@ class LineSearch:
         has_walls = loss.design.family.has_restricted_predictor
         near = wolfe(loss, point, direction, NEAR_MINIMUM if has_walls else CURVATURE)
         if not isinstance(near, Evaluation):
-            has_kinks = loss.design.family.link == "identity" and not point.is_quadratic
+            family = loss.design.family  # a smoothed loss only leads the way to another, so it may stop here
+            has_kinks = family.link == "identity" and not (point.is_quadratic or family.smoothing)
             return self._past_kink(point, direction) if has_kinks else None
         if may_lengthen and dot(near.gradient, direction) < STILL_STEEP * dot(point.gradient, direction):
             far = loss.evaluate(point.x + STRIDE * (near.x - point.x))

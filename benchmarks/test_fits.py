@@ -28,7 +28,7 @@ CASES = {
     "logistic, 1M x 100, raw": Fit(
         partial(dense, M, 100, raw=True),
         Model(alpha=1 / M),
-        {"newton-cholesky": {}, "glum": {}, "numpy": {}},
+        {"glum": {}, "newton-cholesky": {}, "numpy": {}},
         20,
     ),
     "flights, dense, 327k x 30": Fit(
@@ -61,7 +61,7 @@ CASES = {
     "L1 logistic, 1M x 100": Fit(
         partial(dense, M, 100, n_active=20),
         Model(alpha=1e-3, l1_ratio=1),
-        {"newton-cd-gram": {}, "glum": {}, "skglm": {"tol": 1e-5}, "liblinear": {"intercept_scaling": 1e3}},
+        {"glum": {}, "newton-cd-gram": {}, "skglm": {"tol": 1e-5}, "liblinear": {"intercept_scaling": 1e3}},
         5,
     ),
     "frame, 1M x (10 numbers, 3 categories)": Fit(

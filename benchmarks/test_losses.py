@@ -13,7 +13,7 @@ from sklearn import linear_model, svm
 import fastgd
 
 M = 1_000_000
-slow, runner_up = pytest.mark.slow, pytest.mark.runner_up
+slow = pytest.mark.slow
 
 
 @lru_cache(1)
@@ -78,9 +78,7 @@ HUBERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "contender", ["fastgd", "rlm", pytest.param("scikit-learn", marks=[slow, runner_up])]
-)
+@pytest.mark.parametrize("contender", ["fastgd", "rlm", pytest.param("scikit-learn", marks=slow)])
 @pytest.mark.parametrize("name", HUBERS)
 def test_huber(race, name, contender):
     data, target = HUBERS[name]

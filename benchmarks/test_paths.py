@@ -54,7 +54,7 @@ CASES = {
         500_000, 100, "gaussian", ("scikit-learn", "glmnet", "adelie"), 10, 10
     ),
     "500k x 100, logistic": dense(500_000, 100, "binomial", ("adelie", "glmnet"), 8, 8),
-    "word counts, 127k x 50k, logistic": Case(word_counts, "binomial", ("glmnet", "adelie"), 2, 4, decades=2),
+    "word counts, 127k x 50k, logistic": Case(word_counts, "binomial", ("adelie", "glmnet"), 2, 4, decades=2),
 }
 
 

@@ -52,7 +52,7 @@ CASES = {
     "logistic, 50 x 3": logistic(
         partial(dense, 50, 3),
         50,
-        LBFGS | CHOLESKY | {"liblinear": {"intercept_scaling": 1e3, "tol": 1e-7}},
+        {"liblinear": {"intercept_scaling": 1e3, "tol": 1e-7}} | LBFGS | CHOLESKY,
         1,
     ),
     "logistic, 5,000 x 17": logistic(partial(dense, 5000, 17), 5000, LBFGS | CHOLESKY, 1),
@@ -119,7 +119,7 @@ CASES = {
     "lasso, 300 x 5,000, nearly exact fit": Fit(
         partial(dense, 300, 5000, "gaussian"),
         Model("gaussian", 0.003, 1),
-        {"Lasso": {"tol": 1e-6, "max_iter": 100_000}, "skglm": {"tol": 1e-7, "max_iter": 500}},
+        {"skglm": {"tol": 1e-7, "max_iter": 500}, "Lasso": {"tol": 1e-6, "max_iter": 100_000}},
         1,
     ),
     "lasso, 200 x 17": lasso(200, 17, 0.02, 1),

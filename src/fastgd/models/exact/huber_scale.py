@@ -18,7 +18,7 @@ from fastgd.models.problem.column_stats import measure_finite, null_model, pilot
 from fastgd.models.problem.design import Design
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import NORMAL_MEDIAN_SIZE, Huber
-from fastgd.models.problem.residuals import median_size, residuals, size_quantile
+from fastgd.models.problem.residuals import median_size, nonzero_median_size, residuals, size_quantile
 from fastgd.models.problem.settings import MINI_BATCH_SOLVERS, Refit, Settings, Solution
 
 MOST_TURNS, MOST_FAILURES = 100, 12
@@ -35,8 +35,7 @@ def fit_huber(design: Design, settings: Settings, warm: Array | None, refit: Ref
     factor = family.epsilon / NORMAL_MEDIAN_SIZE
     sample = with_weight(design, pilot_rows(design))
     start = null_model(sample) if warm is None else design.layout.from_raw(warm)
-    sizes = np.abs(residuals(sample.kernel, np.zeros(design.shape), sample.block))
-    least = LEAST * (float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0)
+    least = LEAST * nonzero_median_size(sample, np.zeros(design.shape))
     threshold = factor * size_quantile(sample, start, 0.5)
     if not threshold > least:
         threshold = max(least, float(np.abs(residuals(sample.kernel, start, sample.block)).mean()))

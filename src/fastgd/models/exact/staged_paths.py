@@ -16,10 +16,10 @@ from fastgd.models.exact.quantile.fit import smoothed
 from fastgd.models.problem.column_stats import column_stats, pilot_rows
 from fastgd.models.problem.design import Design, Kernel
 from fastgd.models.problem.folds import Folds
-from fastgd.models.problem.passes import Request
+from fastgd.models.problem.passes import Request, weighted_totals
 from fastgd.models.problem.penalty import Penalty
 from fastgd.models.problem.piecewise import Huber, Quantile
-from fastgd.models.problem.residuals import counted_weights, median_size, residuals
+from fastgd.models.problem.residuals import counted_weights, median_size, nonzero_median_size, residuals
 from fastgd.models.problem.settings import Refit, Settings, Solution
 
 # Held-out errors count up to this many typical ones. A fill value would round away all the others.
@@ -48,9 +48,7 @@ class RefittedPath(PreparedPath):
         self._stats = column_stats(design, pilot_rows(design), 1.0)
         self._unit = Penalty.of(self._settings, self._stats.design)
         self._require_penalised_columns()
-        sample = self._stats.sample
-        sizes = np.abs(residuals(sample.kernel, self._stats.null, sample.block))
-        self._spread = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+        self._spread = nonzero_median_size(self._stats.sample, self._stats.null)
 
     def grid(self, count: int, depth: int = 1) -> Array:
         stats, (design, coef) = self._stats, self._null_fit()
@@ -100,9 +98,8 @@ def _mean_pinball_loss(design: Design, level: float, cap: float, raw: Array) -> 
 
 
 def _pinball_totals(kernel: Kernel, level: float, cap: float, coef: Array, block: Block) -> Array:
-    errors, weight = residuals(kernel, coef, block).clip(-cap, cap), counted_weights(block)
-    losses = errors * (level - (errors < 0))
-    return np.array([losses.sum(), len(losses)] if weight is None else [weight @ losses, weight.sum()])
+    errors = residuals(kernel, coef, block).clip(-cap, cap)
+    return weighted_totals(errors * (level - (errors < 0)), counted_weights(block))
 
 
 class IndependentPaths:

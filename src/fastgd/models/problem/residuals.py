@@ -49,6 +49,12 @@ def size_quantile(rows: Design, coef: Array, share: float) -> float:
     return weighted_quantile(_sizes(rows.kernel, coef, rows.block), counted_weights(rows.block), share)
 
 
+def nonzero_median_size(rows: Design, coef: Array) -> float:
+    """Of the absolute residuals of some rows in memory that are not zero; 1 if all are."""
+    sizes = _sizes(rows.kernel, coef, rows.block)
+    return float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+
+
 def median_size(design: Design, coef: Array) -> float:
     """Of all the absolute residuals."""
     if design.in_memory and design.n_rows <= 2 * SAMPLE_ROWS:
